@@ -1,0 +1,37 @@
+"""Gradients, GPUs and compiled speed for NumPy code as it is written.
+
+>>> import minipy.numpy as np
+>>> from minipy import grad
+>>> grad(lambda x: np.sum(np.tanh(x)))(np.zeros(2))
+array([1., 1.])
+"""
+
+from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
+from minipy.context import Context, cpu, current_context, gpu, set_context
+from minipy.custom import customop
+from minipy.derivatives import grad, stop_gradient, value_and_grad
+from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
+from minipy.engines.mxnet_import import import_mxnet
+from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, PrimitivePolicyError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Context",
+    "EngineError",
+    "GradientWarning",
+    "NoGradientFuncError",
+    "PrimitivePolicyError",
+    "cpu",
+    "current_context",
+    "customop",
+    "get_global_policy",
+    "gpu",
+    "grad",
+    "import_mxnet",
+    "set_context",
+    "set_global_policy",
+    "stop_gradient",
+    "value_and_grad",
+    "wrap_policy",
+]

@@ -1,0 +1,92 @@
+"""Handing a user's arguments to the user's function, with NumPy's arrays as minipy's."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy
+
+from minipy.array import borrow
+from minipy.host_call import INERT
+
+__all__: list[str] = []
+
+
+def _borrowed(x: Any) -> Any:
+    return borrow(x) if type(x) is numpy.ndarray else x
+
+
+def _slots(container: Any) -> dict[Any, Any] | None:
+    """Return the members of a list, a tuple, a dict or a dataclass by key; None for anything else."""
+    if isinstance(container, (list, tuple)):
+        return None if INERT.issuperset(map(type, container)) else dict(enumerate(container))
+    if isinstance(container, dict):
+        return dict(container)
+    if hasattr(type(container), "__dataclass_fields__"):
+        names = [*type(container).__dataclass_fields__, *getattr(container, "__dict__", ())]
+        return {name: getattr(container, name) for name in names if hasattr(container, name)}
+    return None
+
+
+def _store(container: Any, slots: dict[Any, Any]) -> None:
+    if isinstance(container, list):
+        container[:] = slots.values()
+    elif isinstance(container, dict):
+        for key in container.keys() - slots.keys():
+            del container[key]
+        for key, member in slots.items():
+            container[key] = member
+    else:
+        for name, member in slots.items():
+            object.__setattr__(container, name, member)
+
+
+class _Loan:
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self.convert = convert
+        self.stand_ins: dict[int, Any] = {}
+        self.originals: dict[int, Any] = {}
+        self.copies: list[tuple[Any, Any, dict[Any, Any]]] = []
+
+    def lend(self, x: Any) -> Any:
+        if id(x) in self.stand_ins:
+            return self.stand_ins[id(x)]
+        slots = _slots(x)
+        if slots is None:
+            stand_in = self.convert(x)
+        else:
+            self.stand_ins[id(x)] = x  # for a container that holds itself
+            new = {key: self.lend(member) for key, member in slots.items()}
+            if all(new[key] is member for key, member in slots.items()):
+                return x
+            if isinstance(x, tuple):
+                stand_in = tuple.__new__(type(x), new.values())
+            else:
+                stand_in = copy.copy(x)
+                _store(stand_in, new)
+                self.copies.append((x, stand_in, new))
+        if stand_in is not x:
+            self.originals[id(stand_in)] = x
+            self.stand_ins[id(x)] = stand_in
+        return stand_in
+
+    def settle(self) -> None:
+        for original, stand_in, before in self.copies:
+            after = dict(enumerate(stand_in)) if isinstance(stand_in, list) else _slots(stand_in) or {}
+            if after.keys() != before.keys() or any(after[key] is not before[key] for key in after):
+                _store(original, {key: self.originals.get(id(x), x) for key, x in after.items()})
+
+
+@contextlib.contextmanager
+def lent(arguments: Any, convert: Callable[[Any], Any] = _borrowed) -> Iterator[Any]:
+    """Give `arguments` with each leaf converted; by default, each NumPy array as an array over its memory.
+
+    Containers that hold such a leaf are copied, and what the block adds to a copy or rebinds in it is
+    carried back to the original afterwards.
+    """
+    loan = _Loan(convert)
+    try:
+        yield loan.lend(arguments)
+    finally:
+        loan.settle()

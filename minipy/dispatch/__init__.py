@@ -1,0 +1,5 @@
+"""Which engine runs a call, and on which device."""
+
+from minipy.dispatch import policy
+
+__all__ = ["policy"]

@@ -1,0 +1,108 @@
+"""The device, policy and trace in force: defaults for the process, overridden within one thread."""
+
+import contextvars
+import os
+import re
+import weakref
+from typing import Any
+
+from minipy.dispatch.stats import HOST
+from minipy.engines.base import Device, Engine
+
+__all__: list[str] = []
+
+
+def _device_from_environment() -> Device:
+    text = os.environ.get("MINIPY_CONTEXT", "").strip().lower() or "cpu"
+    match = re.fullmatch(r"(cpu|gpu)(?::?(\d+)|\((\d*)\))?", text)
+    if match is None:
+        raise ValueError(f"MINIPY_CONTEXT={text!r} names no context. Use cpu, gpu, gpu:1 or gpu(1).")
+    return Device(match[1], int(match[2] or match[3] or 0))
+
+
+class _Defaults:
+    device = _device_from_environment()
+    policy: Any = None  # set as `policy.py` is imported
+
+
+class Scope:
+    """The settings that one stretch of one thread runs under."""
+
+    __slots__ = ("__weakref__", "_engine", "host_calls", "outer", "own_device", "own_policy", "plain", "trace")
+
+    host_calls: dict[str, int]
+    _engine: Any
+
+    def __init__(self, outer: "Scope | None", device: Device | None, policy: Any, trace: Any) -> None:
+        self.outer, self.own_device, self.own_policy, self.trace = outer, device, policy, trace
+        self.forget()
+        _scopes.add(self)
+
+    def forget(self) -> None:
+        """Drop what was derived from the defaults. The next call looks the engine up again."""
+        self.plain = False  # True once calls are known to go straight to NumPy, unobserved
+        self._engine = NotImplemented
+
+    @property
+    def device(self) -> Device:
+        return self.own_device or _Defaults.device
+
+    @property
+    def policy(self) -> Any:
+        return self.own_policy or _Defaults.policy
+
+    @property
+    def engine(self) -> Engine | None:
+        """The engine to try before NumPy. It is loaded on first use, so that importing minipy loads none."""
+        if self._engine is NotImplemented:
+            self.host_calls = self.policy.stats.calls[HOST]
+            self._engine = self.policy.engine(self.device)
+            self.plain = self._engine is None and self.trace is None
+        return self._engine
+
+    @property
+    def observed(self) -> bool:
+        """Whether an engine or a trace must see each call."""
+        return not self.plain and (self.engine is not None or self.trace is not None)
+
+
+_scopes: weakref.WeakSet[Scope] = weakref.WeakSet()
+_current = contextvars.ContextVar("minipy_scope", default=Scope(None, None, None, None))  # noqa: B039
+current = _current.get
+
+
+def set_defaults(device: Device | None = None, policy: Any = None, check: bool = True) -> None:
+    """Change the defaults of every thread. If the engine they need is missing, raise and change nothing."""
+    device, policy = device or _Defaults.device, policy or _Defaults.policy
+    if check:
+        policy.engine(device)
+    _Defaults.device, _Defaults.policy = device, policy
+    for scope in list(_scopes):
+        scope.forget()
+
+
+def push(device: Device | None = None, policy: Any = None, trace: Any = None) -> None:
+    """Override settings in this thread until `pop`. If the engine is missing, raise and change nothing."""
+    outer = current()
+    scope = Scope(outer, device or outer.own_device, policy or outer.own_policy, trace or outer.trace)
+    _ = scope.engine
+    _current.set(scope)
+
+
+def push_untraced() -> None:
+    """Hide this thread's calls from its trace until `pop`."""
+    outer = current()
+    _current.set(Scope(outer, outer.own_device, outer.own_policy, None))
+
+
+def pop() -> None:
+    """Undo the last `push` of this thread."""
+    outer = current().outer
+    if outer is not None:
+        _current.set(outer)
+
+
+def on_cpu() -> bool:
+    """Tell whether results belong on the host."""
+    engine = current().engine
+    return engine is None or engine.device.kind != "gpu"

@@ -1,0 +1,145 @@
+"""An engine over any library whose arrays have strides and answer NumPy's dispatch protocols."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import layout
+from minipy.engines.base import Call, Device, Engine
+from minipy.errors import Unsupported
+
+__all__: list[str] = []
+
+
+class StridedEngine(Engine):
+    """Runs each primitive's own NumPy function on the library's arrays, except where `special` has another.
+
+    It adds the checks that accelerator libraries leave out: bounds, repeated indices, and shapes in writes.
+    """
+
+    strided = True
+
+    def __init__(self, device: Device, xp: Any) -> None:
+        super().__init__(device)
+        self.xp = xp
+        self.special: dict[str, Callable[..., Any]] = {
+            "fill": self._fill,
+            "gather": self._gather,
+            "where": lambda call, *operands: xp.where(*self._arrays(call, operands)),
+            "chain": lambda call, g, d: xp.where((g == 0) | (d == 0), 0, g * d),
+            "chain_over": lambda call, g, d: xp.where((g == 0) | (abs(d) == numpy.inf), 0, g / d),
+            "step": lambda call, x, y: xp.where(x == y, 0.5, ~(x < y)),
+            "reaches": lambda call, x, y: (x == y) | (x != x),
+            "matmul": lambda call, a, b, ndims: xp.matmul(a, b),
+            "sum": self._sum,
+            **dict.fromkeys(("prod", "max", "min", "any", "all"), self._reduce),
+        }
+
+    @abc.abstractmethod
+    def scatter_add(self, target: Any, index: tuple[Any, ...], value: Any) -> None:
+        """Do `numpy.add.at`."""
+
+    def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
+        dtypes = [x.dtype for x in operands if hasattr(x, "dtype")]
+        for dtype in (*dtypes, numpy.dtype(params.get("dtype") or float)):
+            if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
+                raise Unsupported(f"{self.name} has no {dtype}")
+        if name == "power" and all(numpy.result_type(x).kind in "biu" for x in operands) and numpy.ndim(operands[1]):
+            raise Unsupported("only NumPy rejects negative integer powers")
+        if name in ("assign", "accumulate"):
+            self._check_write(*operands)
+
+    def _check_write(self, target: numpy.ndarray, value: Any, *index: numpy.ndarray) -> None:
+        """Leave a write to NumPy if NumPy would raise or warn."""
+        try:
+            selection = numpy.broadcast_shapes(*(i.shape for i in index)) + target.shape[len(index) :]
+            fits = numpy.broadcast_shapes(numpy.shape(value), selection) == selection
+        except ValueError:
+            fits = False
+        if not fits or (numpy.iscomplexobj(value) and target.dtype.kind != "c"):
+            raise Unsupported("the value does not fit the target")
+
+    def pack(self, native: Any, order: layout.Shape) -> Any:
+        native = native.transpose(order)
+        return native if native.flags.c_contiguous else native.copy(order="C")
+
+    def run(self, call: Call) -> Any:
+        special = self.special.get(call.name)
+        if special is None:
+            result = call.numpy_function(*call.operands, **call.params)
+        else:
+            result = special(call, *call.operands, **call.params)
+        if isinstance(result, tuple):
+            return tuple(self._finish(call, *pair) for pair in zip(result, call.dtypes, strict=True))
+        return self._finish(call, result, call.dtypes[0])
+
+    def _finish(self, call: Call, result: Any, dtype: numpy.dtype) -> Any:
+        result = self.xp.asarray(result)
+        arrays = [x for x in call.operands if isinstance(x, self.xp.ndarray)]
+        return result.astype(dtype, copy=any(self.same_memory(result, x) for x in arrays))
+
+    @abc.abstractmethod
+    def same_memory(self, a: Any, b: Any) -> bool:
+        """Tell whether two arrays lie in one allocation."""
+
+    def _arrays(self, call: Call, operands: Sequence[Any]) -> list[Any]:
+        dtypes = (bool, call.dtypes[0], call.dtypes[0])
+        pairs = zip(operands, dtypes, strict=True)
+        return [x if isinstance(x, self.xp.ndarray) else self.xp.full((), x, dtype) for x, dtype in pairs]
+
+    def _fill(self, call: Call, value: Any, shape: layout.Shape, dtype: numpy.dtype, strides: Any) -> Any:
+        order = layout.axis_order(strides or (0,) * len(shape))
+        out = self.xp.empty([shape[axis] for axis in order], dtype).transpose(layout.inverse(order))
+        if value is not None:
+            self._assign(out, (), value)
+        return out
+
+    def _reduce(self, call: Call, x: Any, **params: Any) -> Any:
+        return getattr(x, call.name)(**params)
+
+    def _sum(self, call: Call, x: Any, **params: Any) -> Any:
+        return x.sum(**params)
+
+    def _checked(self, x: Any, index: Sequence[Any], on_host: Sequence[Any]) -> tuple[Any, ...]:
+        """Return an index that is in range. One whose host copy is current costs no wait for the device."""
+        for positions, known, length in zip(index, on_host, x.shape, strict=False):
+            positions = positions if known is None else known
+            if positions.size and not bool((positions.min() >= -length) & (positions.max() < length)):
+                raise Unsupported("an index is out of range")
+        return tuple(self.xp.asarray(positions) for positions in index)
+
+    def _gather(self, call: Call, x: Any, *index: Any) -> Any:
+        return x[self._checked(x, index, call.host_operands[1:])]
+
+    def _assign(self, target: Any, index: tuple[Any, ...], value: Any) -> None:
+        if not isinstance(value, self.xp.ndarray):
+            cell = numpy.empty((), target.dtype)
+            cell[...] = value  # NumPy's own conversion, with its errors
+            value = cell[()]
+        target[index or ...] = value
+
+    def write(self, target: Any, call: Call) -> None:
+        value, *positions = call.operands
+        index = self._checked(target, positions, call.host_operands[1:])
+        if call.name == "assign":
+            if index and getattr(value, "size", 1) > 1:
+                value = self._agreeing(target, index, value)
+            self._assign(target, index, value)
+        elif index:
+            self.scatter_add(target, index, value)
+        else:
+            target += value
+
+    def _agreeing(self, target: Any, index: tuple[Any, ...], value: Any) -> Any:
+        """Give every repeat of an index the value of its last, so that the order of writes cannot matter."""
+        xp = self.xp
+        flat: Any = 0
+        for positions, length in zip(index, target.shape, strict=False):
+            flat = flat * length + positions.astype(numpy.int64) % max(length, 1)
+        rest, line = target.shape[len(index) :], flat.ravel()
+        order = xp.argsort(line, kind="stable")
+        last = order[xp.searchsorted(line[order], line, side="right") - 1]
+        rows = xp.broadcast_to(value, flat.shape + rest).reshape((line.size, *rest))
+        return rows[last].reshape(flat.shape + rest)

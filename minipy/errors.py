@@ -1,0 +1,70 @@
+"""The errors and warnings that minipy raises, and the user's line to blame for them."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+import numpy
+
+__all__ = ["EngineError", "GradientWarning", "NoGradientFuncError", "PrimitivePolicyError"]
+
+_LIBRARIES = (os.path.dirname(__file__) + os.sep, os.path.dirname(numpy.__file__) + os.sep)
+
+
+class NoGradientFuncError(ValueError, NotImplementedError):
+    """A result depends on a function that has no derivative."""
+
+
+class TrackedValueError(NoGradientFuncError, TypeError):
+    """A tracked value was about to end up where no gradient can follow it."""
+
+
+class ArgnumError(ValueError, IndexError):
+    """`argnum` names an argument that the call does not have."""
+
+
+class PrimitivePolicyError(ValueError):
+    """The policy allows no engine that can run a call."""
+
+
+class UnknownPolicyError(TypeError, ValueError):
+    """Something that names no policy was given as one."""
+
+
+class EngineError(ImportError, RuntimeError):
+    """An engine or a card that was asked for is missing."""
+
+
+class GradientWarning(UserWarning):
+    """A gradient may not be the one that was meant."""
+
+
+class Unsupported(Exception):
+    """An engine or a composite declines a call, which then goes to NumPy. The text is the reason."""
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> str:
+    """Return `file.py:line` of the innermost caller outside minipy and NumPy."""
+    frame, _ = _user_frame()
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def warn(message: str, category: type[Warning] = GradientWarning) -> None:
+    """Warn at the user's line."""
+    warnings.warn(message, category, stacklevel=_user_frame()[1])
+
+
+def no_derivative(name: str, line: str) -> NoGradientFuncError:
+    """Return the error for a result that depends on a call of `name` at `line`."""
+    return NoGradientFuncError(
+        f"{name} has no derivative, and the result depends on it ({line}).\n"
+        "Wrap its input in minipy.stop_gradient, or give it a rule with minipy.customop."
+    )

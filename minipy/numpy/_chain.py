@@ -1,0 +1,73 @@
+"""The primitives that derivative rules multiply through, so that a zero stays zero through inf and NaN.
+
+Masking with `where(g == 0, 0, ...)` inside a rule would give wrong second derivatives. These keep the
+test inside the engine, and are differentiated by themselves.
+"""
+
+import math
+from typing import Any
+
+import numpy
+
+from minipy.array import Value
+from minipy.primitive import Primitive
+
+_vdot = numpy.vdot.__wrapped__ if hasattr(numpy.vdot, "__wrapped__") else numpy.vdot
+
+
+def _has_nan(x: Any) -> bool:
+    if x.ndim:
+        line = x if x.ndim == 1 else x.ravel("K")
+        x = _vdot(line, line)  # one fast pass with no temporary; infinities alone cannot make it NaN
+    return x != x
+
+
+def _chain(g: Any, d: Any) -> Any:
+    out = g * d
+    if (type(d) is float and 0 < abs(d) < math.inf) or not _has_nan(out):
+        return out
+    return numpy.where((g == 0) | (d == 0), 0, out).astype(out.dtype, copy=False)[()]
+
+
+def _chain_over(g: Any, d: Any) -> Any:
+    out = numpy.divide(g, d)
+    if (type(d) is float and 0 < abs(d) < math.inf) or not _has_nan(out):
+        return out
+    return numpy.where((g == 0) | numpy.isinf(d), 0, out).astype(out.dtype, copy=False)[()]
+
+
+def chain(g: Any, d: Any) -> Any:
+    """Return `g * d`, but zero wherever either factor is zero."""
+    if isinstance(g, Value) or isinstance(d, Value):
+        return _CHAIN.apply(g, d)
+    return _chain(g, d)
+
+
+def chain_over(g: Any, d: Any) -> Any:
+    """Return `chain(g, 1 / d)`, in one step."""
+    if isinstance(g, Value) or isinstance(d, Value):
+        return _CHAIN_OVER.apply(g, d)
+    return _chain_over(g, d)
+
+
+_CHAIN = Primitive("chain", _chain, lambda g, y: chain(g, y), lambda g, x: chain(g, x), names="xy")
+_CHAIN_OVER = Primitive(
+    "chain_over",
+    _chain_over,
+    lambda g, y: chain_over(g, y),
+    lambda g, out, y: -chain(chain_over(g, y), out),
+    names="xy",
+)
+
+
+def _step(x: Any, y: Any) -> Any:
+    out = numpy.logical_not(x <= y).astype(numpy.result_type(x, y))
+    ties = numpy.equal(x, y)
+    return (numpy.where(ties, out.dtype.type(0.5), out) if ties.any() else out)[()]
+
+
+step = Primitive("step", _step)
+"""The share of `maximum(x, y)` that `x` gets: 1 above `y` or beside a NaN, 1/2 at it, 0 below."""
+
+reaches = Primitive("reaches", lambda x, y: ((x == y) | (x != x)).astype(x.dtype))
+"""1 where `x` is the extreme `y`, or the NaN that made it so, else 0."""

@@ -1,0 +1,145 @@
+"""New arrays: filled with one value, or copied and cast from others."""
+
+import operator
+from typing import Any
+
+import numpy
+
+from minipy.array import Array, over
+from minipy.errors import Unsupported
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import call, composite, rehearse
+from minipy.primitive import copy_of, fill
+
+
+def _numeric(dtype: Any) -> numpy.dtype:
+    dtype = numpy.dtype(dtype)
+    if dtype.kind not in "biufc":
+        raise Unsupported(f"the result has dtype {dtype}")
+    return dtype
+
+
+def _on_host(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f'The device must be "cpu", not {device!r}. Choose a card with minipy.gpu().')
+
+
+def filled(value: Any, shape: Any, dtype: Any, order: Any = "C") -> Any:
+    """Return a new array of `value`; of unset elements if that is None."""
+    shape = convert.plain(shape)
+    shape = tuple(map(operator.index, shape)) if numpy.iterable(shape) else (operator.index(shape),)
+    strides = None if order == "C" else numpy.empty(shape, dtype, order).strides
+    if any(n < 0 for n in shape):
+        raise ValueError("A length cannot be negative.")
+    return fill.apply(value, shape=shape, dtype=_numeric(dtype), strides=strides)
+
+
+def _filled_like(value: Any, a: Any, dtype: Any, order: Any, shape: Any, device: Any) -> Any:
+    _on_host(device)
+    model = numpy.empty_like(convert.stored(a)._data, dtype, order, shape=convert.plain(shape))
+    strides = None if model.flags.c_contiguous else model.strides
+    return fill.apply(value, shape=model.shape, dtype=_numeric(model.dtype), strides=strides)
+
+
+def _register_constant(value: int | None, new: Any, like: Any) -> None:
+    @composite(new, verify=False, creates=True)
+    def create(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
+        _on_host(device)
+        return filled(value, shape, float if dtype is None else dtype, order)
+
+    @composite(like, verify=False)
+    def create_like(
+        a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, *, device: Any = None
+    ) -> Any:
+        return _filled_like(value, a, dtype, order, shape, device)
+
+
+_register_constant(0, numpy.zeros, numpy.zeros_like)
+_register_constant(1, numpy.ones, numpy.ones_like)
+_register_constant(None, numpy.empty, numpy.empty_like)
+
+
+@composite(numpy.full, verify=False, creates=True)
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
+    _on_host(device)
+    dtype = _numeric(convert.stored(fill_value).dtype if dtype is None else dtype)
+    return filled(convert.operand(fill_value), shape, dtype, order)
+
+
+@composite(numpy.full_like, verify=False)
+def _full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Any:
+    return _filled_like(convert.operand(fill_value), a, dtype, order, shape, device)
+
+
+def _has_order(x: Array, order: Any) -> bool:
+    order = (order or "K").upper()
+    return x._data.flags[order] if order in "CF" else order in "KA"
+
+
+@composite(numpy.array, verify=False)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+) -> Any:
+    dtype = None if dtype is None else _numeric(dtype)
+    if isinstance(object, Array):
+        x = convert.array(object)
+        needed = (dtype is not None and dtype != x.dtype) or not _has_order(x, order)
+        if needed or copy:
+            x = copy_of(x, dtype, order or "K")
+    else:
+        x, needed = convert.array(object, dtype), True
+        x = x if _has_order(x, order) else copy_of(x, order=order)
+    if needed and copy is False:
+        rehearse(numpy.array, (object, dtype), {"copy": copy, "order": order})
+    return x if x.ndim >= ndmin else over(x._data[(None,) * (ndmin - x.ndim)], x._storage)
+
+
+@composite(numpy.asarray, numpy.asanyarray, verify=False)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None) -> Any:
+    _on_host(device)
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@composite(numpy.ascontiguousarray, verify=False)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@composite(numpy.asfortranarray, verify=False)
+def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@composite(numpy.copy, verify=False)
+def _copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return _array(a, order=order)
+
+
+@composite(numpy.ndarray.astype, verify=False)
+def _astype_method(
+    x: Array, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> Any:
+    if casting != "unsafe":
+        rehearse(numpy.ndarray.astype, (x, dtype), {"casting": casting})
+    return _array(x, _numeric(dtype), copy=copy or None, order=order)
+
+
+def astype(x: Any, *args: Any, **kwargs: Any) -> Any:
+    """The method of that name, for arrays and scalars."""
+    result = call(numpy.ndarray.astype, (convert.array(x), *args), kwargs)
+    return result if type(x) is Array else result[()]
+
+
+@composite("astype", verify=False)
+def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    _on_host(device)
+    return astype(x, dtype, copy=copy)

@@ -1,0 +1,140 @@
+"""How Python and the real NumPy see minipy's values: conversion, printing, iteration and dispatch."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy
+
+from minipy import tape
+from minipy.array import Array, Scalar, Stored, attach, host, peek, read_only
+from minipy.dispatch.scope import current
+from minipy.errors import TrackedValueError, user_line, warn
+from minipy.numpy import _convert as convert
+from minipy.numpy._indexing import getitem, setitem
+from minipy.numpy._registry import call
+from minipy.numpy._ufuncs import lift_ufunc
+
+
+def refuse_if_tracked(x: Any, what: str) -> None:
+    """Raise if handing `x` to code that knows no tape would lose a gradient."""
+    if tape.is_tracked(x):
+        raise TrackedValueError(
+            f"{what} would drop the gradient of a tracked array ({user_line()}).\nUse the minipy.numpy function "
+            "instead, wrap the code in minipy.customop, or call minipy.stop_gradient if no gradient is wanted."
+        )
+
+
+@attach(Stored)
+def __array__(self: Stored, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
+    refuse_if_tracked(self, "Conversion to a plain NumPy array")
+    data = numpy.asarray(peek(self))
+    if copy or (dtype is not None and numpy.dtype(dtype) != data.dtype):
+        if copy is False:
+            raise ValueError(f"Conversion to {dtype} needs a copy, which copy=False forbids.")
+        return numpy.array(data, dtype)
+    self._storage.publish()
+    return read_only(data)
+
+
+@attach(Stored)
+def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    return getattr(lift_ufunc(ufunc), method)(*inputs, **kwargs)
+
+
+@attach(Stored)
+def __array_function__(self: Stored, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    return call(function, args, kwargs)
+
+
+def _lossy(conversion: type) -> Callable[[Stored], Any]:
+    def method(self: Stored) -> Any:
+        number = conversion(peek(self))
+        if tape.is_tracked(self):
+            warn(
+                f"{conversion.__name__}() of a tracked value drops its gradient, as do the math module and a write "
+                "to a plain NumPy array. Use minipy.numpy, or .item() if no gradient is wanted."
+            )
+        return number
+
+    return method
+
+
+def _exact(conversion: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: conversion(peek(self), *args)
+
+
+def _text(conversion: Callable[..., str]) -> Callable[..., str]:
+    def method(self: Stored, *args: Any) -> str:
+        trace = current().trace
+        if trace is not None:
+            trace.saw_text(self)
+        return conversion(host(self), *args)
+
+    return method
+
+
+for _name, _method in {
+    "float": _lossy(float),
+    "complex": _lossy(complex),
+    "int": _exact(int),
+    "bool": _exact(bool),
+    "index": _exact(operator.index),
+    "repr": _text(repr),
+    "str": _text(str),
+    "format": _text(format),
+}.items():
+    setattr(Stored, f"__{_name}__", _method)
+for _name, _conversion in {"hash": hash, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
+    setattr(Scalar, f"__{_name}__", _exact(_conversion))
+
+attach(Array, name="__getitem__")(getitem)
+attach(Array, name="__setitem__")(setitem)
+attach(Scalar, name="__iter__")(None)
+attach(Scalar, name="__getitem__")(lambda self, key: getitem(convert.array(self), key))
+
+
+@attach(Scalar)
+def __round__(self: Scalar, ndigits: int | None = None) -> Any:
+    return round(peek(self)) if ndigits is None else numpy.round(self, ndigits)
+
+
+@attach(Array)
+def __len__(self: Array) -> int:
+    return len(self._data)
+
+
+@attach(Array)
+def __iter__(self: Array) -> Iterator[Any]:
+    if not self._data.ndim:
+        raise TypeError("iteration over a 0-d array")
+    return (getitem(self, position) for position in range(len(self._data)))
+
+
+@attach(Array)
+def __contains__(self: Array, value: Any) -> bool:
+    return bool(numpy.any(self == value))
+
+
+@attach(Array)
+def __delitem__(self: Array, key: Any) -> None:
+    raise ValueError("cannot delete array elements")
+
+
+@attach(Stored)
+def __copy__(self: Stored) -> Any:
+    return self.copy(order="K")
+
+
+@attach(Stored)
+def __deepcopy__(self: Stored, memo: Any) -> Any:
+    if self._data.dtype.hasobject:
+        return call(numpy.ndarray.__deepcopy__, (self, memo), {})
+    return self.copy(order="K")
+
+
+@attach(Stored)
+def __reduce_ex__(self: Stored, protocol: Any) -> Any:
+    refuse_if_tracked(self, "Pickling")
+    return self.__reduce__()

@@ -1,0 +1,264 @@
+"""Sums, products, extremes and moments along axes."""
+
+import math
+from typing import Any
+
+import numpy
+
+from minipy import layout
+from minipy.numpy import _convert as convert
+from minipy.numpy._chain import chain, reaches
+from minipy.numpy._convert import MISSING, along
+from minipy.numpy._registry import composite
+from minipy.numpy._ufuncs import lift_ufunc
+from minipy.primitive import Primitive
+
+Axes = tuple[int, ...] | None
+
+
+def unreduced(x: Any, axis: Axes, keepdims: bool) -> Any:
+    """Return a reduction's result, or its cotangent, in a shape that broadcasts against the operand."""
+    if keepdims or axis is None or not x.ndim:
+        return x
+    lengths = iter(x.shape)
+    return x.reshape([1 if a in axis else next(lengths) for a in range(x.ndim + len(axis))])
+
+
+def _extreme_rule(g: Any, out: Any, x: Any, *, axis: Axes, keepdims: bool) -> Any:
+    ties = reaches(x, unreduced(out, axis, keepdims))
+    return chain(unreduced(g, axis, keepdims) / ties.sum(axis=axis, keepdims=True), ties)
+
+
+def _preceding(x: Any, axis: int) -> Any:
+    """Return the product of the elements before each one."""
+    first = numpy.ones_like(x[along(axis, slice(1))])
+    return numpy.concatenate([first, numpy.cumprod(x[along(axis, slice(-1))], axis)], axis)
+
+
+def _prod_rule(g: Any, x: Any, *, axis: Axes, keepdims: bool, dtype: Any) -> Any:
+    # The product of the others, without dividing, so that zeros do no harm at any order.
+    if not x.size or not x.ndim:
+        return unreduced(g, axis, keepdims)
+    axes = tuple(range(x.ndim)) if axis is None else axis
+    order = [*axes, *(a for a in range(x.ndim) if a not in axes)]
+    moved = x.transpose(order)
+    rows = moved.reshape((-1, *moved.shape[len(axes) :]))
+    others = chain(_preceding(rows, 0), _preceding(rows[::-1], 0)[::-1])
+    return chain(unreduced(g, axis, keepdims), others.reshape(moved.shape).transpose(layout.inverse(order)))
+
+
+def _cumprod_rule(g: Any, x: Any, *, axis: int, dtype: Any) -> Any:
+    # Solve s[i] = g[i] + x[i + 1] * s[i + 1] by doubling, again without dividing.
+    length = x.shape[axis]
+    total, factor, reach = g, x[along(axis, slice(1, None))], 1
+    while reach < length:
+        head = total[along(axis, slice(-reach))] + chain(total[along(axis, slice(reach, None))], factor)
+        total = numpy.concatenate([head, total[along(axis, slice(-reach, None))]], axis)
+        factor = chain(factor[along(axis, slice(-reach))], factor[along(axis, slice(reach, None))])
+        reach *= 2
+    return chain(total, _preceding(x, axis))
+
+
+def _reducer(ufunc: numpy.ufunc) -> Any:
+    return lambda x, **params: ufunc.reduce(x, **params)
+
+
+SUM = Primitive("sum", _reducer(numpy.add), lambda g, *, axis, keepdims, dtype: unreduced(g, axis, keepdims))
+PROD = Primitive("prod", _reducer(numpy.multiply), _prod_rule)
+MAX = Primitive("max", _reducer(numpy.maximum), _extreme_rule)
+MIN = Primitive("min", _reducer(numpy.minimum), _extreme_rule)
+ANY = Primitive("any", lambda x, **params: x.any(**params))
+ALL = Primitive("all", lambda x, **params: x.all(**params))
+ARGMAX = Primitive("argmax", lambda x, *, axis: x.argmax(axis))
+ARGMIN = Primitive("argmin", lambda x, *, axis: x.argmin(axis))
+CUMSUM = Primitive(
+    "cumsum",
+    lambda x, *, axis, dtype: x.cumsum(axis, dtype),
+    lambda g, *, axis, dtype: numpy.flip(numpy.flip(g, axis).cumsum(axis), axis),
+)
+CUMPROD = Primitive("cumprod", lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
+
+
+def _axes(axis: Any, ndim: int) -> Axes:
+    if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a scalar have one axis here
+        return None
+    return convert.axis_tuple(axis, ndim)
+
+
+def _flag(keepdims: Any) -> bool:
+    return keepdims is not MISSING and bool(keepdims)
+
+
+def _masked(x: Any, where: Any, neutral: Any) -> Any:
+    if where is MISSING or where is True:
+        return x
+    mask = convert.stored(where)
+    if mask.dtype != bool and isinstance(where, convert.Array):
+        raise TypeError("`where` must be boolean.")
+    return numpy.where(numpy.broadcast_to(mask, x.shape), x, convert.stored(neutral, x.dtype))
+
+
+def _fold(
+    primitive: Primitive, ufunc: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any, **params: Any
+) -> Any:
+    """Reduce with every keyword that `ufunc.reduce` has."""
+    x = convert.stored(a)
+    axes, keepdims = _axes(axis, x.ndim), _flag(keepdims)
+    seeded = initial is not MISSING and initial is not None
+    if ufunc.identity is None and not seeded and where is not MISSING and where is not True:
+        raise ValueError("A reduction with no identity needs `initial` to use `where`.")
+    if ufunc.identity is None and seeded:
+        return _seeded_extreme(primitive, x, axes, keepdims, initial, where)
+    result = primitive.apply(_masked(x, where, ufunc.identity), axis=axes, keepdims=keepdims, **params)
+    return lift_ufunc(ufunc)(result, _start(initial, result.dtype)) if seeded else result
+
+
+def _start(initial: Any, dtype: numpy.dtype) -> Any:
+    start = convert.stored(initial, dtype)
+    if start.ndim:
+        raise ValueError("`initial` must be a scalar.")
+    return start
+
+
+def _seeded_extreme(primitive: Primitive, x: Any, axes: Axes, keepdims: bool, initial: Any, where: Any) -> Any:
+    start = _start(initial, x.dtype)
+    ufunc = numpy.maximum if primitive is MAX else numpy.minimum
+    if not x.size:
+        return ufunc(SUM.apply(x, axis=axes, keepdims=keepdims, dtype=x.dtype) + start, start)
+    # The mask's filler loses to every number, so that it takes no share of a tie.
+    neutral = start if x.dtype.kind != "f" else -math.inf if primitive is MAX else math.inf
+    return lift_ufunc(ufunc)(primitive.apply(_masked(x, where, neutral), axis=axes, keepdims=keepdims), start)
+
+
+def _dtype(dtype: Any) -> Any:
+    return None if dtype is None else numpy.dtype(dtype)
+
+
+@composite(numpy.sum, verify=False)
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = MISSING,
+    initial: Any = MISSING,
+    where: Any = MISSING,
+) -> Any:
+    return _fold(SUM, numpy.add, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
+
+
+@composite(numpy.prod, verify=False)
+def _prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = MISSING,
+    initial: Any = MISSING,
+    where: Any = MISSING,
+) -> Any:
+    return _fold(PROD, numpy.multiply, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
+
+
+def _register_extreme(primitive: Primitive, ufunc: numpy.ufunc, *originals: Any) -> None:
+    @composite(*originals, verify=False)
+    def extreme(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, initial: Any = MISSING, where: Any = MISSING
+    ) -> Any:
+        return _fold(primitive, ufunc, a, axis, keepdims, initial, where)
+
+
+def _register_test(primitive: Primitive, ufunc: numpy.ufunc, original: Any) -> None:
+    @composite(original, verify=False)
+    def test(a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING) -> Any:
+        return _fold(primitive, ufunc, a, axis, keepdims, MISSING, where)
+
+
+def _register_position(primitive: Primitive, original: Any) -> None:
+    @composite(original, verify=False)
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = MISSING) -> Any:
+        x = convert.array(a)
+        if axis is None or not x.ndim:
+            _axes(axis, x.ndim)
+            found = primitive.apply(x.ravel(), axis=0)
+            return found.reshape((1,) * x.ndim) if _flag(keepdims) and x.ndim else found
+        axis = convert.axis_index(axis, x.ndim)
+        found = primitive.apply(x, axis=axis)
+        return numpy.expand_dims(convert.array(found), axis) if _flag(keepdims) else found
+
+
+def _register_scan(primitive: Primitive, original: Any) -> None:
+    @composite(original, verify=False)
+    def scan(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        x = convert.array(a)
+        x = x.ravel() if axis is None or not x.ndim else x
+        return primitive.apply(x, axis=convert.axis_index(axis or 0, x.ndim), dtype=_dtype(dtype))
+
+
+_register_extreme(MAX, numpy.maximum, numpy.max, numpy.amax)
+_register_extreme(MIN, numpy.minimum, numpy.min, numpy.amin)
+_register_test(ANY, numpy.logical_or, numpy.any)
+_register_test(ALL, numpy.logical_and, numpy.all)
+_register_position(ARGMAX, numpy.argmax)
+_register_position(ARGMIN, numpy.argmin)
+_register_scan(CUMSUM, numpy.cumsum)
+_register_scan(CUMPROD, numpy.cumprod)
+
+
+def _count(x: Any, axis: Any, keepdims: Any, where: Any, dtype: numpy.dtype) -> Any:
+    """Return how many elements each result of a reduction takes in."""
+    if where is MISSING or where is True:
+        return math.prod(x.shape[a] for a in convert.axis_tuple(axis, x.ndim))
+    return sum_(numpy.broadcast_to(convert.stored(where), x.shape), axis, dtype, keepdims=keepdims)
+
+
+def _divided(total: Any, count: Any) -> Any:
+    """Return `total / count` in the dtype of `total`, which NumPy 1 would widen for a scalar."""
+    quotient = lift_ufunc(numpy.divide)(total, total.real.dtype.type(count) if type(count) is int else count)
+    return quotient if quotient.dtype == total.dtype else quotient.astype(total.dtype)
+
+
+@composite(numpy.mean, verify=False)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING
+) -> Any:
+    x = convert.stored(a)
+    half = dtype is None and x.dtype == numpy.float16
+    if dtype is None and (half or x.dtype.kind in "biu"):
+        dtype = numpy.float32 if half else numpy.float64
+    total = sum_(x, axis, dtype, keepdims=keepdims, where=where)
+    result = _divided(total, _count(x, axis, keepdims, where, total.real.dtype))
+    return result.astype(numpy.float16) if half else result
+
+
+@composite(numpy.var, verify=False)
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = MISSING,
+    *,
+    where: Any = MISSING,
+    mean: Any = MISSING,
+    correction: Any = MISSING,
+) -> Any:
+    if correction is not MISSING:
+        if ddof != 0:
+            raise ValueError("Give `ddof` or `correction`, not both.")
+        ddof = correction
+    x = convert.inexact(a)
+    deviation = x - (numpy.mean(x, axis, dtype, keepdims=True, where=where) if mean is MISSING else mean)
+    deviation = convert.stored(deviation)
+    squares = deviation.real**2 + deviation.imag**2 if deviation.dtype.kind == "c" else deviation * deviation
+    total = sum_(squares, axis, dtype, keepdims=keepdims, where=where)
+    freedom = _count(x, axis, keepdims, where, total.real.dtype) - ddof
+    return _divided(total, max(freedom, 0) if isinstance(freedom, (int, float)) else numpy.maximum(freedom, 0))
+
+
+@composite(numpy.std, verify=False)
+def _std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
+    variance = _var(a, axis, dtype, None, *args, **kwargs)
+    root = lift_ufunc(numpy.sqrt)(variance)
+    return root if root.dtype == variance.dtype else root.astype(variance.dtype)

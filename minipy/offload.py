@@ -1,0 +1,145 @@
+"""Running one call on the engine that the policy prefers, with NumPy's dtype and layout for the result."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+from minipy import layout
+from minipy.array import Array, Scalar, Stored, geometry_of, host, over
+from minipy.dispatch.scope import Scope
+from minipy.engines.base import Call, Engine
+from minipy.errors import PrimitivePolicyError, Unsupported
+from minipy.storage import Storage
+
+__all__: list[str] = []
+
+
+class _Sketch(NamedTuple):
+    """What NumPy's result would be like, its shape apart."""
+
+    dtype: numpy.dtype
+    order: layout.Shape
+    kind: type
+    strides: layout.Shape | None = None
+
+
+class _StandIn(NamedTuple):
+    """An array operand with each axis cut to two elements."""
+
+    shape: layout.Shape
+    strides: layout.Shape
+    dtype: numpy.dtype
+
+    @classmethod
+    def of(cls, data: numpy.ndarray) -> "_StandIn":
+        shape = tuple(min(n, 2) for n in data.shape)
+        packed = layout.dense_strides(shape, data.itemsize, layout.axis_order(data.strides))
+        return cls(shape, tuple(new * bool(old) for new, old in zip(packed, data.strides, strict=True)), data.dtype)
+
+    def build(self) -> numpy.ndarray:
+        """Return values that every function accepts: identity matrices, and zeros as indices."""
+        block = numpy.zeros(2 ** len(self.shape), self.dtype)
+        array = numpy.ndarray(self.shape, self.dtype, block, 0, self.strides)
+        if self.dtype.kind in "fc":
+            array[...] = numpy.eye(*self.shape[-2:]) if array.ndim > 1 else 1
+        return array
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _sketch(function: Callable[..., Any], params: tuple[Any, ...], *operands: Any) -> Any:
+    """Run NumPy on stand-ins. This also rejects the dtypes, axes and options that NumPy rejects."""
+    with numpy.errstate(all="ignore"):
+        raw = function(*(x.build() if type(x) is _StandIn else x for x in operands), **dict(params))
+    sketches = [
+        _Sketch(r.dtype, layout.axis_order(r.strides), Array if isinstance(r, numpy.ndarray) else Scalar)
+        for r in (raw if isinstance(raw, tuple) else (raw,))
+    ]
+    return isinstance(raw, tuple), sketches
+
+
+def _sketches(function: Callable[..., Any], metas: Sequence[Any], params: dict[str, Any]) -> Any:
+    if "strides" in params:  # `fill` is told its result's layout
+        order = layout.axis_order(params["strides"] or (0,) * len(params["shape"]))
+        return False, [_Sketch(params["dtype"], order, Array, params["strides"])]
+    operands = [_StandIn.of(x) if isinstance(x, numpy.ndarray) else x for x in metas]
+    return _sketch(function, tuple(params.items()), *operands)
+
+
+def _meta(x: Any) -> Any:
+    """Return an operand for its shape and dtype. A traced Python float stays one."""
+    return x._data if type(x) in (Array, Scalar) else host(x)
+
+
+def _call(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: Any, dtypes: Any) -> Call:
+    natives = [x._storage.view(engine, x._data) if type(x) in (Array, Scalar) else host(x) for x in operands]
+    on_host = [None if isinstance(x, Stored) and x._storage.stale else _meta(x) for x in operands]
+    return Call(name, function, natives, params, dtypes, on_host)
+
+
+def _adopt(engine: Engine, native: Any, sketch: _Sketch) -> Any:
+    """Return a stored value whose only copy is the engine's fresh array `native`."""
+    shape = tuple(native.shape)
+    strides = sketch.strides or layout.dense_strides(shape, sketch.dtype.itemsize, sketch.order)
+    root = numpy.ndarray(shape, sketch.dtype, strides=strides)
+    storage = Storage(root)
+    storage.written_on(engine, engine.pack(native, layout.axis_order(root.strides)))
+    return over(root, storage, sketch.kind)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:80]}"
+
+
+def run(
+    scope: Scope, name: str, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any]
+) -> tuple[Any, str]:
+    """Return the result of a call on the scope's engine, or None and the reason why NumPy must run it."""
+    engine = scope.engine
+    assert engine is not None
+    try:
+        if "raise" in numpy.geterr().values():
+            raise Unsupported("only NumPy raises floating-point errors")
+        metas = [_meta(x) for x in operands]
+        engine.check(name, metas, params)
+        several, sketches = _sketches(function, metas, params)
+        natives = engine.run(_call(engine, name, function, operands, params, tuple(s.dtype for s in sketches)))
+        pairs = zip(natives if several else (natives,), sketches, strict=True)
+        results = tuple(_adopt(engine, native, sketch) for native, sketch in pairs)
+    except MemoryError:
+        raise
+    except Exception as error:
+        # If the call itself is invalid, NumPy now raises its own exception for it.
+        return None, _reason(error)
+    scope.policy.stats.calls[engine.name][name] += 1
+    return results if several else results[0], ""
+
+
+def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> bool:
+    """Write to `target` on the engine, and tell whether that could be done."""
+    storage = target._storage
+    if not engine.strided or storage.foreign:
+        return False
+    name, operands = "accumulate" if accumulate else "assign", (value, *index)
+    try:
+        engine.check(name, [target._data, *map(_meta, operands)], {})
+        call = _call(engine, name, None, operands, {}, (target._data.dtype,))
+        buffer = storage.buffer(engine)
+        engine.write(engine.view(buffer, geometry_of(target)), call)
+    except Unsupported:
+        return False
+    storage.written_on(engine, buffer)
+    return True
+
+
+def note_fallback(scope: Scope, name: str, reason: str) -> None:
+    """Count a call that NumPy ran in the engine's place, or raise if the policy forbids that."""
+    if not scope.policy.falls_back:
+        raise PrimitivePolicyError(
+            f"{scope.engine} cannot run {name}: {reason}. {scope.policy.name} allows no fallback; "
+            "use the policy 'prefer_mxnet' to let NumPy run such calls."
+        )
+    scope.policy.stats.fallbacks[name, reason] += 1

@@ -1,0 +1,265 @@
+"""One call: to the engine that the policy picks, into the trace, and onto the tapes."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import layout, offload, tape
+from minipy.array import PYTHON_SCALARS, Array, Scalar, Stored, Value, borrow, fresh, host, own, scalar
+from minipy.custom import customop
+from minipy.dispatch import scope as scopes
+from minipy.dispatch.scope import current
+from minipy.errors import NoGradientFuncError
+from minipy.host_call import settle
+from minipy.storage import Storage
+from minipy.tape import Node
+
+__all__ = ["NoGradientFuncError", "customop"]
+
+Rule = Callable[..., Any]
+
+_ndarray = numpy.ndarray
+_new = object.__new__
+
+
+def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    code = inspect.unwrap(function).__code__
+    return code.co_varnames[: code.co_argcount]
+
+
+class Primitive(tape.Operation):
+    """A function that engines run and that has its own derivative rules.
+
+    `function(*operands, **params)` is the NumPy implementation. Operands are arrays and scalars;
+    params are hashable options, passed by keyword. It returns a new array or scalar, or a tuple of them.
+
+    `rules` has one member for each operand, None where no gradient flows. A rule is
+    `rule(g, <values>, *, <params>)`. Its positional names after `g` say what the tape saves for it:
+    `out`, or an operand under its name in `names` (by default, in `function`'s signature). Or give
+    `joint=rule(g, wanted, <values>, *, <params>)`, which returns a distinct cotangent for each operand.
+
+    Rules are written with the real `numpy` module and primitives, so they run on raw arrays at full
+    speed and, through NumPy's dispatch protocols, on minipy arrays to any order. They never branch
+    on values or write to their arguments, and follow autograd's complex convention, in which a
+    holomorphic function needs no `conj`. The backward pass sums or broadcasts what they return to the
+    operand's shape and casts it to its dtype. With several results, `g` and `out` are tuples, and `g`
+    holds None for a result that nothing depends on.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *rules: Rule | None,
+        names: Sequence[str] | None = None,
+        joint: Rule | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.function = function
+        self.differentiable = joint is not None or any(rules)
+        if names is None:
+            names = _positional_names(function) if self.differentiable else ()
+        positions = {name: i for i, name in enumerate(names)} | {"out": -1}
+
+        def needs(rule: Rule, skip: int) -> tuple[int, ...]:
+            return tuple(positions[name] for name in _positional_names(rule)[skip:])
+
+        self.rules = [rule and (rule, needs(rule, 1)) for rule in rules]
+        self.joint = joint and (joint, needs(joint, 2))
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        """Like `apply`, but operands that are all raw give a raw result, as rules need."""
+        for x in operands:
+            if isinstance(x, Value):
+                return self.apply(*operands, **params)
+        return self.function(*operands, **params)
+
+    def apply(self, *operands: Any, **params: Any) -> Any:
+        """Run the call. Operands are minipy's or NumPy's arrays and scalars, or Python numbers."""
+        scope = current()
+        if not scope.plain:
+            return self._dispatch(scope, operands, params)
+        raws = []
+        tracked = False
+        for x in operands:
+            kind = type(x)
+            if kind is Array or kind is Scalar:
+                storage = x._storage
+                if storage.stale:
+                    storage.fetch()
+                if storage.nodes:
+                    tracked = True
+                raws.append(x._data)
+            elif kind is float or kind is int:
+                raws.append(x)
+            else:
+                return self._dispatch(scope, operands, params)
+        raw = self.function(*raws, **params) if params else self.function(*raws)
+        scope.host_calls[self.name] += 1
+        if type(raw) is _ndarray and raw.base is None:
+            out: Any = _new(Array)
+            out._data = raw
+            out._storage = Storage(raw)
+            if tracked and self.differentiable:
+                self._record(operands, out, params)
+            return out
+        if not tracked and isinstance(raw, numpy.generic):
+            return scalar(raw)
+        out = _own_result(raw, raws)
+        if tracked and self.differentiable:
+            self._record(operands, out, params)
+        return settle(out)
+
+    def _dispatch(self, scope: scopes.Scope, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+        operands = [_as_operand(x) for x in operands]
+        out, reason = None, ""
+        # Arithmetic on bare numbers stays on the host under every policy.
+        if scope.engine is not None and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
+            out, reason = offload.run(scope, self.name, self.function, operands, params)
+        if out is None:
+            raws = [host(x) for x in operands]
+            out = _own_result(self.function(*raws, **params), raws)
+            moves_data = self.name in DATA_MOVEMENT
+            if reason and not moves_data:
+                offload.note_fallback(scope, self.name, reason)
+            if not (reason and moves_data):
+                scope.host_calls[self.name] += 1
+        if scope.trace is not None:
+            scope.trace.call(self, operands, params, out)
+        if self.differentiable:
+            self._record(operands, out, params)
+        return settle(out)
+
+    def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
+        """Record the call. This is `_record_anywhere` cut down for one result on one tape."""
+        if self.joint or not isinstance(out, Stored):
+            return self._record_anywhere(operands, out, params)
+        raw = out._data
+        if raw.dtype.kind not in "fc":
+            return None
+        recorder = None
+        steps = []
+        position = -1
+        for x in operands:
+            position += 1
+            if not isinstance(x, Stored):
+                continue
+            storage = x._storage
+            nodes = storage.nodes
+            if storage.foreign or len(nodes) > 1:
+                return self._record_anywhere(operands, out, params)
+            if not nodes:
+                continue
+            node = nodes[0]
+            if node.recorder is not recorder:
+                if recorder is not None or node.recorder.entries is None:
+                    return self._record_anywhere(operands, out, params)
+                recorder = node.recorder
+            if node.shared or (x._data is not storage.root and x._data.dtype is not node.dtype):
+                return self._record_anywhere(operands, out, params)
+            if self.rules[position] is not None:
+                rule, needs = self.rules[position]  # type: ignore[misc]
+                saved: Any = ()
+                if needs:
+                    saved = []
+                    for i in needs:
+                        saved.append(out if i < 0 else operands[i])
+                steps.append((node if x._data is storage.root else tape.place(x, node), rule, saved))
+        if steps and recorder is not None:
+            node = Node(recorder, raw)
+            out._storage.nodes = (node,)
+            recorder.entries.append((self, node, steps, params))
+        return None
+
+    def _record_anywhere(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
+        for recorder, places in tape.sources(operands).items():
+            if self.joint:
+                wanted = [tuple(place is not None for place in places)]
+                plans = [(places, *self.joint, wanted)]
+            else:
+                plans = [(p, *rule, []) for p, rule in zip(places, self.rules, strict=False) if p and rule]
+            steps = []
+            for source, rule, needs, saved in plans:
+                for i in needs:
+                    if i < 0 and isinstance(out, tuple):
+                        # Results are saved one by one, since that is where a write looks for them.
+                        rule = _regrouping(rule, len(saved), len(out))
+                        saved += out
+                    else:
+                        saved.append(out if i < 0 else tape.keep(operands[i], recorder))
+                steps.append((source, rule, saved))
+            if steps and (node := tape.track_results(out, recorder)):
+                recorder.entries.append((self, node, steps, params))
+
+
+def _regrouping(rule: Rule, start: int, count: int) -> Rule:
+    """Return `rule` taking `count` separate values where it takes one tuple."""
+    return lambda g, *saved, **params: rule(
+        g, *saved[:start], saved[start : start + count], *saved[start + count :], **params
+    )
+
+
+def _as_operand(x: Any) -> Any:
+    if isinstance(x, (Stored, numpy.generic)) or type(x) in PYTHON_SCALARS or x is None:
+        return x
+    return borrow(x) if isinstance(x, _ndarray) else fresh(numpy.array(x))
+
+
+def _own_result(raw: Any, raws: Sequence[Any]) -> Any:
+    """Return a function's result as stored values, each with a dense storage to itself."""
+    if isinstance(raw, _ndarray):
+        if raw.base is not None and (
+            not layout.is_dense(raw.shape, raw.strides, raw.itemsize)
+            or any(isinstance(x, _ndarray) and numpy.may_share_memory(raw, x) for x in raws)
+        ):
+            raw = raw.copy(order="K")
+        return own(raw.copy(order="K") if any(raw is x for x in raws) else raw)
+    if isinstance(raw, tuple):
+        return tuple(_own_result(member, raws) for member in raw)
+    return own(raw) if isinstance(raw, (numpy.number, numpy.bool_)) else raw
+
+
+def _fill(value: Any, *, shape: layout.Shape, dtype: numpy.dtype, strides: layout.Shape | None) -> Any:
+    if strides is None and type(value) is int and value == 0 and dtype.kind in "biufc":
+        return numpy.zeros(shape, dtype)
+    out = _ndarray(shape, dtype, strides=strides)
+    if value is not None:
+        numpy.copyto(out, value, casting="unsafe")
+    return out
+
+
+fill = Primitive("fill", _fill, lambda g, **layout: g)
+"""A new array of a given layout, set to `value` cast and broadcast; left unset for None. Every copy is one."""
+
+_detach = Primitive("fill", _fill)
+
+DATA_MOVEMENT = {"fill", "gather", "last_writes", "nonzero"}
+"""Primitives that only move data or work out where to. Every policy lets NumPy run them."""
+
+
+def copy_of(x: Any, dtype: Any = None, order: Any = "K", kind: type = Array, detach: bool = False) -> Any:
+    """Return a copy of a stored value, laid out as NumPy's `order` says, as an `Array` or a `Scalar`.
+
+    With `detach`, no gradient flows through it.
+    """
+    data = x._data
+    dtype = data.dtype if dtype is None else dtype
+    strides = None
+    if order != "C" and not (order == "K" and data.flags.c_contiguous):
+        strides = numpy.empty_like(data, dtype, order).strides
+    out = (_detach if detach else fill).apply(x, shape=data.shape, dtype=dtype, strides=strides)
+    if kind is not Array:
+        out.__class__ = kind
+    return out
+
+
+def hold(x: Any) -> Any:
+    """Return any array or number as a stored value."""
+    if isinstance(x, Stored):
+        return x
+    return borrow(x) if isinstance(x, _ndarray) else fresh(numpy.asarray(x)[()])

@@ -1,0 +1,161 @@
+"""Running a function under a tape: the one mechanism beneath every kind of derivative."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import tape, tree
+from minipy.arguments import lent
+from minipy.array import Array, Scalar, Stored, Value, fresh, wrap
+from minipy.backward import backward
+from minipy.errors import ArgnumError, warn
+from minipy.host_call import settle
+from minipy.primitive import copy_of, fill, hold
+
+__all__: list[str] = []
+
+Argnum = int | Sequence[int]
+
+
+def check_argnum(function: Any, argnum: Argnum) -> tuple[int, ...]:
+    """Return `argnum` as a tuple of positions, or raise if it or `function` is of the wrong type."""
+    if not callable(function):
+        raise TypeError(f"Only a function can be differentiated, not {type(function).__name__}: write grad(f)(x).")
+    members: Any = argnum if isinstance(argnum, (list, tuple, range)) else (argnum,)
+    if any(isinstance(n, bool) or not hasattr(n, "__index__") for n in members):
+        raise TypeError(f"argnum must be an argument's position, such as 0, or a list of them, not {argnum!r}.")
+    if not members:
+        raise ArgnumError("argnum is empty. Give the position of at least one argument, such as 0.")
+    return tuple(map(operator.index, members))
+
+
+def _positions(argnums: Sequence[int], count: int) -> list[int]:
+    for n in argnums:
+        if not -count <= n < count:
+            raise ArgnumError(
+                f"argnum {n} is out of range: the call has {count} positional arguments, counted from 0. "
+                "Pass the differentiated argument by position, or change argnum."
+            )
+    positions = [n % count for n in argnums]
+    if len(set(positions)) < len(positions):
+        raise ArgnumError(f"argnum {list(argnums)} names an argument twice. List each once.")
+    return positions
+
+
+def _numeric(x: Any, role: str) -> Stored:
+    """Return a leaf as a stored value of a numeric dtype."""
+    value = wrap(x)
+    if not isinstance(value, Value) and hasattr(x, "__array__") and not isinstance(x, numpy.ma.MaskedArray):
+        value = fresh(numpy.array(x))
+    if not isinstance(value, Value) or value.dtype.kind not in "biufc":
+        found = f"an array of dtype {value.dtype}" if isinstance(value, Value) else f"a {type(x).__name__}"
+        raise TypeError(
+            f"{role} must be numbers and arrays, nested in lists, tuples, dicts or dataclasses; one is {found}."
+        )
+    return hold(value)
+
+
+def _variable(x: Any, shared: bool) -> Any:
+    if x is None:
+        return None
+    value = _numeric(x, "The arguments that argnum names")
+    floating = value._data.dtype.kind in "fc"
+    if shared and floating and type(value) is Array:
+        return value
+    dtype = value._data.dtype if floating else numpy.dtype(float)
+    return copy_of(value, dtype, kind=Array if type(value) is Array else Scalar)
+
+
+class Recording:
+    """One call of `function`, recorded with respect to the arguments at `argnums`.
+
+    Those reach the function as private copies, or with `shared` as themselves, so that every other
+    reference to the same array is tracked too. `value` is what the function returned.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: Sequence[int],
+        shared: bool = False,
+    ) -> None:
+        positions = _positions(argnums, len(args))
+        self._arguments = [args[n] for n in positions]
+        variables = [_variable(x, shared) for x in tree.leaves(self._arguments)]
+        self._blanks = [None if x is None else (x._data.shape, x._data.dtype, type(x)) for x in variables]
+        replaced = dict(zip(positions, tree.with_leaves(self._arguments, variables), strict=True))
+        self._arguments = tree.map_leaves(lambda _: None, self._arguments)
+        self._tape = tape.Tape()
+        try:
+            self._variables = [self._tape.watch(x, shared) for x in variables if x is not None]
+            others = [None if n in replaced else x for n, x in enumerate(args)]
+            with lent((others, kwargs)) as (others, kwargs):
+                value = function(*(replaced.get(n, x) for n, x in enumerate(others)), **kwargs)
+                self._outputs = [self._place(x) for x in tree.leaves(value)]
+        except BaseException:
+            self._tape.release()
+            raise
+        self._tape.close()
+        self.value = tree.map_leaves(lambda x: settle(wrap(x)), value, keep_unchanged=True)
+        self.reached: list[bool] = []
+        """After `pull`, whether a cotangent arrived at each variable."""
+
+    def _place(self, x: Any) -> Any:
+        if isinstance(x, Stored) and x._data.dtype.kind in "fc":
+            node = tape.node_of(x._storage, self._tape.recorder)
+            return node and tape.place(x, node)
+        return None
+
+    def pull(self, cotangents: Sequence[Any], keep_tape: bool = False) -> list[Any]:
+        """Return the gradient of each argument, given a cotangent (or None) for each leaf of `value`.
+
+        Unless `keep_tape` is set, the record is used up.
+        """
+        seeds = [(p, g) for p, g in zip(self._outputs, cotangents, strict=True) if p and g is not None]
+        try:
+            found = backward(self._tape, seeds, self._variables, keep_tape)
+        finally:
+            if not keep_tape:
+                self._tape.release()
+        self.reached = [g is not None for g in found]
+        supply = iter(found)
+        return tree.with_leaves(self._arguments, [b and _gradient(next(supply), *b) for b in self._blanks])
+
+    def ones(self, value: Any) -> list[Any]:
+        """Return the cotangents that differentiate the sum of the real outputs in `value`."""
+        seeds = []
+        try:
+            if value is None:
+                raise TypeError("The function returned None. Return the value to differentiate.")
+            for x in tree.leaves(value):
+                dtype = None if x is None else _numeric(x, "The function's results")._data.dtype
+                if dtype is not None and dtype.kind == "c":
+                    raise TypeError(
+                        "The function's result is complex. Return its real part or its modulus, or use "
+                        "minipy.holomorphic_grad."
+                    )
+                seeds.append(None if dtype is None else dtype.type(1))
+        except BaseException:
+            self._tape.release()
+            raise
+        return seeds
+
+    def warn_if_constant(self) -> None:
+        """After `pull`, warn if no variable was reached."""
+        if not any(self.reached):
+            warn(
+                "The result depends on no differentiated argument, so the gradient is zero. If the function "
+                "reads the same array through a closure or an attribute, use its argument instead, or "
+                "minipy.core.grad."
+            )
+
+
+def _gradient(g: Any, shape: tuple[int, ...], dtype: numpy.dtype, kind: type) -> Any:
+    if g is None:
+        g = fill.apply(0, shape=shape, dtype=dtype, strides=None)
+    g.__class__ = kind
+    return settle(g)

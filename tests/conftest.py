@@ -1,0 +1,58 @@
+import contextlib
+import os
+import tempfile
+
+import pytest
+
+os.environ.setdefault("MINIPY_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"minipy-tests-{os.getuid()}"))
+
+from separate_memory import SeparateMemoryPolicy
+
+import minipy
+
+
+@contextlib.contextmanager
+def using(name):
+    """Run a block on one engine, with fresh statistics. Skips if the engine is missing."""
+    try:
+        if name == "gpu":
+            minipy.set_global_policy("auto")
+            minipy.set_context(minipy.gpu(0))
+        else:
+            policies = {"numpy": "auto", "mxnet": "prefer_mxnet", "separate_memory": SeparateMemoryPolicy()}
+            minipy.set_global_policy(policies[name])
+    except minipy.EngineError as error:
+        if name in os.environ.get("MINIPY_TEST_REQUIRE", "").split(","):
+            raise
+        pytest.skip(str(error)[:60])
+    try:
+        yield name
+    finally:
+        minipy.set_context(minipy.cpu())
+        minipy.set_global_policy("auto")
+
+
+@pytest.fixture(params=["numpy", "mxnet", "separate_memory", "gpu"])
+def engine(request):
+    """Run the test once on each engine."""
+    with using(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["separate_memory", "gpu"])
+def device_engine(request):
+    """Run the test on each engine that keeps arrays off the host."""
+    with using(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def mxnet():
+    with using("mxnet"):
+        yield minipy.import_mxnet()
+
+
+@pytest.fixture
+def gpu():
+    with using("gpu"):
+        yield minipy.gpu(0)

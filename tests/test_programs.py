@@ -1,0 +1,60 @@
+"""Plain NumPy programs give NumPy's value and the right derivatives, unchanged."""
+
+import importlib.util
+from functools import partial
+from pathlib import Path
+
+import numpy
+import pytest
+
+import minipy
+import minipy.numpy as np
+
+FOLDER = Path(__file__).parent / "programs"
+STEP = 1e-6
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
+def program(request):
+    spec = importlib.util.spec_from_file_location(request.param.stem, request.param)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def slope(f, x, direction):
+    ahead, behind = (numpy.asarray(f(x + sign * STEP * direction)) for sign in (1, -1))
+    return (ahead - behind) / (2 * STEP)
+
+
+def check(program, value_and_grad, seed):
+    rng = numpy.random.default_rng(seed)
+    x, *rest = program.inputs(rng)
+    value, gradient = value_and_grad(x, *rest)
+    gradient = numpy.asarray(gradient)
+    assert float(value) == pytest.approx(program.loss(numpy, x, *rest), rel=1e-9)
+    assert gradient.shape == x.shape
+    for direction in rng.standard_normal((3, *x.shape)):
+        expected = slope(lambda y: program.loss(numpy, y, *rest), x, direction)
+        assert abs(numpy.sum(gradient * direction) - expected) <= 1e-5 * numpy.linalg.norm(gradient)
+
+
+def test_gradient(program):
+    for seed in range(3):
+        check(program, minipy.value_and_grad(partial(program.loss, np)), seed)
+
+
+def test_second_derivative(program):
+    rng = numpy.random.default_rng(0)
+    x, *rest = program.inputs(rng)
+    direction = rng.standard_normal(x.shape)
+    gradient = minipy.grad(partial(program.loss, np))
+    product = minipy.grad(lambda y, *rest: np.sum(gradient(y, *rest) * direction))(x, *rest)
+    expected = slope(lambda y: gradient(y, *rest), x, direction)
+    assert numpy.linalg.norm(numpy.asarray(product) - expected) <= 1e-4 * numpy.linalg.norm(expected)
+
+
+def test_compiled(program):
+    compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
+    for seed in (0, 1, 2, 0):
+        check(program, compiled, seed)
