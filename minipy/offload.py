@@ -121,7 +121,7 @@ def run(
 def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> bool:
     """Write to `target` on the engine, and tell whether that could be done."""
     storage = target._storage
-    if not engine.strided or storage.foreign:
+    if not engine.strided or not storage.belongs_on(engine, target._data):
         return False
     name, operands = "accumulate" if accumulate else "assign", (value, *index)
     try:

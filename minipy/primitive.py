@@ -94,7 +94,7 @@ class Primitive(tape.Operation):
                     storage.fetch()
                 if storage.nodes:
                     tracked = True
-                raws.append(x._data)
+                raws.append(x._data if kind is Array else x._data[()])
             elif kind is float or kind is int:
                 raws.append(x)
             else:

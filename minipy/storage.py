@@ -60,13 +60,20 @@ class Storage:
     def view(self, engine: Engine, data: numpy.ndarray) -> Any:
         """Return the engine's version of `data`, which is a view of `root`."""
         resident = self.copies is not None and engine in self.copies
-        if resident or not (self.foreign or (data.size < self.root.size and not engine.strided)):
+        if resident or self.belongs_on(engine, data):
             try:
                 return engine.view(self.buffer(engine), layout.geometry(data, self.root))
             except Unsupported:
                 pass
         self.fetch()
         return upload(engine, data)
+
+    def belongs_on(self, engine: Engine, data: numpy.ndarray) -> bool:
+        """Tell whether a use of the view `data` should bring the whole allocation to the engine, to stay."""
+        root = self.root
+        if self.foreign or root.dtype.kind not in "biufc":
+            return False
+        return engine.strided or (data.size >= root.size and data.dtype == root.dtype)
 
     def written_on(self, engine: Engine, buffer: Any) -> None:
         """Note that `buffer` is now the only current copy."""

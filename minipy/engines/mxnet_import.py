@@ -30,6 +30,7 @@ def _removed(*args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError("MXNet took this function from NumPy, which no longer has it.")
 
 
+@functools.cache
 def has_cuda_build() -> bool:
     """Tell whether the installed MXNet is a CUDA build, without the seconds that importing it takes."""
     from importlib import metadata

@@ -6,30 +6,21 @@ array([0., 0.])
 """
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 import numpy as _numpy
 
 from minipy.dispatch.policy import get_global_policy as _get_global_policy
-
-# Each topic registers its functions as it is imported.
-from minipy.numpy import (  # noqa: F401
-    _creation,
-    _indexing,
-    _joining,
-    _methods,
-    _minpy,
-    _operators,
-    _pointwise,
-    _products,
-    _protocols,
-    _reductions,
-    _shapes,
-)
 from minipy.numpy._namespace import mirror as _mirror
 from minipy.numpy._registry import EXTRAS as _EXTRAS
 
 _SUBMODULES = ("fft", "lib", "linalg", "random")
+
+# Each topic's file registers its functions as it is imported, so a new one needs no mention here.
+for _file in sorted(_os.listdir(__path__[0])):
+    if _file.startswith("_") and _file.endswith(".py") and not _file.startswith("__"):
+        _importlib.import_module(f"{__name__}.{_file.removesuffix('.py')}")
 
 _mirrored, __dir__ = _mirror(globals(), _numpy, _EXTRAS)
 

@@ -37,7 +37,7 @@ def update(key):
 
 def shuffle(np, x):
     x[1:] = x[:-1]
-    x[[2, 0, 1]] = x
+    x[[2, 0, 1]] = x if numpy.__version__ >= "2" else x.copy()  # NumPy 1 reads what it has just written
     x[:, ::2] = x[:, :2].copy()
     x[x > 1] = 0.5
     x[x < -1] = x[0, 0]
