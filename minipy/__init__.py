@@ -9,10 +9,11 @@ array([1., 1.])
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
-from minipy.derivatives import grad, stop_gradient, value_and_grad
+from minipy.derivatives import elementwise_grad, grad, grad_and_aux, holomorphic_grad, stop_gradient, value_and_grad
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
 from minipy.engines.mxnet_import import import_mxnet
 from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, PrimitivePolicyError
+from minipy.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
 
 __version__ = "0.1.0"
 
@@ -25,10 +26,20 @@ __all__ = [
     "cpu",
     "current_context",
     "customop",
+    "deriv",
+    "elementwise_grad",
     "get_global_policy",
     "gpu",
     "grad",
+    "grad_and_aux",
+    "hessian",
+    "hessian_vector_product",
+    "holomorphic_grad",
     "import_mxnet",
+    "jacobian",
+    "make_hvp",
+    "make_jvp",
+    "make_vjp",
     "set_context",
     "set_global_policy",
     "stop_gradient",

@@ -6,6 +6,7 @@ from typing import Any
 
 from minipy import tree
 from minipy.array import Array, Scalar, Stored, wrap
+from minipy.errors import warn
 from minipy.host_call import settle
 from minipy.primitive import copy_of
 from minipy.recording import Argnum, Recording, check_argnum
@@ -61,6 +62,47 @@ def grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
         return both(*args, **kwargs)[1]
 
     return gradient
+
+
+def elementwise_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+    """Return a function that gives the derivative of a pointwise `fun` at each element.
+
+    It is `grad` under autograd's name: for any other `fun`, the sums of the Jacobian's columns.
+    """
+    return derived(fun, "elementwise_grad")(grad(fun, argnum))
+
+
+def grad_and_aux(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+    """For a `fun` that returns `(loss, aux)`, return a function that gives `(gradient of loss, aux)`."""
+    argnums = check_argnum(fun, argnum)
+
+    @derived(fun, "grad_and_aux")
+    def gradient_and_aux(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        aside = []
+
+        def loss(*args: Any, **kwargs: Any) -> Any:
+            pair = fun(*args, **kwargs)
+            if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+                raise TypeError("grad_and_aux needs a function that returns a pair (loss, aux).")
+            aside.append(pair[1])
+            return pair[0]
+
+        gradient = grad(loss, argnums)(*args, **kwargs)
+        return select(gradient, argnum), tree.map_leaves(settle, aside.pop(), keep_unchanged=True)
+
+    return gradient_and_aux
+
+
+def holomorphic_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+    """Return a function that gives the complex derivative of a holomorphic `fun`."""
+    argnums = check_argnum(fun, argnum)
+
+    def real_part(*args: Any, **kwargs: Any) -> Any:
+        if not all(x is None or x.dtype.kind == "c" for x in tree.leaves([args[n] for n in argnums])):
+            warn("The input to holomorphic_grad is not complex, so it gives the real part of the derivative.")
+        return tree.map_leaves(lambda y: getattr(y, "real", y), fun(*args, **kwargs))
+
+    return derived(fun, "holomorphic_grad")(grad(real_part, argnum))
 
 
 def stop_gradient(x: Any) -> Any:

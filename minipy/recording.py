@@ -8,11 +8,13 @@ import numpy
 
 from minipy import tape, tree
 from minipy.arguments import lent
-from minipy.array import Array, Scalar, Stored, Value, fresh, wrap
+from minipy.array import Array, Scalar, Stored, Value, fresh, over, wrap
 from minipy.backward import backward
 from minipy.errors import ArgnumError, warn
 from minipy.host_call import settle
-from minipy.primitive import copy_of, fill, hold
+from minipy.numpy._convert import stored
+from minipy.primitive import Primitive, copy_of, fill, hold
+from minipy.writes import WRITE
 
 __all__: list[str] = []
 
@@ -44,7 +46,7 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
     return positions
 
 
-def _numeric(x: Any, role: str) -> Stored:
+def numeric(x: Any, role: str) -> Stored:
     """Return a leaf as a stored value of a numeric dtype."""
     value = wrap(x)
     if not isinstance(value, Value) and hasattr(x, "__array__") and not isinstance(x, numpy.ma.MaskedArray):
@@ -57,10 +59,32 @@ def _numeric(x: Any, role: str) -> Stored:
     return hold(value)
 
 
+def matching(model: Any, vector: Any, role: str) -> list[Any]:
+    """Return the part of `vector` that goes with each leaf of `model`, as a stored value or None."""
+    if tree.is_leaf(model):
+        if model is None or vector is None:
+            return [None]
+        shape = numeric(model, f"The parts of {role}").shape
+        vector = numeric(stored(vector) if isinstance(vector, (list, tuple)) else vector, "The parts of a vector")
+        if vector.shape not in (shape, ()):
+            raise ValueError(f"The vector has shape {vector.shape} where {role} has shape {shape}.")
+        return [vector]
+    parts = tree.members(model)
+    if tree.is_leaf(vector):
+        unpacks = isinstance(model, (list, tuple)) and numpy.ndim(vector) > 0
+        given = dict(enumerate(vector)) if unpacks else None
+    else:
+        given = tree.members(vector)
+    if given is None or given.keys() != parts.keys():
+        found = f"is a {type(vector).__name__}" if given is None else f"has the members {list(given)}"
+        raise ValueError(f"The vector {found} where {role} has the members {list(parts)}. Nest them alike.")
+    return [leaf for key, part in parts.items() for leaf in matching(part, given[key], role)]
+
+
 def _variable(x: Any, shared: bool) -> Any:
     if x is None:
         return None
-    value = _numeric(x, "The arguments that argnum names")
+    value = numeric(x, "The arguments that argnum names")
     floating = value._data.dtype.kind in "fc"
     if shared and floating and type(value) is Array:
         return value
@@ -88,7 +112,7 @@ class Recording:
         variables = [_variable(x, shared) for x in tree.leaves(self._arguments)]
         self._blanks = [None if x is None else (x._data.shape, x._data.dtype, type(x)) for x in variables]
         replaced = dict(zip(positions, tree.with_leaves(self._arguments, variables), strict=True))
-        self._arguments = tree.map_leaves(lambda _: None, self._arguments)
+        self._arguments = tree.skeleton(self._arguments)
         self._tape = tape.Tape()
         try:
             self._variables = [self._tape.watch(x, shared) for x in variables if x is not None]
@@ -110,6 +134,14 @@ class Recording:
             return node and tape.place(x, node)
         return None
 
+    def result(self) -> Any:
+        """Return `value` in containers and views of its own, so that the caller cannot change its layout."""
+        return tree.map_leaves(lambda y: over(y._data.view(), y._storage) if type(y) is Array else y, self.value)
+
+    def zeros(self) -> list[Any]:
+        """Return what `pull` gives when no cotangent arrives."""
+        return tree.with_leaves(self._arguments, [b and _gradient(None, *b) for b in self._blanks])
+
     def pull(self, cotangents: Sequence[Any], keep_tape: bool = False) -> list[Any]:
         """Return the gradient of each argument, given a cotangent (or None) for each leaf of `value`.
 
@@ -125,6 +157,18 @@ class Recording:
         supply = iter(found)
         return tree.with_leaves(self._arguments, [b and _gradient(next(supply), *b) for b in self._blanks])
 
+    def cotangents(self, given: Any) -> list[Any]:
+        """Return the leaves of `given`, a user's cotangent, or raise unless it is laid out as `value` is."""
+        return matching(self.value, given, "the function's result")
+
+    def has_only_builtin_rules(self) -> bool:
+        """Tell whether the backward pass is known to be linear and differentiable."""
+        return all(isinstance(entry[0], Primitive) or entry[0] is WRITE for entry in self._tape.entries)
+
+    def release(self) -> None:
+        """Let go of the record, after the last `pull` that kept it."""
+        self._tape.release()
+
     def ones(self, value: Any) -> list[Any]:
         """Return the cotangents that differentiate the sum of the real outputs in `value`."""
         seeds = []
@@ -132,7 +176,7 @@ class Recording:
             if value is None:
                 raise TypeError("The function returned None. Return the value to differentiate.")
             for x in tree.leaves(value):
-                dtype = None if x is None else _numeric(x, "The function's results")._data.dtype
+                dtype = None if x is None else numeric(x, "The function's results")._data.dtype
                 if dtype is not None and dtype.kind == "c":
                     raise TypeError(
                         "The function's result is complex. Return its real part or its modulus, or use "
@@ -145,8 +189,8 @@ class Recording:
         return seeds
 
     def warn_if_constant(self) -> None:
-        """After `pull`, warn if no variable was reached."""
-        if not any(self.reached):
+        """Warn if the last `pull` reached no variable; before any, if no result is tracked."""
+        if not any(self.reached or self._outputs):
             warn(
                 "The result depends on no differentiated argument, so the gradient is zero. If the function "
                 "reads the same array through a closure or an attribute, use its argument instead, or "

@@ -12,6 +12,20 @@ def _is_dataclass(tree: Any) -> bool:
     return hasattr(type(tree), "__dataclass_fields__")
 
 
+def is_leaf(tree: Any) -> bool:
+    """Tell whether `tree` is none of the containers."""
+    return not (isinstance(tree, (list, tuple, dict)) or _is_dataclass(tree))
+
+
+def members(tree: Any) -> dict[Any, Any]:
+    """Return what a container holds, by position, key or field name."""
+    if isinstance(tree, (list, tuple)):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return dict(tree)
+    return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree) if hasattr(tree, field.name)}
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any, keep_unchanged: bool = False) -> Any:
     """Return `tree` with `function` applied to each leaf.
 
@@ -56,6 +70,11 @@ def leaves(tree: Any) -> list[Any]:
 
     map_leaves(collect, tree, keep_unchanged=True)
     return found
+
+
+def skeleton(tree: Any) -> Any:
+    """Return the containers of `tree` with None for each leaf, so that they keep no array alive."""
+    return map_leaves(lambda _: None, tree)
 
 
 def with_leaves(tree: Any, new: Iterable[Any]) -> Any:
