@@ -93,17 +93,23 @@ pointwise(
 
 # Trigonometry
 
+
+def _cathetus(x: Any) -> Any:
+    """Return `sqrt(1 - x * x)`. A complex `x` is only subtracted from, which keeps its side of a branch cut."""
+    return sqrt(-(x - 1)) * sqrt(x - -1) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))
+
+
 pointwise(numpy.sin, lambda g, x: chain(g, cos(x)))
 pointwise(numpy.cos, lambda g, x: chain(g, -sin(x)))
 pointwise(numpy.tan, lambda g, out: chain(g, 1 + out * out))
-pointwise(numpy.arcsin, lambda g, x: chain_over(g, sqrt((1 - x) * (1 + x))))
-pointwise(numpy.arccos, lambda g, x: chain_over(g, -sqrt((1 - x) * (1 + x))))
+pointwise(numpy.arcsin, lambda g, x: chain_over(g, _cathetus(x)))
+pointwise(numpy.arccos, lambda g, x: chain_over(g, -_cathetus(x)))
 pointwise(numpy.arctan, lambda g, x: chain_over(g, 1 + x * x))
 pointwise(numpy.sinh, lambda g, x: chain(g, cosh(x)))
 pointwise(numpy.cosh, lambda g, x: chain(g, sinh(x)))
 pointwise(numpy.tanh, lambda g, out: chain(g, 1 - out * out))
 pointwise(numpy.arcsinh, lambda g, out: chain_over(g, cosh(out)))
-pointwise(numpy.arccosh, lambda g, x: chain_over(g, sqrt(x - 1) * sqrt(x + 1)))
+pointwise(numpy.arccosh, lambda g, x: chain_over(g, sqrt(x - 1) * sqrt(x - -1)))
 pointwise(numpy.arctanh, lambda g, x: chain_over(g, (1 - x) * (1 + x)))
 pointwise(numpy.hypot, lambda g, out, x: chain(g, chain_over(x, out)), lambda g, out, y: chain(g, chain_over(y, out)))
 pointwise(
@@ -111,9 +117,9 @@ pointwise(
     lambda g, x, y: chain(g, chain_over(chain_over(y, hypot(x, y)), hypot(x, y))),
     lambda g, x, y: -chain(g, chain_over(chain_over(x, hypot(x, y)), hypot(x, y))),
 )
-for _ufunc in (numpy.degrees, numpy.rad2deg):
+for _ufunc in present(numpy.degrees, numpy.rad2deg):
     pointwise(_ufunc, lambda g: g * (180 / math.pi))
-for _ufunc in (numpy.radians, numpy.deg2rad):
+for _ufunc in present(numpy.radians, numpy.deg2rad):
     pointwise(_ufunc, lambda g: g * (math.pi / 180))
 
 # Signs and extremes

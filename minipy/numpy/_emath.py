@@ -1,0 +1,51 @@
+"""`numpy.emath`: ufuncs whose result turns complex if any argument lies outside their real domain."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import EXTRAS, composite
+from minipy.numpy._ufuncs import lift_ufunc
+
+EXTRAS["emath"] = importlib.import_module("minipy.numpy.emath")
+
+
+def _negative(x: Any) -> Any:
+    return x < 0
+
+
+def _beyond_one(x: Any) -> Any:
+    return abs(x) > 1
+
+
+def _in_domain(x: Any, outside: Callable[[Any], Any] = _negative) -> Any:
+    x = convert.array(x)
+    if x.dtype.kind == "c" or not outside(x).any():
+        return x
+    return x.astype(numpy.complex64 if x.dtype.char in "fbBhH" else complex)
+
+
+def _register(name: str, outside: Callable[[Any], Any]) -> None:
+    @composite(f"emath.{name}", verify=False)
+    def function(x: Any) -> Any:
+        return lift_ufunc(getattr(numpy, name))(_in_domain(x, outside))
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _register(_name, _negative)
+for _name in ("arccos", "arcsin", "arctanh"):
+    _register(_name, _beyond_one)
+
+
+@composite("emath.logn", verify=False)
+def _logn(n: Any, x: Any) -> Any:
+    return numpy.log(_in_domain(x)) / numpy.log(_in_domain(n))
+
+
+@composite("emath.power", verify=False)
+def _power(x: Any, p: Any) -> Any:
+    p = convert.array(p)
+    return numpy.power(_in_domain(x), p * 1.0 if p.dtype.kind == "i" and (p < 0).any() else p)
