@@ -12,14 +12,16 @@ from minipy.numpy._registry import call, composite, rehearse
 from minipy.primitive import copy_of, fill
 
 
-def _numeric(dtype: Any) -> numpy.dtype:
+def numeric(dtype: Any) -> numpy.dtype:
+    """Return `dtype`, or leave the call to NumPy if it does not hold numbers."""
     dtype = numpy.dtype(dtype)
     if dtype.kind not in "biufc":
         raise Unsupported(f"the result has dtype {dtype}")
     return dtype
 
 
-def _on_host(device: Any) -> None:
+def check_device(device: Any) -> None:
+    """Reject a `device` keyword as NumPy does."""
     if device not in (None, "cpu"):
         raise ValueError(f'The device must be "cpu", not {device!r}. Choose a card with minipy.gpu().')
 
@@ -31,20 +33,30 @@ def filled(value: Any, shape: Any, dtype: Any, order: Any = "C") -> Any:
     strides = None if order == "C" else numpy.empty(shape, dtype, order).strides
     if any(n < 0 for n in shape):
         raise ValueError("A length cannot be negative.")
-    return fill.apply(value, shape=shape, dtype=_numeric(dtype), strides=strides)
+    return fill.apply(value, shape=shape, dtype=numeric(dtype), strides=strides)
+
+
+def in_order(x: Any, order: Any = "C") -> Any:
+    """Return a new result in the memory order that NumPy's has, which decides whether later reshapes are views."""
+    return x if type(x) is not Array or x._data.flags[order] else copy_of(x, order=order)
+
+
+def own_order(x: Array) -> Any:
+    """Return the order that NumPy keeps when it grows or shrinks `x`."""
+    return "F" if x._data.flags.fnc else "C"
 
 
 def _filled_like(value: Any, a: Any, dtype: Any, order: Any, shape: Any, device: Any) -> Any:
-    _on_host(device)
+    check_device(device)
     model = numpy.empty_like(convert.stored(a)._data, dtype, order, shape=convert.plain(shape))
     strides = None if model.flags.c_contiguous else model.strides
-    return fill.apply(value, shape=model.shape, dtype=_numeric(model.dtype), strides=strides)
+    return fill.apply(value, shape=model.shape, dtype=numeric(model.dtype), strides=strides)
 
 
 def _register_constant(value: int | None, new: Any, like: Any) -> None:
     @composite(new, verify=False, creates=True)
     def create(shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
-        _on_host(device)
+        check_device(device)
         return filled(value, shape, float if dtype is None else dtype, order)
 
     @composite(like, verify=False)
@@ -61,8 +73,8 @@ _register_constant(None, numpy.empty, numpy.empty_like)
 
 @composite(numpy.full, verify=False, creates=True)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None) -> Any:
-    _on_host(device)
-    dtype = _numeric(convert.stored(fill_value).dtype if dtype is None else dtype)
+    check_device(device)
+    dtype = numeric(convert.stored(fill_value).dtype if dtype is None else dtype)
     return filled(convert.operand(fill_value), shape, dtype, order)
 
 
@@ -89,7 +101,7 @@ def _has_order(x: Array, order: Any) -> bool:
 def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Any:
-    dtype = None if dtype is None else _numeric(dtype)
+    dtype = None if dtype is None else numeric(dtype)
     if isinstance(object, Array):
         x = convert.array(object)
         needed = (dtype is not None and dtype != x.dtype) or not _has_order(x, order)
@@ -105,7 +117,7 @@ def _array(
 
 @composite(numpy.asarray, numpy.asanyarray, verify=False)
 def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None) -> Any:
-    _on_host(device)
+    check_device(device)
     return _array(a, dtype, copy=copy, order=order)
 
 
@@ -130,7 +142,7 @@ def _astype_method(
 ) -> Any:
     if casting != "unsafe":
         rehearse(numpy.ndarray.astype, (x, dtype), {"casting": casting})
-    return _array(x, _numeric(dtype), copy=copy or None, order=order)
+    return _array(x, numeric(dtype), copy=copy or None, order=order)
 
 
 def astype(x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -141,5 +153,5 @@ def astype(x: Any, *args: Any, **kwargs: Any) -> Any:
 
 @composite("astype", verify=False)
 def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    _on_host(device)
+    check_device(device)
     return astype(x, dtype, copy=copy)
