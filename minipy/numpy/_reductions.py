@@ -9,6 +9,7 @@ from minipy import layout
 from minipy.numpy import _convert as convert
 from minipy.numpy._chain import chain, reaches
 from minipy.numpy._convert import MISSING, along
+from minipy.numpy._creation import filled
 from minipy.numpy._registry import composite
 from minipy.numpy._ufuncs import lift_ufunc
 from minipy.primitive import Primitive
@@ -47,16 +48,30 @@ def _prod_rule(g: Any, x: Any, *, axis: Axes, keepdims: bool, dtype: Any) -> Any
     return chain(unreduced(g, axis, keepdims), others.reshape(moved.shape).transpose(layout.inverse(order)))
 
 
+def carried_back(g: Any, links: Any) -> Any:
+    """Solve `s[i] = g[i] + links[i] * s[i + 1]` along the first axis, where `links` is one shorter than `g`.
+
+    Merging neighbours halves the problem, so this takes linear work and logarithmic depth, and never divides.
+    """
+    length = len(g)
+    if length < 2:
+        return g
+    half = length // 2
+    within, between, odd = links[::2], links[1::2], g[1::2]
+    merged = g[: 2 * half : 2] + chain(odd, within)
+    even = carried_back(
+        numpy.concatenate([merged, g[-1:]]) if length % 2 else merged, chain(within[: len(between)], between)
+    )
+    odd = numpy.concatenate([odd[: len(between)] + chain(even[1:], between), odd[len(between) :]])
+    pairs = numpy.stack([even[:half], odd], 1).reshape((2 * half, *g.shape[1:]))
+    return numpy.concatenate([pairs, even[-1:]]) if length % 2 else pairs
+
+
 def _cumprod_rule(g: Any, x: Any, *, axis: int, dtype: Any) -> Any:
-    # Solve s[i] = g[i] + x[i + 1] * s[i + 1] by doubling, again without dividing.
-    length = x.shape[axis]
-    total, factor, reach = g, x[along(axis, slice(1, None))], 1
-    while reach < length:
-        head = total[along(axis, slice(-reach))] + chain(total[along(axis, slice(reach, None))], factor)
-        total = numpy.concatenate([head, total[along(axis, slice(-reach, None))]], axis)
-        factor = chain(factor[along(axis, slice(-reach))], factor[along(axis, slice(reach, None))])
-        reach *= 2
-    return chain(total, _preceding(x, axis))
+    if not x.size:
+        return g
+    total = carried_back(g.swapaxes(0, axis), x.swapaxes(0, axis)[1:])
+    return chain(total.swapaxes(0, axis), _preceding(x, axis))
 
 
 def _reducer(ufunc: numpy.ufunc) -> Any:
@@ -79,7 +94,8 @@ CUMSUM = Primitive(
 CUMPROD = Primitive("cumprod", lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
 
 
-def _axes(axis: Any, ndim: int) -> Axes:
+def reduced_axes(axis: Any, ndim: int) -> Axes:
+    """Return a reduction's `axis` as the primitives take it."""
     if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a scalar have one axis here
         return None
     return convert.axis_tuple(axis, ndim)
@@ -89,7 +105,8 @@ def _flag(keepdims: Any) -> bool:
     return keepdims is not MISSING and bool(keepdims)
 
 
-def _masked(x: Any, where: Any, neutral: Any) -> Any:
+def masked(x: Any, where: Any, neutral: Any) -> Any:
+    """Return `x` with `neutral` in the places that a reduction's `where` leaves out."""
     if where is MISSING or where is True:
         return x
     mask = convert.stored(where)
@@ -98,22 +115,23 @@ def _masked(x: Any, where: Any, neutral: Any) -> Any:
     return numpy.where(numpy.broadcast_to(mask, x.shape), x, convert.stored(neutral, x.dtype))
 
 
-def _fold(
+def fold(
     primitive: Primitive, ufunc: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any, **params: Any
 ) -> Any:
     """Reduce with every keyword that `ufunc.reduce` has."""
     x = convert.stored(a)
-    axes, keepdims = _axes(axis, x.ndim), _flag(keepdims)
+    axes, keepdims = reduced_axes(axis, x.ndim), _flag(keepdims)
     seeded = initial is not MISSING and initial is not None
     if ufunc.identity is None and not seeded and where is not MISSING and where is not True:
         raise ValueError("A reduction with no identity needs `initial` to use `where`.")
     if ufunc.identity is None and seeded:
         return _seeded_extreme(primitive, x, axes, keepdims, initial, where)
-    result = primitive.apply(_masked(x, where, ufunc.identity), axis=axes, keepdims=keepdims, **params)
-    return lift_ufunc(ufunc)(result, _start(initial, result.dtype)) if seeded else result
+    result = primitive.apply(masked(x, where, ufunc.identity), axis=axes, keepdims=keepdims, **params)
+    return lift_ufunc(ufunc)(result, start_value(initial, result.dtype)) if seeded else result
 
 
-def _start(initial: Any, dtype: numpy.dtype) -> Any:
+def start_value(initial: Any, dtype: numpy.dtype) -> Any:
+    """Return a reduction's `initial` as a stored value."""
     start = convert.stored(initial, dtype)
     if start.ndim:
         raise ValueError("`initial` must be a scalar.")
@@ -121,13 +139,13 @@ def _start(initial: Any, dtype: numpy.dtype) -> Any:
 
 
 def _seeded_extreme(primitive: Primitive, x: Any, axes: Axes, keepdims: bool, initial: Any, where: Any) -> Any:
-    start = _start(initial, x.dtype)
+    start = start_value(initial, x.dtype)
     ufunc = numpy.maximum if primitive is MAX else numpy.minimum
     if not x.size:
         return ufunc(SUM.apply(x, axis=axes, keepdims=keepdims, dtype=x.dtype) + start, start)
     # The mask's filler loses to every number, so that it takes no share of a tie.
     neutral = start if x.dtype.kind != "f" else -math.inf if primitive is MAX else math.inf
-    return lift_ufunc(ufunc)(primitive.apply(_masked(x, where, neutral), axis=axes, keepdims=keepdims), start)
+    return lift_ufunc(ufunc)(primitive.apply(masked(x, where, neutral), axis=axes, keepdims=keepdims), start)
 
 
 def _dtype(dtype: Any) -> Any:
@@ -144,10 +162,10 @@ def sum_(
     initial: Any = MISSING,
     where: Any = MISSING,
 ) -> Any:
-    return _fold(SUM, numpy.add, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
+    return fold(SUM, numpy.add, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
 
 
-@composite(numpy.prod, verify=False)
+@composite(numpy.prod, "product", verify=False)
 def _prod(
     a: Any,
     axis: Any = None,
@@ -157,7 +175,7 @@ def _prod(
     initial: Any = MISSING,
     where: Any = MISSING,
 ) -> Any:
-    return _fold(PROD, numpy.multiply, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
+    return fold(PROD, numpy.multiply, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
 
 
 def _register_extreme(primitive: Primitive, ufunc: numpy.ufunc, *originals: Any) -> None:
@@ -165,13 +183,13 @@ def _register_extreme(primitive: Primitive, ufunc: numpy.ufunc, *originals: Any)
     def extreme(
         a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, initial: Any = MISSING, where: Any = MISSING
     ) -> Any:
-        return _fold(primitive, ufunc, a, axis, keepdims, initial, where)
+        return fold(primitive, ufunc, a, axis, keepdims, initial, where)
 
 
-def _register_test(primitive: Primitive, ufunc: numpy.ufunc, original: Any) -> None:
-    @composite(original, verify=False)
+def _register_test(primitive: Primitive, ufunc: numpy.ufunc, *originals: Any) -> None:
+    @composite(*originals, verify=False)
     def test(a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING) -> Any:
-        return _fold(primitive, ufunc, a, axis, keepdims, MISSING, where)
+        return fold(primitive, ufunc, a, axis, keepdims, MISSING, where)
 
 
 def _register_position(primitive: Primitive, original: Any) -> None:
@@ -179,7 +197,7 @@ def _register_position(primitive: Primitive, original: Any) -> None:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = MISSING) -> Any:
         x = convert.array(a)
         if axis is None or not x.ndim:
-            _axes(axis, x.ndim)
+            reduced_axes(axis, x.ndim)
             found = primitive.apply(x.ravel(), axis=0)
             return found.reshape((1,) * x.ndim) if _flag(keepdims) and x.ndim else found
         axis = convert.axis_index(axis, x.ndim)
@@ -187,22 +205,40 @@ def _register_position(primitive: Primitive, original: Any) -> None:
         return numpy.expand_dims(convert.array(found), axis) if _flag(keepdims) else found
 
 
-def _register_scan(primitive: Primitive, original: Any) -> None:
-    @composite(original, verify=False)
+def _register_scan(primitive: Primitive, *originals: Any) -> None:
+    @composite(*originals, verify=False)
     def scan(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         x = convert.array(a)
         x = x.ravel() if axis is None or not x.ndim else x
         return primitive.apply(x, axis=convert.axis_index(axis or 0, x.ndim), dtype=_dtype(dtype))
 
 
+def _register_cumulative(primitive: Primitive, name: str, identity: int) -> None:
+    @composite(name, verify=False)
+    def cumulative(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
+    ) -> Any:
+        x = numpy.atleast_1d(convert.array(x))
+        if axis is None and x.ndim > 1:
+            raise ValueError("An array of several axes needs `axis`.")
+        axis = convert.axis_index(axis or 0, x.ndim)
+        result = primitive.apply(x, axis=axis, dtype=_dtype(dtype))
+        if not include_initial:
+            return result
+        first = filled(identity, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), result.dtype)
+        return numpy.concatenate([first, result], axis)
+
+
+_register_cumulative(CUMSUM, "cumulative_sum", 0)
+_register_cumulative(CUMPROD, "cumulative_prod", 1)
 _register_extreme(MAX, numpy.maximum, numpy.max, numpy.amax)
 _register_extreme(MIN, numpy.minimum, numpy.min, numpy.amin)
-_register_test(ANY, numpy.logical_or, numpy.any)
-_register_test(ALL, numpy.logical_and, numpy.all)
+_register_test(ANY, numpy.logical_or, numpy.any, "sometrue")
+_register_test(ALL, numpy.logical_and, numpy.all, "alltrue")
 _register_position(ARGMAX, numpy.argmax)
 _register_position(ARGMIN, numpy.argmin)
 _register_scan(CUMSUM, numpy.cumsum)
-_register_scan(CUMPROD, numpy.cumprod)
+_register_scan(CUMPROD, numpy.cumprod, "cumproduct")
 
 
 def _count(x: Any, axis: Any, keepdims: Any, where: Any, dtype: numpy.dtype) -> Any:
