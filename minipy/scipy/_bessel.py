@@ -1,0 +1,52 @@
+"""Bessel functions. Their derivatives come from the neighbouring orders, so nothing is divided by `x`."""
+
+from typing import Any
+
+import numpy
+from numpy import sign, trunc
+from scipy import special
+from scipy.special import iv, ive, jv, kv, kve, yv
+
+from minipy.numpy._chain import chain
+from minipy.scipy._rules import define
+
+
+def _difference(function: Any, order: Any, x: Any) -> Any:
+    return (function(order - 1, x) - function(order + 1, x)) / 2
+
+
+def _mean(function: Any, order: Any, x: Any) -> Any:
+    return (function(order - 1, x) + function(order + 1, x)) / 2
+
+
+def _cylinder_rule(function: Any) -> Any:
+    return lambda g, x, y: chain(g, _difference(function, x, y))
+
+
+def _ive_rule(g: Any, out: Any, x: Any, y: Any) -> Any:
+    # The scale, exp(-|Re y|), is not holomorphic.
+    return chain(g, _mean(ive, x, y)) - chain(sign(numpy.real(y)), numpy.real(chain(g, out)))
+
+
+for _function in (jv, yv, special.hankel1, special.hankel2):
+    define(_function, "order", _cylinder_rule(_function))
+define(special.yn, "order", lambda g, x, y: chain(g, _difference(yv, trunc(x), y)))
+define(special.j0, lambda g, x: chain(g, -special.j1(x)))
+define(special.j1, lambda g, x: chain(g, _difference(jv, 1, x)))
+define(special.y0, lambda g, x: chain(g, -special.y1(x)))
+define(special.y1, lambda g, out, x: chain(g, special.y0(x) - out / x))
+
+define(iv, "order", lambda g, x, y: chain(g, _mean(iv, x, y)))
+define(ive, "order", _ive_rule)
+define(special.i0, lambda g, x: chain(g, special.i1(x)))
+define(special.i1, lambda g, x: chain(g, _mean(iv, 1, x)))
+define(special.i0e, lambda g, out, x: chain(g, special.i1e(x) - sign(x) * out))
+define(special.i1e, lambda g, out, x: chain(g, _mean(ive, 1, x) - sign(x) * out))
+
+define(kv, "order", lambda g, x, y: chain(g, -_mean(kv, x, y)))
+define(kve, "order", lambda g, out, x, y: chain(g, out - _mean(kve, x, y)))
+define(special.kn, "order", lambda g, x, y: chain(g, -_mean(kv, trunc(x), y)))
+define(special.k0, lambda g, x: chain(g, -special.k1(x)))
+define(special.k1, lambda g, out, x: chain(g, -special.k0(x) - out / x))
+define(special.k0e, lambda g, out, x: chain(g, out - special.k1e(x)))
+define(special.k1e, lambda g, out, x: chain(g, out - special.k0e(x) - out / x))

@@ -1,0 +1,89 @@
+"""Sigmoids, entropies, error functions and exponential integrals."""
+
+import math
+from typing import Any
+
+import numpy
+from numpy import exp, log, log1p
+from scipy import special
+
+from minipy.numpy._chain import chain, chain_over
+from minipy.numpy._registry import composite
+from minipy.numpy._ufuncs import lift_ufunc
+from minipy.scipy._rules import define
+
+ERF_SLOPE, SQRT_2PI, SQRT_HALF = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(0.5)
+
+# Exponentials and logarithms
+
+define(special.expm1, lambda g, x: chain(g, exp(x)))
+define(special.log1p, lambda g, x: chain_over(g, 1 + x))
+define(special.exp2, lambda g, out: chain(g, math.log(2) * out))
+define(special.exp10, lambda g, out: chain(g, math.log(10) * out))
+define(special.cbrt, lambda g, out: chain_over(g, 3 * out * out))
+define(special.cosm1, lambda g, x: chain(g, -numpy.sin(x)))
+define(special.expit, lambda g, out, x: chain(g, out * special.expit(-x)))
+define(special.log_expit, lambda g, x: chain(g, special.expit(-x)))
+define(special.logit, lambda g, x: chain_over(g, x * (1 - x)))
+
+# The quotient's own derivative is 0/0 at zero, and Kummer's function has no such point.
+define(special.exprel, lambda g, x: chain(g, special.hyp1f1(2, 3, x) / 2))
+define(special.hyp1f1, "argument a", "argument b", lambda g, x, y, z: chain(g, x / y * special.hyp1f1(x + 1, y + 1, z)))
+define(
+    special.boxcox,
+    lambda g, x, y: chain(g, x ** (y - 1)),
+    lambda g, x, y: chain(g, _boxcox_slope(log(x), y)),
+)
+define(
+    special.boxcox1p,
+    lambda g, x, y: chain(g, (1 + x) ** (y - 1)),
+    lambda g, x, y: chain(g, _boxcox_slope(log1p(x), y)),
+)
+
+
+def _boxcox_slope(logarithm: Any, power: Any) -> Any:
+    """Differentiate `logarithm * exprel(power * logarithm)` by `power`."""
+    slope = logarithm * logarithm * special.hyp1f1(2, 3, power * logarithm) / 2
+    return numpy.where((logarithm == -math.inf) & (power > 0), chain_over(1, power * power), slope)
+
+
+if hasattr(special, "softplus"):
+
+    @composite(special.softplus, verify=False)
+    def _softplus(x: Any, **kwargs: Any) -> Any:
+        return lift_ufunc(numpy.logaddexp)(0, x, **kwargs)
+
+
+# Entropies
+
+define(special.xlogy, lambda g, y: chain(g, log(y)), lambda g, x, y: chain(g, chain_over(x, y)))
+define(special.xlog1py, lambda g, y: chain(g, log1p(y)), lambda g, x, y: chain(g, chain_over(x, 1 + y)))
+define(special.entr, lambda g, x: chain(g, -1 - log(x)))
+define(special.rel_entr, lambda g, x, y: chain(g, 1 + log(x / y)), lambda g, x, y: chain(g, -chain_over(x, y)))
+define(special.kl_div, lambda g, x, y: chain(g, log(x / y)), lambda g, x, y: chain(g, 1 - chain_over(x, y)))
+
+# Error functions and the normal distribution
+
+
+def _normal_hazard(x: Any) -> Any:
+    """Return the density over the distribution function, which both underflow in the left tail."""
+    return chain_over(2 / SQRT_2PI, special.erfcx(-SQRT_HALF * x))
+
+
+define(special.erf, lambda g, x: chain(g, ERF_SLOPE * exp(-x * x)))
+define(special.erfc, lambda g, x: chain(g, -ERF_SLOPE * exp(-x * x)))
+define(special.erfi, lambda g, x: chain(g, ERF_SLOPE * exp(x * x)))
+define(special.erfcx, lambda g, out, x: chain(g, 2 * x * out - ERF_SLOPE))
+define(special.dawsn, lambda g, out, x: chain(g, 1 - 2 * x * out))
+define(special.wofz, lambda g, out, x: chain(g, 1j * ERF_SLOPE - 2 * x * out))
+define(special.erfinv, lambda g, out: chain(g, exp(out * out) / ERF_SLOPE))
+define(special.erfcinv, lambda g, out: chain(g, -exp(out * out) / ERF_SLOPE))
+define(special.ndtr, lambda g, x: chain(g, exp(-0.5 * x * x) / SQRT_2PI))
+define(special.log_ndtr, lambda g, x: chain(g, _normal_hazard(x)))
+define(special.ndtri, lambda g, out: chain(g, SQRT_2PI * exp(0.5 * out * out)))
+define(special.ndtri_exp, lambda g, out: chain_over(g, _normal_hazard(out)))
+
+# Exponential integrals
+
+define(special.expi, lambda g, x: chain(g, exp(x) / x))
+define(special.exp1, lambda g, x: chain(g, -exp(-x) / x))

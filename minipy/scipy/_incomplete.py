@@ -1,0 +1,199 @@
+"""The distribution functions of the gamma, beta and Student's t laws, and their inverses.
+
+A derivative in a shape parameter has no closed form. It is the integral of the density's own derivative,
+which sums to zero over the whole line, so the smaller tail gives it without cancellation. That tail is
+integrated by the exp-sinh rule, whose nodes cover every scale. One primitive serves all orders.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+from numpy import exp, log, log1p, sqrt, where
+from scipy import special
+
+from minipy.numpy._chain import chain, chain_over
+from minipy.primitive import Primitive
+from minipy.scipy._gamma import polygamma
+from minipy.scipy._rules import define
+
+Order = tuple[int, ...]
+"""How many times to differentiate in each shape parameter."""
+
+_STEP = 1 / 32
+_GRID = numpy.arange(-4, 4.5, _STEP)
+_NODES = exp(math.pi / 2 * numpy.sinh(_GRID))
+_WEIGHTS = _STEP * math.pi / 2 * numpy.cosh(_GRID) * _NODES
+_BLOCK = 256  # elements integrated at once, so that the temporaries fit in a cache
+
+
+class _Law(NamedTuple):
+    """A density. Each function takes the shape parameters last."""
+
+    density: Callable[..., Any]
+    statistics: Callable[..., Any]
+    """Turns a point into the form that `score` takes, which in a tail would underflow as a point."""
+    score: Callable[..., Any]
+    """Given an `Order` and statistics: that derivative of the density's logarithm."""
+    tail: Callable[..., Any]
+    """Given a column of points: statistics at the nodes of each one's tail, and the signed mass there."""
+
+
+def _psi(n: int, x: Any) -> Any:
+    return polygamma(n, x) if n else special.psi(x)
+
+
+def _gamma_tail(x: Any, a: Any) -> Any:
+    reach = where(x < a + 1, -1, 1) / (abs(a - x) + sqrt(x))
+    log_t = log(x) + reach * _NODES
+    return log_t, where(x == math.inf, 0, -reach * exp(a * log_t - exp(log_t) - special.gammaln(a)))
+
+
+def _beta_score(order: Order, logs: Any, a: Any, b: Any) -> Any:
+    n = sum(order)
+    score = _psi(n - 1, a + b)
+    for count, shape, logarithm in zip(order, (a, b), logs, strict=True):
+        if count == n:
+            score = score - _psi(n - 1, shape) + (logarithm if n == 1 else 0)
+    return score
+
+
+def _beta_tail(x: Any, a: Any, b: Any) -> Any:
+    reach = where(x < (a + 1) / (a + b + 2), -1, 1) / (abs(a - (a + b) * x) + sqrt((a + b) * x * (1 - x)))
+    odds = special.logit(x) + reach * _NODES
+    logs = special.log_expit(odds), special.log_expit(-odds)
+    return logs, -reach * exp(a * logs[0] + b * logs[1] - special.betaln(a, b))
+
+
+def student_log_density(x: Any, df: Any) -> Any:
+    """Return the logarithm of Student's density."""
+    return log(special.poch(df / 2, 0.5)) - log(math.pi * df) / 2 - (df + 1) / 2 * log1p(x * x / df)
+
+
+def _student_score(order: Order, square: Any, df: Any) -> Any:
+    def log_ratio(m: int) -> Any:  # the m-th derivative of log1p(square / df)
+        return (-1) ** m * math.factorial(m - 1) * (df**-m - (df + square) ** -m) if m else log1p(square / df)
+
+    (n,) = order
+    constant = (_psi(n - 1, (df + 1) / 2) - _psi(n - 1, df / 2)) / 2**n + (-1) ** n * math.factorial(n - 1) / df**n / 2
+    return constant - ((df + 1) * log_ratio(n) + n * log_ratio(n - 1)) / 2
+
+
+def _student_tail(x: Any, df: Any) -> Any:
+    reach = (df + x * x) / ((df + 1) * abs(x) + sqrt(df * (df + 1)))
+    t = abs(x) + reach * _NODES
+    return t * t, where(numpy.isinf(x), 0, where(x < 0, reach, -reach) * exp(student_log_density(t, df)))
+
+
+_GAMMA = _Law(
+    lambda x, a: where(x == math.inf, 0, exp(special.xlogy(a - 1, x) - x - special.gammaln(a))),
+    log,
+    lambda order, log_t, a: (log_t if order == (1,) else 0) - _psi(order[0] - 1, a),
+    _gamma_tail,
+)
+_BETA = _Law(
+    lambda x, a, b: exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)),
+    lambda x: (log(x), log1p(-x)),
+    _beta_score,
+    _beta_tail,
+)
+_STUDENT = _Law(lambda x, df: exp(student_log_density(x, df)), lambda x: x * x, _student_score, _student_tail)
+
+
+def _shifted(order: Order, position: int, by: int) -> Order:
+    return tuple(n + by * (i == position) for i, n in enumerate(order))
+
+
+def _relative(law: _Law, order: Order, statistics: Any, shapes: Sequence[Any]) -> Any:
+    """Return a derivative of the density over the density, by Leibniz's rule on `p' = p * score`."""
+    score = functools.cache(lambda order: law.score(order, statistics, *shapes))
+
+    @functools.cache
+    def relative(order: Order) -> Any:
+        if not any(order):
+            return 1.0
+        position = order.index(max(order))
+        rest = _shifted(order, position, -1)
+        return sum(
+            math.prod(map(math.comb, rest, part))
+            * score(_shifted(part, position, 1))
+            * relative(tuple(n - k for n, k in zip(rest, part, strict=True)))
+            for part in itertools.product(*(range(n + 1) for n in rest))
+        )
+
+    return relative(order)
+
+
+def _integrate(*operands: Any, law: _Law, order: Order) -> Any:
+    arrays = numpy.broadcast_arrays(*(numpy.asarray(x, float) for x in operands))
+    columns = [x.reshape(-1, 1) for x in arrays]
+    out = numpy.empty(arrays[0].size, numpy.result_type(*operands))
+    with numpy.errstate(all="ignore"):
+        for start in range(0, out.size, _BLOCK):
+            x, *shapes = (column[start : start + _BLOCK] for column in columns)
+            statistics, mass = law.tail(x, *shapes)
+            out[start : start + _BLOCK] = chain(mass, _relative(law, order, statistics, shapes)) @ _WEIGHTS
+    return out.reshape(arrays[0].shape)[()]
+
+
+def _rules(g: Any, wanted: Sequence[bool], law: _Law, order: Order, x: Any, *shapes: Any) -> list[Any]:
+    by_point = None
+    if wanted[0]:
+        by_point = chain(g, chain(law.density(x, *shapes), _relative(law, order, law.statistics(x), shapes)))
+    orders = [_shifted(order, position, 1) if want else None for position, want in enumerate(wanted[1:])]
+    return [by_point, *(order and chain(g, _derivative(law, order, x, *shapes)) for order in orders)]
+
+
+_BY_SHAPE_COUNT = {
+    len(names) - 1: Primitive("cdf_by_shape", _integrate, names=names, joint=joint)
+    for names, joint in (
+        ("xa", lambda g, wanted, x, a, *, law, order: _rules(g, wanted, law, order, x, a)),
+        ("xab", lambda g, wanted, x, a, b, *, law, order: _rules(g, wanted, law, order, x, a, b)),
+    )
+}
+
+
+def _derivative(law: _Law, order: Order, x: Any, *shapes: Any) -> Any:
+    """Return a derivative of the distribution function in its shape parameters."""
+    return _BY_SHAPE_COUNT[len(shapes)](x, *shapes, law=law, order=order)
+
+
+def _define_one_shape(law: _Law, sign: int, function: Any, inverse: Any) -> None:
+    define(
+        function,
+        lambda g, x, y: chain(sign * g, _derivative(law, (1,), y, x)),
+        lambda g, x, y: chain(sign * g, law.density(y, x)),
+    )
+    define(
+        inverse,
+        lambda g, out, x: chain(-g, chain_over(_derivative(law, (1,), out, x), law.density(out, x))),
+        lambda g, out, x: chain_over(sign * g, law.density(out, x)),
+    )
+
+
+def _define_beta(sign: int, function: Any, inverse: Any) -> None:
+    def by_shape(order: Order) -> Any:
+        return lambda g, x, y, z: chain(sign * g, _derivative(_BETA, order, z, x, y))
+
+    def inverse_by_shape(order: Order) -> Any:
+        return lambda g, out, x, y: chain(
+            -g, chain_over(_derivative(_BETA, order, out, x, y), _BETA.density(out, x, y))
+        )
+
+    define(function, by_shape((1, 0)), by_shape((0, 1)), lambda g, x, y, z: chain(sign * g, _BETA.density(z, x, y)))
+    define(
+        inverse,
+        inverse_by_shape((1, 0)),
+        inverse_by_shape((0, 1)),
+        lambda g, out, x, y: chain_over(sign * g, _BETA.density(out, x, y)),
+    )
+
+
+_define_one_shape(_GAMMA, 1, special.gammainc, special.gammaincinv)
+_define_one_shape(_GAMMA, -1, special.gammaincc, special.gammainccinv)
+_define_one_shape(_STUDENT, 1, special.stdtr, special.stdtrit)
+_define_beta(1, special.betainc, special.betaincinv)
+_define_beta(-1, special.betaincc, special.betainccinv)

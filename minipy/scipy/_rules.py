@@ -1,0 +1,52 @@
+"""Giving SciPy's ufuncs their rules, and refusing the arguments that have none."""
+
+import functools
+from typing import Any
+
+import numpy
+
+from minipy import tape
+from minipy.numpy._ufuncs import lift_ufunc, pointwise
+from minipy.primitive import Rule, copy_of
+
+
+def refused(x: Any, what: str) -> Any:
+    """Return `x` such that a cotangent which reaches it raises, naming `what` and the user's present line."""
+    if not tape.is_tracked(x):
+        return x
+    copy = copy_of(x, kind=type(x), detach=True)
+    tape.record_no_derivative(what, (x,), (copy,))
+    return copy
+
+
+def no_rule(g: Any) -> Any:
+    """The rule for an operand that went through `refused`. Magnitudes cannot cancel on their way there."""
+    return abs(g)
+
+
+def _in_precision(rule: Rule) -> Rule:
+    """Return `rule` taking Python numbers, integers and narrower operands in the precision of `g`."""
+
+    def widened(x: Any, g: Any) -> Any:
+        dtype = g.dtype if numpy.iscomplexobj(x) else numpy.finfo(g.dtype).dtype
+        if not hasattr(x, "astype"):
+            return dtype.type(x)
+        return x if x.dtype == dtype else x.astype(dtype)
+
+    return functools.wraps(rule)(lambda g, *saved: rule(g, *(widened(x, g) for x in saved)))
+
+
+def define(ufunc: numpy.ufunc, *rules: Rule | str) -> None:
+    """Like `pointwise`. A string in a rule's place names an operand whose derivative is not known."""
+    if len(rules) == 1 and callable(rules[0]):
+        pointwise(ufunc, rules[0])
+        return
+    primitive = pointwise(ufunc, *(_in_precision(rule) if callable(rule) else no_rule for rule in rules))
+
+    def apply(*operands: Any) -> Any:
+        pairs = zip(operands, rules, strict=True)
+        name = f"scipy.special.{ufunc.__name__}"
+        return primitive.apply(*(x if callable(rule) else refused(x, f"{name}, in its {rule},") for x, rule in pairs))
+
+    if not all(map(callable, rules)):
+        lift_ufunc(ufunc).apply = apply

@@ -1,0 +1,8 @@
+"""minipy's version of `scipy.signal`."""
+
+import scipy.signal as _original
+
+from minipy.scipy import _convolution  # noqa: F401
+from minipy.scipy._namespace import mirror as _mirror
+
+__getattr__, __dir__ = _mirror(globals(), _original)

@@ -1,0 +1,42 @@
+"""Cases whose oracle is the real SciPy."""
+
+import numpy
+import pytest
+import scipy
+from oracle import Case, check_derivatives, check_error, check_values
+
+import minipy.scipy
+
+
+def case(name, function, *inputs, **options):
+    """Return the case `function(sp, *inputs)`, where `sp` is SciPy for the oracle and else minipy's version."""
+    made = Case(
+        "ndarray", lambda np, *args: function(scipy if np is numpy else minipy.scipy, *args), *inputs, **options
+    )
+    return pytest.param(made, id=name)
+
+
+def checks(cases, values=(), invalid=()):
+    """Return the tests of a table, as in `test_functions.py`."""
+
+    def sampled(table):
+        # MXNet runs few of these functions itself, so a sample shows that falling back works.
+        on = {"numpy": table, "separate_memory": table, "gpu": table, "mxnet": table[::6]}
+        rows = [pytest.param(engine, *c.values, id=f"{engine}-{c.id}") for engine in on for c in on[engine]]
+        return pytest.mark.parametrize(("engine", "case"), rows, indirect=["engine"])
+
+    @sampled([*cases, *values])
+    def test_values(engine, case):
+        with numpy.errstate(all="ignore"):
+            check_values(case)
+
+    @sampled(cases)
+    def test_derivatives(engine, case):
+        with numpy.errstate(all="ignore"):
+            check_derivatives(case)
+
+    @sampled(invalid)
+    def test_errors(engine, case):
+        check_error(case)
+
+    return test_values, test_derivatives, test_errors
