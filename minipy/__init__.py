@@ -6,7 +6,11 @@
 array([1., 1.])
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
+from minipy.checkpointing import checkpoint
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
 from minipy.derivatives import elementwise_grad, grad, grad_and_aux, holomorphic_grad, stop_gradient, value_and_grad
@@ -14,6 +18,9 @@ from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_po
 from minipy.engines.mxnet_import import import_mxnet
 from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, PrimitivePolicyError
 from minipy.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
+
+if _typing.TYPE_CHECKING:
+    from minipy import extend, scipy, testing  # noqa: F401
 
 __version__ = "0.1.0"
 
@@ -23,6 +30,7 @@ __all__ = [
     "GradientWarning",
     "NoGradientFuncError",
     "PrimitivePolicyError",
+    "checkpoint",
     "cpu",
     "current_context",
     "customop",
@@ -46,3 +54,11 @@ __all__ = [
     "value_and_grad",
     "wrap_policy",
 ]
+
+_ON_FIRST_USE = ("extend", "scipy", "testing")
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _ON_FIRST_USE:
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

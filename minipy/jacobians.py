@@ -69,15 +69,20 @@ def make_vjp(fun: Function, argnum: Argnum = 0) -> Function:
     return linearize
 
 
+def _copied(value: Any) -> Any:
+    return tree.map_leaves(lambda y: y.copy(order="K") if type(y) is Array else y, value)
+
+
 def _pushforward(recording: Recording, argnum: Argnum) -> Function:
     transposed = _transposed(recording)
     recording.warn_if_constant()
     recording.release()
+    value = _copied(recording.value)
 
     def jvp(vector: Any) -> tuple[Any, Any]:
         tangents = matching(select(transposed.value, argnum), vector, "the argument")
         (found,) = transposed.pull(tangents, keep_tape=True)
-        return recording.result(), tree.with_leaves(recording.value, found)
+        return _copied(value), tree.with_leaves(value, found)
 
     return jvp
 

@@ -33,7 +33,8 @@ def check_argnum(function: Any, argnum: Argnum) -> tuple[int, ...]:
     return tuple(map(operator.index, members))
 
 
-def _positions(argnums: Sequence[int], count: int) -> list[int]:
+def positions_of(argnums: Sequence[int], count: int) -> list[int]:
+    """Return `argnums` counted from the front of `count` arguments, or raise if they do not fit."""
     for n in argnums:
         if not -count <= n < count:
             raise ArgnumError(
@@ -59,15 +60,15 @@ def numeric(x: Any, role: str) -> Stored:
     return hold(value)
 
 
-def matching(model: Any, vector: Any, role: str) -> list[Any]:
+def matching(model: Any, vector: Any, role: str, noun: str = "vector") -> list[Any]:
     """Return the part of `vector` that goes with each leaf of `model`, as a stored value or None."""
     if tree.is_leaf(model):
         if model is None or vector is None:
             return [None]
         shape = numeric(model, f"The parts of {role}").shape
-        vector = numeric(stored(vector) if isinstance(vector, (list, tuple)) else vector, "The parts of a vector")
+        vector = numeric(stored(vector) if isinstance(vector, (list, tuple)) else vector, f"The parts of a {noun}")
         if vector.shape not in (shape, ()):
-            raise ValueError(f"The vector has shape {vector.shape} where {role} has shape {shape}.")
+            raise ValueError(f"The {noun} has shape {vector.shape} where {role} has shape {shape}.")
         return [vector]
     parts = tree.members(model)
     if tree.is_leaf(vector):
@@ -77,8 +78,8 @@ def matching(model: Any, vector: Any, role: str) -> list[Any]:
         given = tree.members(vector)
     if given is None or given.keys() != parts.keys():
         found = f"is a {type(vector).__name__}" if given is None else f"has the members {list(given)}"
-        raise ValueError(f"The vector {found} where {role} has the members {list(parts)}. Nest them alike.")
-    return [leaf for key, part in parts.items() for leaf in matching(part, given[key], role)]
+        raise ValueError(f"The {noun} {found} where {role} has the members {list(parts)}. Nest them alike.")
+    return [leaf for key, part in parts.items() for leaf in matching(part, given[key], role, noun)]
 
 
 def _variable(x: Any, shared: bool) -> Any:
@@ -107,7 +108,7 @@ class Recording:
         argnums: Sequence[int],
         shared: bool = False,
     ) -> None:
-        positions = _positions(argnums, len(args))
+        positions = positions_of(argnums, len(args))
         self._arguments = [args[n] for n in positions]
         variables = [_variable(x, shared) for x in tree.leaves(self._arguments)]
         self._blanks = [None if x is None else (x._data.shape, x._data.dtype, type(x)) for x in variables]
