@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy
 
-from minipy.array import Array, over
+from minipy.array import Array, fresh, over
 from minipy.errors import Unsupported
+from minipy.host_call import stored_in
 from minipy.numpy import _convert as convert
 from minipy.numpy._registry import call, composite, rehearse
 from minipy.primitive import copy_of, fill
@@ -29,7 +30,10 @@ def check_device(device: Any) -> None:
 def filled(value: Any, shape: Any, dtype: Any, order: Any = "C") -> Any:
     """Return a new array of `value`; of unset elements if that is None."""
     shape = convert.plain(shape)
-    shape = tuple(map(operator.index, shape)) if numpy.iterable(shape) else (operator.index(shape),)
+    lengths = tuple(shape) if numpy.iterable(shape) else (shape,)
+    if bool in map(type, lengths):
+        raise TypeError("A length must be an integer, not a boolean.")
+    shape = tuple(map(operator.index, lengths))
     strides = None if order == "C" else numpy.empty(shape, dtype, order).strides
     if any(n < 0 for n in shape):
         raise ValueError("A length cannot be negative.")
@@ -63,6 +67,8 @@ def _register_constant(value: int | None, new: Any, like: Any) -> None:
     def create_like(
         a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None, *, device: Any = None
     ) -> Any:
+        if dtype is not None and numpy.dtype(dtype).kind not in "biufc":
+            return fresh(rehearse(like, (a, dtype, order, subok, shape), {}))  # it owes nothing to the values of `a`
         return _filled_like(value, a, dtype, order, shape, device)
 
 
@@ -99,8 +105,19 @@ def _has_order(x: Array, order: Any) -> bool:
 
 @composite(numpy.array, verify=False)
 def _array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    ndmax: Any = convert.MISSING,
 ) -> Any:
+    if ndmax is not convert.MISSING:
+        rehearse(numpy.array, (object, dtype), {"ndmin": ndmin, "ndmax": ndmax})
+    if type(ndmin) is not int or not (copy is None or type(copy) is bool):
+        numpy.array(numpy.zeros(1), copy=copy, ndmin=convert.plain(ndmin))
     dtype = None if dtype is None else numeric(dtype)
     if isinstance(object, Array):
         x = convert.array(object)
@@ -147,6 +164,13 @@ def _astype_method(
 
 def astype(x: Any, *args: Any, **kwargs: Any) -> Any:
     """The method of that name, for arrays and scalars."""
+    if x.dtype.kind == "O" and stored_in(members := convert.plain(x).ravel().tolist()):
+        # NumPy would ask each member for a `float`, which drops its gradient.
+        model = numpy.zeros_like(x._data).astype(*args, **kwargs)
+        if model.dtype.kind in "fc":
+            result = fresh(model)
+            result[...] = convert.array(members, model.dtype).reshape(x.shape)
+            return result
     result = call(numpy.ndarray.astype, (convert.array(x), *args), kwargs)
     return result if type(x) is Array else result[()]
 
@@ -155,3 +179,25 @@ def astype(x: Any, *args: Any, **kwargs: Any) -> Any:
 def _astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
     check_device(device)
     return astype(x, dtype, copy=copy)
+
+
+@composite(numpy.asarray_chkfinite, verify=False)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    x = _asarray(a, dtype, order)
+    if not numpy.isfinite(x).all():
+        raise ValueError("The array holds an infinity or a NaN.")
+    return x
+
+
+@composite("asfarray", verify=False)
+def _asfarray(a: Any, dtype: Any = float) -> Any:
+    return _asarray(a, dtype if numpy.dtype(dtype).kind in "fc" else float)
+
+
+@composite(numpy.require, verify=False)
+def _require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    numpy.require(0, requirements=requirements)
+    wanted = {name[0].upper() for name in requirements or ()}
+    order = next((order for order in "CF" if order in wanted), "A")
+    x = _asarray(a, dtype, order)
+    return x if all(x.flags[flag] for flag in wanted - {"E"}) else copy_of(x, order=order)

@@ -28,12 +28,12 @@ def _nonzero(a: Any) -> Any:
 
 
 def _is_integer(item: Any) -> bool:
-    return isinstance(item, (int, numpy.integer)) and not isinstance(item, bool)
+    return hasattr(item, "__index__") and not isinstance(item, (bool, numpy.bool_, Stored, numpy.ndarray))
 
 
 def _basic(key: Any, ndim: int, reading: bool) -> tuple[Any, ...] | None:
     """Return `key` as a tuple if it picks a view or one element, else None."""
-    items = key if type(key) is tuple else (key,)
+    items = tuple(key) if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):
         return items
     computed = [type(item) is Scalar and item.dtype.kind in "iu" for item in items]
@@ -73,8 +73,13 @@ class _Selection(NamedTuple):
         return [*rest[: self.position], *lead, *rest[self.position :]]
 
 
+def _unmasked(x: Any) -> Any:
+    """Return a subclass of NumPy's array as the bare array, which is all that indexing looks at."""
+    return numpy.asarray(x) if isinstance(x, numpy.ndarray) else x
+
+
 def _index_array(item: Any) -> Any:
-    array = convert.stored(item)
+    array = convert.stored(_unmasked(item))
     if not array.size and not isinstance(item, Array):
         array = convert.stored(array, numpy.intp)
     if array.dtype.kind not in "biu":
@@ -161,7 +166,8 @@ def setitem(x: Array, key: Any, value: Any) -> None:
     if data.dtype.kind == "O" and isinstance(value, (Scalar, HostScalar, Array)):
         items = _basic(key, data.ndim, reading=True)
         if items is not None and _picks_one(items, data.ndim):
-            share(x)[items] = value  # the object itself, so its gradient is kept
+            # The object itself, so its gradient is kept. NumPy unpacks an array that has no axes.
+            share(x)[items] = value[()] if type(value) is Array and not value.ndim else value
             return
     if _unobserved(x, value):
         unwrap = Exchange().unwrap
@@ -184,7 +190,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
 def _assign(x: Array, key: Any, given: Any) -> None:
     data, value = x._data, given
     if not isinstance(value, Stored):
-        value = value if type(value) in PYTHON_SCALARS else convert.stored(value, data.dtype)
+        value = value if type(value) in PYTHON_SCALARS else convert.stored(_unmasked(value), data.dtype)
     items = _basic(key, data.ndim, reading=False)
     if items is not None:
         picked = data[items]
@@ -192,8 +198,15 @@ def _assign(x: Array, key: Any, given: Any) -> None:
             if getattr(value, "ndim", 0):  # NumPy's versions differ on a sequence of one element
                 rehearse(operator.setitem, (numpy.zeros(1, data.dtype), 0, given), {})
             picked = data[(*items, ...)]
+        elif isinstance(given, (list, tuple)) and value.ndim > picked.ndim:  # only an array sheds leading axes
+            rehearse(operator.setitem, (numpy.empty_like(picked), ..., given), {})
         return write(over(picked, x._storage), value)
-    if isinstance(key, Array) and key.dtype == bool and key.shape == data.shape and not getattr(value, "ndim", 0):
+    if (
+        type(key) in (Array, numpy.ndarray)
+        and key.dtype == bool
+        and key.shape == data.shape
+        and not getattr(value, "ndim", 0)
+    ):
         # No count of the mask is needed, so a trace holds for any mask and a card is not waited for.
         return write(x, select.apply(key, convert.stored(value, data.dtype), x))
     return scatter(x, key, value, accumulate=False)

@@ -1,16 +1,17 @@
 """Joining arrays: writes into a new one, so there is no rule to give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
 
+from minipy import layout
 from minipy.array import over
-from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import along
-from minipy.numpy._creation import filled
-from minipy.numpy._registry import composite
+from minipy.numpy._creation import numeric
+from minipy.numpy._registry import composite, rehearse
+from minipy.primitive import copy_of, fill
 from minipy.writes import write
 
 
@@ -23,22 +24,27 @@ def _pieces(arrays: Any) -> list[Any]:
     return pieces
 
 
-def _joined(pieces: Sequence[Any], shape: list[int], dtype: Any, casting: Any) -> Any:
-    """Return the unset array that the pieces go into."""
+def _joined(join: Any, pieces: Sequence[Any], axis: int, shape: list[int], dtype: Any, casting: Any) -> Any:
+    """Return the unset array that NumPy's function `join` would put the pieces into."""
     dtypes = {x.dtype for x in pieces}
-    dtype = numpy.result_type(*dtypes) if dtype is None else numpy.dtype(dtype)
-    if dtype.kind not in "biufc":
-        raise Unsupported(f"the result has dtype {dtype}")
+    dtype = numeric(numpy.result_type(*dtypes) if dtype is None else dtype)
     if not all(numpy.can_cast(given, dtype, casting or "same_kind") for given in dtypes):
         raise TypeError(f"The arrays cannot be cast to {dtype} under the rule {casting!r}.")
-    columns_first = len(shape) > 1 and all(x._data.flags.fnc and x.ndim == len(shape) for x in pieces)
-    return filled(None, shape, dtype, "F" if columns_first else "C")
+    strides = None
+    if not all(x.ndim < 2 or x._data.flags.c_contiguous for x in pieces):
+        # The layout depends on the pieces' strides alone, so their corners show it.
+        model = join([x._data[(slice(2),) * x.ndim] for x in pieces], axis, dtype=bool, casting="unsafe")
+        strides = layout.dense_strides(tuple(shape), dtype.itemsize, layout.axis_order(model.strides))
+    return fill.apply(None, shape=tuple(shape), dtype=dtype, strides=strides)
 
 
 @composite(numpy.concatenate, verify=False)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None) -> Any:
     pieces = _pieces(arrays)
     if axis is None:
+        if dtype is None and not all(x.ndim for x in pieces):  # only here can a number promote weakly
+            corners = [x if not numpy.ndim(x) else numpy.zeros(1, y.dtype) for x, y in zip(arrays, pieces, strict=True)]
+            dtype, casting = rehearse(numpy.concatenate, (corners, None), {}).dtype, casting or "unsafe"
         pieces, axis = [x.ravel() for x in pieces], 0
     shape = list(pieces[0].shape)
     axis = convert.axis_index(axis, len(shape))
@@ -46,7 +52,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     if any(x.ndim != len(shape) or [*x.shape[:axis], *x.shape[axis + 1 :]] != rest for x in pieces):
         raise ValueError("The arrays differ in shape off the axis they are joined along.")
     shape[axis] = sum(x.shape[axis] for x in pieces)
-    result, start = _joined(pieces, shape, dtype, casting), 0
+    result, start = _joined(numpy.concatenate, pieces, axis, shape, dtype, casting), 0
     for x in pieces:
         write(result[along(axis, slice(start, start + x.shape[axis]))], x)
         start += x.shape[axis]
@@ -61,7 +67,7 @@ def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, ca
         raise ValueError("The arrays to stack differ in shape.")
     axis = convert.axis_index(axis, len(shape) + 1)
     shape.insert(axis, len(pieces))
-    result = _joined(pieces, shape, dtype, casting)
+    result = _joined(numpy.stack, pieces, axis, shape, dtype, casting)
     for position, x in enumerate(pieces):
         write(over(result._data[(*along(axis, position), ...)], result._storage), x)
     return result
@@ -90,4 +96,33 @@ def _column_stack(tup: Any) -> Any:
 
 @composite(numpy.append, verify=False)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate((arr, values), axis)
+    pieces = _pieces((arr, values))
+    return concatenate([x.ravel() for x in pieces]) if axis is None else concatenate(pieces, axis)
+
+
+def _leaves(nested: Any, depth: int) -> Iterator[tuple[Any, int]]:
+    if type(nested) is tuple:
+        raise TypeError("Blocks are arranged in lists, not tuples.")
+    if type(nested) is not list:
+        yield nested, depth
+    elif not nested:
+        raise ValueError("A list of blocks is empty.")
+    else:
+        for member in nested:
+            yield from _leaves(member, depth + 1)
+
+
+@composite(numpy.block, verify=False)
+def _block(arrays: Any) -> Any:
+    leaves, depths = zip(*_leaves(arrays, 0), strict=True)
+    if len(set(depths)) > 1:
+        raise ValueError("The blocks are nested to different depths.")
+    ndim = max(depths[0], *map(numpy.ndim, leaves))
+
+    def join(nested: Any, depth: int) -> Any:
+        if depth:
+            return concatenate([join(member, depth - 1) for member in nested], -depth)
+        x = convert.array(nested)
+        return x[(*(None,) * (ndim - x.ndim), ...)]
+
+    return join(arrays, depths[0]) if depths[0] else copy_of(convert.array(arrays), order="C")

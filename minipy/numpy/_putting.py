@@ -35,6 +35,8 @@ def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     x = _destination(arr, values)
     if axis is None:
+        if not x.flags.c_contiguous or numpy.shape(values) not in ((), indices.shape):
+            rehearse(numpy.put_along_axis, (x, indices, values, None), {})  # NumPy's versions differ here
         assign_flat(x, *index_along((x.size,), indices, 0), values)
     else:
         x[index_along(x.shape, indices, axis)] = values

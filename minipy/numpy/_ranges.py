@@ -39,7 +39,7 @@ def _arange(*args: Any, **kwargs: Any) -> Any:
     step = 1 if given.get("step") is None else given["step"]
     if values.dtype.kind not in "fc" or not (tape.is_tracked(start) or tape.is_tracked(step)):
         return fresh(values)
-    start, step = (convert.array(x).reshape(()) for x in (start, step))
+    start, step = (x.reshape(()) if isinstance(x, Array) else x for x in (start, step))
     # NumPy's step is the difference of its first two values, after rounding.
     first, second = (convert.array(x, values.dtype) for x in (start, start + step))
     return progression(first, second - first, len(values), values.dtype)
@@ -74,7 +74,7 @@ def linspace(
     return (result, convert.as_result(step) if gaps > 0 else numpy.nan) if retstep else result
 
 
-def _inexact_or_none(dtype: Any) -> None:
+def _require_inexact(dtype: Any) -> None:
     if dtype is not None and numpy.dtype(dtype).kind not in "fc":
         raise Unsupported("whole numbers depend on NumPy's own rounding")
 
@@ -83,14 +83,18 @@ def _inexact_or_none(dtype: Any) -> None:
 def _logspace(
     start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None, axis: Any = 0
 ) -> Any:
-    _inexact_or_none(dtype)
+    _require_inexact(dtype)
     start, stop, base = map(convert.operand, (start, stop, base))
-    dtype = numpy.logspace(dtype_model(start), dtype_model(stop), 2, base=dtype_model(base), dtype=dtype).dtype
+    models = dtype_model(start), dtype_model(stop)
+    natural = numpy.logspace(*models, 2, base=dtype_model(base)).dtype
+    start, stop = convert.stored(start, natural), convert.stored(stop, natural)
     if numpy.ndim(base):
         ndim = max(map(numpy.ndim, (start, stop, base)))
         start, stop, base = (convert.array(x)[(None,) * (ndim - numpy.ndim(x))] for x in (start, stop, base))
         base = numpy.expand_dims(base, axis)
-    return convert.array(numpy.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
+    return convert.array(
+        numpy.power(base, linspace(start, stop, num, endpoint, axis=axis)), natural if dtype is None else dtype
+    )
 
 
 def _direction(start: Any, stop: Any) -> Any:
@@ -103,9 +107,9 @@ def _direction(start: Any, stop: Any) -> Any:
 
 @composite(numpy.geomspace, verify=False)
 def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Any:
-    _inexact_or_none(dtype)
+    _require_inexact(dtype)
     natural = numpy.geomspace(dtype_model(start), dtype_model(stop), 2).dtype
-    dtype = natural if dtype is None else numpy.dtype(dtype)
+    dtype = natural if dtype is None else dtype
     working = numpy.promote_types(natural, dtype)
     start, stop = convert.array(start, working), convert.array(stop, working)
     if numpy.any((start == 0) | (stop == 0)):
