@@ -1,0 +1,109 @@
+"""Norms of vectors and matrices, and condition numbers."""
+
+import math
+from typing import Any
+
+import numpy
+from numpy.linalg import LinAlgError
+
+from minipy import tape
+from minipy.numpy import _convert as convert
+from minipy.numpy._linalg_det import SLOGDET
+from minipy.numpy._linalg_factors import singular_values
+from minipy.numpy._linalg_solve import INV, matrices
+from minipy.numpy._registry import composite, rehearse
+from minipy.numpy._triangular import identity_like
+from minipy.numpy._ufuncs import lift_ufunc
+
+_sqrt, _power = lift_ufunc(numpy.sqrt), lift_ufunc(numpy.power)
+
+
+def squared(x: Any) -> Any:
+    """Return `abs(x) ** 2`, smoothly."""
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
+def _extreme(sizes: Any, largest: bool, axes: Any) -> Any:
+    if not largest:
+        return sizes.min(axis=axes)
+    return sizes.max(axis=axes) if sizes.size else sizes.sum(axis=axes)
+
+
+def _of_vectors(x: Any, ord: Any, axes: Any) -> Any:
+    if tape.is_tracked(ord) and ord not in (0, math.inf, -math.inf):
+        ord = convert.stored(ord, x.real.dtype)
+        return _power((abs(x) ** ord).sum(axis=axes), numpy.reciprocal(ord))
+    ord = convert.plain(ord)
+    if ord is None or ord == 2:
+        return _sqrt(squared(x).sum(axis=axes))
+    if isinstance(ord, str):
+        raise ValueError(f"Vectors have no norm of order {ord!r}.")
+    if ord == 0:
+        return (x != 0).sum(axis=axes, dtype=x.real.dtype)
+    if abs(ord) == math.inf:
+        return _extreme(abs(x), ord > 0, axes)
+    if ord == 1:
+        return abs(x).sum(axis=axes)
+    return _power((abs(x) ** float(ord)).sum(axis=axes), x.real.dtype.type(1 / ord))
+
+
+def _of_matrices(x: Any, ord: Any) -> Any:
+    if ord in (None, "fro", "f"):
+        return _of_vectors(x, 2, (-2, -1))
+    if ord == "nuc":
+        return singular_values(x).sum(axis=-1)
+    if ord in (2, -2):
+        return _extreme(singular_values(x), ord > 0, -1)
+    if ord in (1, -1, math.inf, -math.inf):
+        return _extreme(abs(x).sum(axis=-2 if abs(ord) == 1 else -1), ord > 0, -1)
+    raise ValueError(f"Matrices have no norm of order {ord!r}.")
+
+
+def _shaped(result: Any, x: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
+    return result.reshape([1 if a in axes else n for a, n in enumerate(x.shape)]) if keepdims else result
+
+
+@composite(numpy.linalg.norm, verify=False)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = convert.array(convert.inexact(x))
+    if not x.size:  # NumPy's versions differ on which norms an empty array has
+        rehearse(numpy.linalg.norm, (x, ord, axis), {})
+    axes = convert.axis_tuple(axis if axis is None or isinstance(axis, tuple) else int(axis), x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        result = _of_vectors(x, ord, None if axis is None else axes)
+    elif len(axes) == 2:
+        result = _of_matrices(numpy.moveaxis(x, axes, (-2, -1)), convert.plain(ord))
+    else:
+        raise ValueError(f"A norm is taken over one axis or two, not {len(axes)}.")
+    return _shaped(result, x, axes, keepdims)
+
+
+@composite("linalg.matrix_norm", verify=False)
+def _matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return _norm(x, ord, (-2, -1), keepdims)
+
+
+@composite("linalg.vector_norm", verify=False)
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x = convert.array(convert.inexact(x))
+    if not x.size:
+        rehearse(numpy.linalg.vector_norm, (x,), {"axis": axis, "ord": ord})
+    axes = convert.axis_tuple(axis, x.ndim)
+    return _shaped(_of_vectors(x, ord, axes), x, axes, keepdims)
+
+
+@composite(numpy.linalg.cond)
+def _cond(x: Any, p: Any = None) -> Any:
+    x, p = matrices(convert.inexact(x)), convert.plain(p)
+    if 0 in x.shape[-2:]:
+        raise LinAlgError("An empty matrix has no condition number.")
+    with numpy.errstate(all="ignore"):
+        if p in (None, 2, -2):
+            s = singular_values(x)
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+            singular = s[..., 0] == 0
+        else:
+            singular = convert.array(SLOGDET.apply(x)[0]) == 0
+            inverse = INV.apply(numpy.where(singular[..., None, None], identity_like.apply(x), x))
+            ratio = _of_matrices(x, p) * _of_matrices(inverse, p)
+        return convert.as_result(numpy.where(singular, ratio.dtype.type(math.inf), ratio))
