@@ -15,6 +15,7 @@ from minipy.numpy import _convert as convert
 from minipy.numpy._products import matmul
 from minipy.numpy._registry import composite, rehearse
 
+_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _SUBSCRIPT = re.compile(r" *((?:[a-zA-Z] *)*)(\.\.\.)?([a-zA-Z ]*)")
 _FIRST_BROADCAST = 0x100  # the axes of an ellipsis are labelled from the right, with characters from here on
@@ -167,4 +168,5 @@ def _einsum(*arguments: Any, out: Any = None, optimize: Any = False, **options: 
         order = "F" if all(x.flags.f_contiguous for x in arrays) else "C"
     if any(result._storage is x._storage for x in arrays) or (order != "K" and not result.flags[order]):
         result = result.copy(order)
-    return convert.as_result(result)
+    # NumPy's optimised route leaves a 0-d array, which can be written to, where the plain one gives a scalar.
+    return result if optimize and (_NUMPY_1 or (len(arrays) > 1 and lengths)) else convert.as_result(result)

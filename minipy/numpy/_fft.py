@@ -93,7 +93,9 @@ def _transform_axes(name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
         if name == "irfft":
             s[-1] = 2 * s[-1] - 2
     names = [name.replace("r", "")] * (len(axes) - 1) + [name] if axes or "r" in name else []
-    steps = list(zip(names, [x.shape[axis] if n == -1 else n for n, axis in zip(s, axes, strict=True)], axes, strict=True))
+    steps = list(
+        zip(names, [x.shape[axis] if n == -1 else n for n, axis in zip(s, axes, strict=True)], axes, strict=True)
+    )
     for step, n, axis in steps if name == "irfft" else reversed(steps):
         x = _transform(step, x, n, axis, norm)
     return x
@@ -141,7 +143,8 @@ def _ifftshift(x: Any, axes: Any = None) -> Any:
 def _register_frequencies(original: Any) -> None:
     @composite(original)
     def frequencies(n: Any, d: Any = 1.0, device: Any = None) -> Any:
-        return convert.array(original(convert.plain(n))) / convert.operand(d)
+        n = operator.index(n)
+        return convert.array(numpy.rint(original(n) * n)) * (1 / (n * convert.operand(d)))
 
 
 _register_frequencies(numpy.fft.fftfreq)

@@ -105,10 +105,24 @@ def _loop_operands(ufunc: numpy.ufunc, operands: list[Any], dtype: Any, signatur
     return [convert.stored(x, wanted) for x, wanted in zip(operands, loop, strict=False)]
 
 
+def _along_core_axes(ufunc: numpy.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
+    """Run a generalised ufunc of one result with `axes`, `axis` or `keepdims`, which NumPy has checked."""
+    given = options.get("axes") or [options.get("axis", -1)] * (ufunc.nin + bool(options.get("keepdims")))
+    axes = [entry if isinstance(entry, tuple) else (entry,) for entry in convert.plain(given)]
+    moved = (
+        numpy.moveaxis(convert.array(x), core, range(-len(core), 0)) for x, core in zip(operands, axes, strict=False)
+    )
+    result = lift_ufunc(ufunc).apply(*moved)
+    if options.get("keepdims"):
+        return numpy.expand_dims(convert.array(result), axes[-1] if len(axes) > ufunc.nin else -1)
+    core = axes[-1] if len(axes) > ufunc.nin else ()
+    return numpy.moveaxis(result, range(-len(core), 0), core) if core else result
+
+
 @composite(_CALL, verify=False)
 def _call(ufunc: numpy.ufunc, *args: Any, **kwargs: Any) -> Any:
     apply = lift_ufunc(ufunc).apply
-    if apply is None or (ufunc.signature and kwargs.keys() & {"axes", "axis", "keepdims"}):
+    if apply is None:
         raise Unsupported("")
     options = dict(kwargs)
     out, where = options.pop("out", None), options.pop("where", True)
@@ -122,7 +136,10 @@ def _call(ufunc: numpy.ufunc, *args: Any, **kwargs: Any) -> Any:
         # Skipped places get a value at which the function is quiet, so that they raise no warnings.
         where, quiet = convert.stored(where, bool), ufunc is not numpy.arctanh
         operands = [numpy.where(where, x, quiet) if isinstance(x, Stored) else x for x in operands]
-    results = apply(*operands)
+    if options.keys() & {"axes", "axis", "keepdims"}:
+        results = _along_core_axes(ufunc, operands, options)
+    else:
+        results = apply(*operands)
     finished = []
     for result, destination in zip(results if ufunc.nout > 1 else (results,), outs, strict=True):
         if destination is None:
