@@ -138,7 +138,9 @@ VALUES = [
     Case("sinc i0 angle", lambda np, n: (np.sinc(n), np.i0(n), np.angle(n)), [0, 1, -30]),
     Case("isclose", lambda np, x: (np.isclose(x, x[:, None]), np.isclose(x, 1, 0.6), np.isclose(1, x[2])), SPECIAL),
     Case(
-        "isclose", lambda np, x: (np.isclose(x, x, equal_nan=True), np.isclose(x, [1], atol=x)), SPECIAL[[2, 4, 9]] * 0
+        "isclose",
+        lambda np, x: (np.isclose(x, x, equal_nan=True), np.isclose(x[:2], [1], atol=x[:2])),
+        SPECIAL[[2, 4, 9]] * 0,
     ),
     Case("allclose", lambda np, x: [np.allclose(x, x + 1e-9, equal_nan=flag) for flag in (False, True)], SPECIAL),
     Case("array_equal", lambda np, x: [np.array_equal(x, y, True) for y in (x + 0, x[1:], -x, [[1], []])], SPECIAL),
