@@ -174,8 +174,7 @@ def _quantile(original: Any, scale: int, skip_nan: bool) -> Callable[..., Any]:
         levels = numeric(q) if isinstance(q, numpy.ndarray) or stored_in((q,)) else numpy.asarray(q)
         kind = _number_type(q) or (levels.dtype, levels.ndim)
         dtype = _result_dtype(original, x.dtype, x.ndim, axes, kind, method, weights is not None)
-        column = levels.reshape(-1, 1)
-        column = column / scale if scale != 1 or column.dtype.kind != "f" else column
+        column = (levels / scale).reshape(-1, 1)
         if not ((column >= 0) & (column <= 1)).all():
             raise ValueError(f"`q` must lie between 0 and {scale}.")
         if weights is not None:

@@ -33,7 +33,7 @@ def by_method(method):
 
 def at_the_ranks(np, x):
     q = numpy.arange(17) / 16
-    return [(np.quantile(x[:n], q, method=m), np.quantile(x[:n], 1, method=m)) for m in METHODS for n in (1, 4, 5)]
+    return [(np.quantile(x[:n], q, method=m), np.quantile(x[:n], 1.0, method=m)) for m in METHODS for n in (1, 4, 5)]
 
 
 def overwriting(np, x):
