@@ -9,7 +9,6 @@ from typing import Any
 import numpy
 
 from minipy.array import PYTHON_SCALARS, Array, Scalar, Stored, host
-from minipy.errors import Unsupported
 from minipy.host_call import stored_in
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import MISSING
@@ -95,8 +94,6 @@ class _Samples:
 
     def __init__(self, a: Any, axis: Any, keepdims: Any) -> None:
         x = self.array = numeric(a)
-        if not x.size:
-            raise Unsupported("the array is empty")
         self.axes = convert.axis_tuple(tuple(axis) if isinstance(axis, list) else axis, x.ndim)
         keepdims = keepdims is not MISSING and keepdims
         self.shape = tuple(1 if i in self.axes else n for i, n in enumerate(x.shape) if keepdims or i not in self.axes)
@@ -104,7 +101,8 @@ class _Samples:
 
     def tabulate(self, x: Any) -> Any:
         others = [i for i in range(x.ndim) if i not in self.axes]
-        return x.transpose([*others, *self.axes]).reshape(math.prod(self.shape), -1).T
+        length = math.prod(x.shape[i] for i in self.axes)
+        return x.transpose([*others, *self.axes]).reshape(math.prod(self.shape), length).T
 
     def counts(self, skip_nan: bool) -> Any:
         if skip_nan and self.table.dtype.kind in "fc":
@@ -138,6 +136,8 @@ def _register(original: Any, implementation: Callable[..., Any]) -> None:
 def _median(skip_nan: bool) -> Callable[..., Any]:
     def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False) -> Any:
         samples = _Samples(a, axis, keepdims)
+        if not samples.array.size:
+            return samples.array.mean(samples.axes, keepdims=keepdims)
         ordered, count = SORT.apply(samples.table, axis=0), samples.counts(skip_nan)
         ranks = numpy.concatenate([numpy.maximum(count - 1, 0) // 2, count // 2])
         if type(count) is numpy.ndarray and len(ordered) % 2:
@@ -170,6 +170,8 @@ def _quantile(original: Any, scale: int, skip_nan: bool) -> Callable[..., Any]:
     ) -> Any:
         samples, method = _Samples(a, axis, keepdims), interpolation or method
         x, axes = samples.array, None if axis is None else samples.axes
+        if skip_nan and not x.size:  # NumPy leaves out the axes of `q` here
+            return x.mean(axes, keepdims=keepdims)
         # Plain numbers stay on the host, so their ranks cost an engine nothing.
         levels = numeric(q) if isinstance(q, numpy.ndarray) or stored_in((q,)) else numpy.asarray(q)
         kind = _number_type(q) or (levels.dtype, levels.ndim)

@@ -15,7 +15,7 @@ CASES = [
         "histogram",
         lambda np, x, w: [np.histogram(x, 4, density=d, weights=v) for d in (False, True) for v in (None, w)],
         real(3, 4),
-        positive(3, 4),
+        EXACT.reshape(3, 4),
     ),
     Case("histogram", lambda np, x, w, e: np.histogram(x, e, density=True, weights=w), real(12), EXACT, EDGES),
     Case("histogram", lambda np, x, r: np.histogram(x, 3, (r[0], r[1]), True), real(12), [-1.0, 1.5]),

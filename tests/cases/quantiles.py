@@ -53,6 +53,7 @@ CASES = [
     Case("percentile", lambda np, x, q: (np.percentile(x, q), np.percentile(x, q=[q, 9], axis=0)), real(5, 2), 41.0),
     Case("quantile", lambda np, x, out: np.quantile(x, [0, 0.4, 1], 0, out, keepdims=True), real(4, 2), real(3, 1, 2)),
     Case("quantile", lambda np, x: (np.quantile(x, []), np.quantile(x[0], 0.3), np.quantile(x, [0, 1])), real(3)),
+    Case("median", lambda np, x: (np.median(x, 1), np.quantile(x, [0.5], 1), np.nanquantile(x, [0.5], 1)), real(0, 3)),
     Case("median quantile nanpercentile", overwriting, real(4, 3)),
     Case("nanmedian", lambda np, x: [np.nanmedian(x, a, keepdims=a == 0) for a in (None, 0, 1)], holed(real(5, 5))),
     Case("nanpercentile", lambda np, x, q: [np.nanpercentile(x, q, a) for a in (None, 0)], holed(real(5, 5)), 41.0),
