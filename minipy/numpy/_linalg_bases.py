@@ -51,13 +51,14 @@ def in_use(by_values: Any, *by_vectors: Any) -> Any:
 
     A result such as `v * f(w) @ v.T` does not notice a turn of the basis, but at a repeated value its
     gradient needs the slope of `f`, which no cotangent holds. That can be ruled out only for unused columns.
+    If all look unused, `f` may just be zero there, as the logarithm is at the identity, so all count.
     """
     if by_values is None:
         return None
     used = by_values != 0
     for g in by_vectors:
         used = used if g is None else used | (g != 0).any(axis=-2)
-    return used
+    return used | ~used.any(axis=-1, keepdims=True)
 
 
 def divided(turn: Any, divisor: Any, vanishes: Any, tolerance: Any, used: Any, name: str, cause: str) -> Any:

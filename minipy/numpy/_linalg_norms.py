@@ -92,7 +92,7 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any
     return _shaped(_of_vectors(x, ord, axes), x, axes, keepdims)
 
 
-@composite(numpy.linalg.cond)
+@composite(numpy.linalg.cond, verify=False)
 def _cond(x: Any, p: Any = None) -> Any:
     x, p = matrices(convert.inexact(x)), convert.plain(p)
     if 0 in x.shape[-2:]:
@@ -106,4 +106,5 @@ def _cond(x: Any, p: Any = None) -> Any:
             singular = convert.array(SLOGDET.apply(x)[0]) == 0
             inverse = INV.apply(numpy.where(singular[..., None, None], identity_like.apply(x), x))
             ratio = _of_matrices(x, p) * _of_matrices(inverse, p)
-        return convert.as_result(numpy.where(singular, ratio.dtype.type(math.inf), ratio))
+    dtype = numpy.linalg.cond(numpy.ones((1, 1), x.dtype), p).dtype  # complex in some versions of NumPy
+    return convert.as_result(convert.array(numpy.where(singular, ratio.dtype.type(math.inf), ratio), dtype))

@@ -7,7 +7,10 @@ from typing import Any
 import numpy
 from numpy.linalg import LinAlgError
 
+from minipy import tape
+from minipy.dispatch.scope import current
 from minipy.numpy import _convert as convert
+from minipy.numpy import _lapack as lapack
 from minipy.numpy._registry import composite
 from minipy.numpy._triangular import (
     adjoint,
@@ -22,6 +25,7 @@ from minipy.numpy._triangular import (
 from minipy.primitive import Primitive, copy_of
 
 _NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
+_KEEP_FACTORS_FROM = 64  # rows; below this a second factorisation is cheaper than the calls that avoid it
 _HALVE_FROM = 128  # rows; below this the extra calls cost more than the arithmetic that halving saves
 
 
@@ -42,6 +46,31 @@ SOLVE: Primitive = Primitive("solve", lambda a, b: numpy.linalg.solve(*broadcast
 INV = Primitive("inv", lambda a: numpy.linalg.inv(a), lambda g, out: -(transposed(out) @ g @ transposed(out)))
 
 
+def _solve_factored(a: Any, b: Any, factors: Any, swaps: Any, *, transpose: bool) -> Any:
+    return lapack.lu_solve(factors, swaps, b, transpose).astype(numpy.promote_types(a.dtype, b.dtype), "C")
+
+
+def _solve_factored_rule(
+    g: Any, wanted: tuple[bool, ...], out: Any, a: Any, factors: Any, swaps: Any, *, transpose: bool
+) -> Any:
+    by_b = SOLVE_FACTORED(transposed(a), g, factors, swaps, transpose=not transpose)
+    return times_transposed(-by_b, out) if wanted[0] else None, by_b, None, None
+
+
+LU_FACTOR = Primitive("lu_factor", lapack.lu_factor)
+SOLVE_FACTORED: Primitive = Primitive("solve_factored", _solve_factored, joint=_solve_factored_rule)
+"""`SOLVE`, given the factors of `a` or of its transpose, so that derivatives of every order share them."""
+
+
+def _solve_columns(a: Any, b: Any) -> Any:
+    large = len(a) >= _KEEP_FACTORS_FROM and a.ndim == b.ndim == 2 and b.size
+    if large and current().engine is None and (tape.is_tracked(a) or tape.is_tracked(b)):
+        dtype = numpy.result_type(a.dtype, b.dtype, float)  # NumPy solves in double precision
+        if a.dtype.char in "fdFD" and b.dtype.char in "fdFD" and lapack.available(dtype):
+            return SOLVE_FACTORED.apply(a, b, *LU_FACTOR.apply(a, dtype=dtype), transpose=False)
+    return SOLVE.apply(a, b)
+
+
 @composite(numpy.linalg.solve, verify=False)
 def _solve(a: Any, b: Any) -> Any:
     a, b = matrices(a, square=True), convert.array(b)
@@ -49,7 +78,7 @@ def _solve(a: Any, b: Any) -> Any:
     b = b[..., None] if vectors else b
     if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
         raise ValueError("The right-hand side is not as tall as the matrix.")
-    x = SOLVE.apply(a, b)
+    x = _solve_columns(a, b)
     return x[..., 0] if vectors else x
 
 
