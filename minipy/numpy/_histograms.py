@@ -136,6 +136,6 @@ def _histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = 
 
 @composite(numpy.histogram2d)
 def _histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    shared = numpy.iterable(bins) and len(bins) not in (1, 2)
+    shared = numpy.iterable(bins) and operator.length_hint(bins) not in (1, 2)
     counts, edges = _histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges

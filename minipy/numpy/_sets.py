@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 
-from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
 from minipy.numpy._creation import filled
 from minipy.numpy._registry import composite, pass_through
@@ -90,10 +89,11 @@ def _unique(
         items = keys = x.ravel()
     else:
         axis = convert.axis_index(axis, x.ndim)
-        if not x.size:
-            raise Unsupported("the array is empty")
         items = numpy.moveaxis(x, axis, 0)
-        keys = items if x.ndim == 1 and _pools_nan_along_an_axis() else items.reshape(len(items), -1)
+        if not x.size:
+            keys = filled(0, len(items), bool)  # empty slices are all equal
+        else:
+            keys = items if x.ndim == 1 and _pools_nan_along_an_axis() else items.reshape(len(items), -1)
     order, begins = _runs(keys, equal_nan)
     (starts,) = begins.nonzero()
     first = order[starts]
@@ -108,7 +108,7 @@ def _unique(
         results.append(numpy.concatenate([starts[1:], filled(len(keys), min(len(keys), 1), starts.dtype)]) - starts)
     if len(results) > 1:
         return tuple(results)
-    if options.get("sorted", True) or keys.ndim > 1:
+    if options.get("sorted", True) or (axis is not None and x.ndim > 1):
         return results[0]
     return _in_numpys_order(results[0], numpy.unique, keys, equal_nan=equal_nan, **options)
 

@@ -55,7 +55,7 @@ ARGSORT = Primitive("argsort", _argsort)
 SEARCHSORTED = Primitive("searchsorted", _searchsorted)
 """`SEARCHSORTED(a, v, side="left")`."""
 
-PERMUTE = Primitive(
+PERMUTE: Primitive = Primitive(
     "permute",
     _permute,
     lambda g, order, *, axis, inverse=False: PERMUTE(g, order, axis=axis, inverse=not inverse),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from minipy.array import Array, fresh
+from minipy.array import fresh
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
 from minipy.numpy import _reductions as reductions
@@ -55,8 +55,8 @@ def reduce(
     x, keepdims = numeric(array), keepdims is not MISSING and bool(keepdims)
     where = True if where is MISSING else where
     seeded = initial is not MISSING and initial is not None
-    options = {"initial": 1 if seeded else initial, "where": where is True}
-    dtype = _dtype_of(ufunc.reduce(_miniature(x), axis, dtype, keepdims=True, **options))  # type: ignore[call-overload]
+    options: dict[str, Any] = {"initial": 1 if seeded else initial, "where": where is True}
+    dtype = _dtype_of(ufunc.reduce(_miniature(x), axis, dtype, keepdims=True, **options))
     if ufunc in _TOTALS:
         own = None if dtype == x.dtype and dtype.kind in "fc" else dtype
         return reductions.fold(_TOTALS[ufunc], ufunc, x, axis, keepdims, initial, where, dtype=own)
@@ -208,12 +208,15 @@ def _at(ufunc: numpy.ufunc, a: Any, key: Any, /, *operands: Any) -> None:
         view = x[items if any(i is ... for i in items) else (*items, ...)]
         write(view, convert.stored(lift_ufunc(ufunc)(view, *(numpy.broadcast_to(b, view.shape) for b in values))))
     elif ufunc is numpy.add or (ufunc is numpy.subtract and values[0].dtype.kind in "fc"):
-        scatter(x, key, values[0] if ufunc is numpy.add else convert.stored(-values[0]), accumulate=True)
+        (b,) = values
+        if b.shape[:1] == (1,) and b.ndim > x[key].ndim:  # which only an assignment forgives
+            raise ValueError("The operand has more axes than the selection.")
+        scatter(x, key, b if ufunc is numpy.add else convert.stored(-b), accumulate=True)
     else:
         _update_in_order(ufunc, x, key, values)
 
 
-def _addresses(x: Array, key: Any) -> Any:
+def _addresses(x: Any, key: Any) -> Any:
     """Return the flat position of each element of `x[key]`, without numbering the whole of `x`."""
     flat: Any = 0
     for axis, length in enumerate(x.shape):
@@ -222,7 +225,7 @@ def _addresses(x: Array, key: Any) -> Any:
     return convert.array(flat).ravel()
 
 
-def _update_in_order(ufunc: numpy.ufunc, x: Array, key: Any, values: list[Any]) -> None:
+def _update_in_order(ufunc: numpy.ufunc, x: Any, key: Any, values: list[Any]) -> None:
     """Work out each addressed element's final value, and assign it as often as the element is addressed."""
     current = convert.array(x[key])
     values = [numpy.broadcast_to(b, current.shape).ravel() for b in values]

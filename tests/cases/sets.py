@@ -31,6 +31,7 @@ CASES = [
     Case("unique", lambda np, x: [np.unique(y, **EVERYTHING) for y in (x[0], x[:0], [x[1], 0.5, x[1]])], real(2)),
     Case("unique", lambda np, x: np.unique(x[:, PICKS], axis=1, return_inverse=True), real(2, 5)),
     Case("unique", lambda np, x: np.unique(x[PICKS], sorted=False), real(5), since="2.3.0"),
+    Case("unique", lambda np, x: [np.unique(x, axis=a, **EVERYTHING) for a in (0, 1)], real(0, 3)),
     Case(NAMED, lambda np, x: named(np, x[PICKS]), real(5)),
     Case(OPERATIONS, lambda np, x: operations(np, x[PICKS], x[[2, 4, 4, 3]]), real(5)),
     Case(OPERATIONS, lambda np, x: operations(np, x[:4], x[:1:-1], assume_unique=True), cplx(6)),

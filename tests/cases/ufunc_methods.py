@@ -148,6 +148,7 @@ INVALID = [
     Case("ufunc.at", lambda np, x: np.add.at(x, [3], 1.0), real(3)),
     Case("ufunc.at", lambda np, x: np.add.at(x, [0, 1], x), real(3)),
     Case("ufunc.at", lambda np, x: np.maximum.at(x, [0, 1], x), real(3)),
+    Case("ufunc.at", lambda np, x: np.add.at(x, [0, 1], x[None, :2]), real(3)),
     Case("ufunc.at", lambda np, x: np.add.at(x, [0.5], 1.0), real(3)),
     Case("ufunc.at", lambda np, x: np.add.at([1.0, 2.0], [0], x[0]), real(3)),
 ]
