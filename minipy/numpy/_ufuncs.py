@@ -1,12 +1,14 @@
 """Ufuncs as objects, and every keyword of a call to one."""
 
 import functools
+import importlib
+import sys
 from typing import Any
 
 import numpy
 
 from minipy import tape
-from minipy.array import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored
+from minipy.array import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored, Value
 from minipy.dispatch.scope import current
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
@@ -119,11 +121,22 @@ def _along_core_axes(ufunc: numpy.ufunc, operands: list[Any], options: dict[str,
     return numpy.moveaxis(result, range(-len(core), 0), core) if core else result
 
 
+def _makes_own_results(x: Any) -> bool:
+    if isinstance(x, (Value, numpy.ndarray)) or not hasattr(x, "__array_ufunc__"):
+        return False
+    return type(x).__module__.split(".")[0] not in ("cupy", "mxnet", "minipy")
+
+
 @composite(_CALL, verify=False)
 def _call(ufunc: numpy.ufunc, *args: Any, **kwargs: Any) -> Any:
+    if lift_ufunc(ufunc).apply is None and getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
+        # This registers the rules of SciPy's ufuncs. It calls `lift_ufunc`, so it cannot be done in there.
+        importlib.import_module("minipy.scipy.special")
     apply = lift_ufunc(ufunc).apply
     if apply is None:
         raise Unsupported("")
+    if any(map(_makes_own_results, args)):
+        raise Unsupported("an operand such as a data frame would turn the result into one of its own kind")
     options = dict(kwargs)
     out, where = options.pop("out", None), options.pop("where", True)
     outs = out if isinstance(out, tuple) else (None if out is ... else out,) * ufunc.nout
