@@ -24,6 +24,8 @@ __all__: list[str] = []
 Key = int | str
 Maker = Callable[..., Callable[[Any], Any]]
 
+_MXNET_DTYPES = ("float16", "float32", "float64", "bool", "int8", "uint8", "int32", "int64")
+
 
 class _NumPyKind:
     """How values cross into and out of a `customop('numpy')`."""
@@ -64,11 +66,16 @@ class _MXNetKind(_NumPyKind):
     def give(self, raw: Any, private: bool) -> Any:
         if not isinstance(raw, (numpy.ndarray, numpy.floating)):
             return raw
+        if raw.dtype.name not in _MXNET_DTYPES or not raw.size:
+            raise TypeError(
+                f"mxnet.nd cannot hold an array of dtype {raw.dtype} and shape {raw.shape}. Convert it, or use "
+                "customop('numpy')."
+            )
         scope = scopes.current()
         on_engine = scope.engine is not None and scope.engine.name == self.engine_name
         engine: Any = scope.engine if on_engine else mxnet_engine(scopes.Device("cpu", 0))
         count_move(HOST, self.engine_name, raw.nbytes)
-        return engine.mx.nd.array(numpy.array(raw, ndmin=1), dtype=raw.dtype, ctx=engine.context)
+        return engine.upload(numpy.atleast_1d(raw)).as_nd_ndarray()
 
     def shaped_like(self, gradient: numpy.ndarray, shape: tuple[int, ...]) -> Any:
         return gradient.reshape(()) if (gradient.shape, shape) == ((1,), ()) else gradient
@@ -169,7 +176,8 @@ class CustomOp:
         operands = [leaf for _, _, leaf in slots]
         layouts = [(key, i, leaf.shape if isinstance(leaf, Stored) else None) for key, i, leaf in slots]
         nested = frozenset(key for key, value in tracked.items() if not isinstance(value, Stored))
-        members = outputs if isinstance(outputs, tuple) else (outputs,)
+        several = isinstance(outputs, tuple)
+        members = outputs if several else (outputs,)
         blanks = [(x._data.shape, x._data.dtype) if isinstance(x, Stored) else None for x in members]
         # Only an outer tape looks at the inputs again, to learn that this gradient depends on them.
         watched = inputs if len(tape.sources(inputs)) > 1 else []
@@ -177,14 +185,15 @@ class CustomOp:
         def rule(g: Any, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
             asked = tuple(slot for slot, needed in zip(layouts, wanted, strict=True) if needed)
             backward = functools.partial(self._backward, asked, nested, blanks, line)
-            gradients = call_on_host(backward, (pullbacks, g), {}, Exchange(), effects=True)
+            gradients = call_on_host(backward, (pullbacks, g if several else g[0]), {}, Exchange(), effects=True)
             scopes.current().policy.stats.calls[self._kind.engine_name][self._operation.backward_name] += 1
             name = f"The gradient rule of the custom operator {self._name}"
             tape.record_no_derivative(name, stored_in((g, inputs)), gradients)
             supply = iter(gradients)
             return [next(supply) if needed else None for needed in wanted]
 
-        tape.record(self._operation, operands, outputs, rule, watched)
+        # The backward pass counts an entry with a bare result as NumPy's, and this rule counts itself.
+        tape.record(self._operation, operands, members, rule, watched)
 
     def _backward(self, asked: Any, nested: Any, blanks: Any, line: str, pullbacks: Handle, g: Any) -> Any:
         def give(part: Any, blank: Any) -> Any:

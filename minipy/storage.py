@@ -1,6 +1,7 @@
 """One allocation: which engines hold a current copy of it, and which tapes track it."""
 
 import logging
+import os
 import threading
 import weakref
 from typing import Any
@@ -19,6 +20,16 @@ __all__: list[str] = []
 _log = logging.getLogger("minipy.array")
 _lock = threading.RLock()
 _by_owner: "weakref.WeakValueDictionary[int, Storage]" = weakref.WeakValueDictionary()
+
+
+def _renew_lock() -> None:
+    """The thread that held the lock at a fork does not exist in the child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Storage:
@@ -45,7 +56,12 @@ class Storage:
         with _lock:
             if self.stale and self.copies:
                 engine, buffer = next(iter(self.copies.items()))
-                engine.download(buffer, layout.in_memory_order(self.root))
+                # The user may have made the array read-only since the engine wrote it.
+                writable = self.root.flags.writeable
+                self.root.setflags(write=True)
+                memory = layout.in_memory_order(self.root).view()
+                self.root.setflags(write=writable)
+                engine.download(buffer, memory)
                 count_move(engine.name, HOST, self.root.nbytes)
                 self.stale = False
 

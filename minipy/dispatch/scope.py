@@ -1,6 +1,7 @@
 """The device, policy and trace in force: defaults for the process, overridden within one thread."""
 
 import contextvars
+import itertools
 import os
 import re
 import weakref
@@ -36,7 +37,7 @@ class Scope:
     def __init__(self, outer: "Scope | None", device: Device | None, policy: Any, trace: Any) -> None:
         self.outer, self.own_device, self.own_policy, self.trace = outer, device, policy, trace
         self.forget()
-        _scopes.add(self)
+        _scopes[next(_numbers)] = self
 
     def forget(self) -> None:
         """Drop what was derived from the defaults. The next call looks the engine up again."""
@@ -66,7 +67,9 @@ class Scope:
         return not self.plain and (self.engine is not None or self.trace is not None)
 
 
-_scopes: weakref.WeakSet[Scope] = weakref.WeakSet()
+# Unlike a weak set, this can be listed in one step while other threads add to it.
+_scopes: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 _current = contextvars.ContextVar("minipy_scope", default=Scope(None, None, None, None))  # noqa: B039
 current = _current.get
 
@@ -77,8 +80,9 @@ def set_defaults(device: Device | None = None, policy: Any = None, check: bool =
     if check:
         policy.engine(device)
     _Defaults.device, _Defaults.policy = device, policy
-    for scope in list(_scopes):
-        scope.forget()
+    for reference in _scopes.valuerefs():
+        if (scope := reference()) is not None:
+            scope.forget()
 
 
 def push(device: Device | None = None, policy: Any = None, trace: Any = None) -> None:

@@ -1,6 +1,7 @@
 """CuPy as an engine: the route to cards that MXNet's builds do not reach."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -20,14 +21,39 @@ _FUSED = {
     "reaches": "z = T(x == y || x != x ? 1 : 0)",
 }
 
+# The dtypes, by NumPy's codes, in which CuPy's kernel would silently differ from NumPy's.
+_DIFFERENT = {
+    "fmod": ("lLqQ", "CuPy takes the remainder of integers in float64"),
+    "reciprocal": ("?bBhHiIlLqQ", "CuPy's integer reciprocal of zero differs"),
+    "nextafter": ("ef", "CuPy flushes subnormal numbers to zero"),
+    "logaddexp2": ("efd", "CuPy loses the smaller term"),
+    **dict.fromkeys(("expm1", "log1p", "float_power"), ("FD", "CuPy's complex version is less accurate")),
+    **dict.fromkeys(
+        ("sign", "maximum", "minimum", "fmax", "fmin", "max", "min"), ("FD", "CuPy treats complex inf and NaN otherwise")
+    ),
+}
+
+
+def decline_differences(name: str, operands: Sequence[Any]) -> None:
+    """Raise `Unsupported` for a call that CuPy would answer, but not as NumPy does."""
+    if name in _DIFFERENT:
+        codes, reason = _DIFFERENT[name]
+        if numpy.result_type(*operands).char in codes:
+            raise Unsupported(reason)
+    elif name in ("left_shift", "right_shift"):
+        count, bits = operands[1], 8 * numpy.result_type(*operands).itemsize
+        if isinstance(count, numpy.ndarray) or not 0 <= count < bits:
+            raise Unsupported("a shift beyond the integer's width is undefined on a card")
+
 
 def import_cupy(device: Device) -> Any:
     """Return the `cupy` module if it can use `device`, or raise `EngineError`."""
     try:
         import cupy
     except ImportError as error:
+        reason = next((line for line in str(error).splitlines() if line.strip("= ")), "no reason given")
         raise EngineError(
-            f"CuPy cannot be imported ({str(error).strip().splitlines()[0]}). Install the minipy extra that "
+            f"CuPy cannot be imported ({reason}). Install the minipy extra that "
             "matches your driver, with pip install '.[cuda12]' or '.[cuda13]' in its folder."
         ) from error
     try:
@@ -61,6 +87,10 @@ class CuPyEngine(StridedEngine):
         """Return a context manager that makes this card the thread's current one."""
         return self.xp.cuda.Device(self.device.number)
 
+    def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
+        super().check(name, operands, params)
+        decline_differences(name, operands)
+
     def upload(self, host: numpy.ndarray) -> Any:
         with self.card():
             native = self.xp.empty(host.shape, host.dtype)
@@ -73,7 +103,7 @@ class CuPyEngine(StridedEngine):
 
     def download(self, native: Any, host: numpy.ndarray) -> None:
         with self.card():
-            host[...] = native.get().reshape(host.shape)
+            native.reshape(host.shape).get(out=host)
 
     def view(self, buffer: Any, where: layout.Geometry) -> Any:
         offset, shape, strides, dtype = where
@@ -84,12 +114,7 @@ class CuPyEngine(StridedEngine):
         with self.card():
             if 0 in shape:
                 return self.xp.empty(shape, dtype)
-            # CuPy's constructor takes no negative strides, so such axes are built forwards and reversed.
-            low, _ = layout.extent(offset, shape, strides, dtype.itemsize)
-            view = self.xp.ndarray(shape, dtype, buffer.data + low, tuple(map(abs, strides)))
-            if low != offset:
-                view = view[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in strides)]
-        return view
+            return self.xp.ndarray(shape, dtype, buffer.data + offset, strides)
 
     def pack(self, native: Any, order: layout.Shape) -> Any:
         with self.card():
@@ -115,7 +140,7 @@ class CuPyEngine(StridedEngine):
         if target.dtype.kind == "c":
             self.xp.add.at(target.real, index, value.real)
             self.xp.add.at(target.imag, index, value.imag)
-        elif target.dtype.char in "fdiILQ":
+        elif target.dtype.char in "fdiIlLqQ":
             self.xp.add.at(target, index, value)
         else:
             raise Unsupported(f"CuPy has no atomic addition in {target.dtype}")
@@ -130,7 +155,7 @@ class CuPyEngine(StridedEngine):
     def _sum(self, call: Call, x: Any, **params: Any) -> Any:
         axes = params["axis"]
         leading = axes is not None and 0 < len(axes) < x.ndim and sorted(axes) == list(range(len(axes)))
-        if leading and x.size >= 2**14 and x.flags.c_contiguous and x.dtype.char in "fd" and not params["dtype"]:
+        if leading and x.size >= 2**14 and x.flags.c_contiguous and x.dtype.char in "fd" and params["dtype"] is None:
             # CuPy's own sum over leading axes is twenty times slower than this product.
             rows, kept = math.prod(x.shape[: len(axes)]), x.shape[len(axes) :]
             total = self.xp.ones(rows, x.dtype) @ x.reshape(rows, -1)

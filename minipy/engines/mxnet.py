@@ -11,6 +11,8 @@ import ctypes
 import functools
 import math
 import operator
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,6 +27,11 @@ __all__: list[str] = []
 
 _FLOATS = (numpy.dtype("float32"), numpy.dtype("float64"))
 _STORABLE = (*_FLOATS, *map(numpy.dtype, ("bool", "int32", "int64")))
+
+# MXNet stops its threads at a fork, and hangs if one of ours is waiting for them just then.
+_busy = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_busy.acquire, after_in_parent=_busy.release, after_in_child=_busy.release)
 
 _SAME_NAME = """negative absolute fabs sqrt cbrt square reciprocal exp expm1 log log2 log10 log1p sin cos tan
     arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh floor ceil trunc isnan isinf isfinite
@@ -101,12 +108,13 @@ class MXNetEngine(Engine):
         raise EngineError(f"This MXNet sees {cards} CUDA cards, so no gpu({self.device.number}). {advice}")
 
     @contextlib.contextmanager
-    def _numpy_shapes(self) -> Iterator[None]:
-        """Allow 0-d arrays in this thread only. MXNet's own scope would install a root log handler."""
+    def _working(self) -> Iterator[None]:
+        """Hold off forks, and allow 0-d arrays in this thread. MXNet's own scope would install a root log handler."""
         switch, before = self.mx.base._LIB.MXSetIsNumpyShape, ctypes.c_int()
         switch(1, ctypes.byref(before))
         try:
-            yield
+            with _busy:
+                yield
         finally:
             switch(before.value, ctypes.byref(ctypes.c_int()))
 
@@ -130,17 +138,20 @@ class MXNetEngine(Engine):
             dtype = numpy.result_type(*values)
         if name in ("any", "all") and dtype == bool:
             return
-        if dtype not in _FLOATS or params.get("dtype") not in (None, dtype):
+        if dtype not in _FLOATS:
             raise Unsupported(f"MXNet does not compute in {dtype} as NumPy does")
+        if params.get("dtype") is not None and params["dtype"] != dtype:
+            raise Unsupported(f"MXNet does not accumulate {dtype} in {params['dtype']}")
 
     def upload(self, host: numpy.ndarray) -> Any:
-        with self._numpy_shapes():
+        with self._working():
             native = self.np.array(numpy.array(host, order="C"), dtype=host.dtype, ctx=self.context)
             native.wait_to_read()
         return native
 
     def download(self, native: Any, host: numpy.ndarray) -> None:
-        host[...] = native.asnumpy().reshape(host.shape)
+        with _busy:
+            host[...] = native.asnumpy().reshape(host.shape)
 
     def view(self, buffer: Any, where: layout.Geometry) -> Any:
         offset, shape, strides, dtype = where
@@ -149,7 +160,7 @@ class MXNetEngine(Engine):
             raise Unsupported("MXNet has no strided views")
         order = layout.axis_order(strides)
         start, size, stored = offset // dtype.itemsize, math.prod(core), tuple(core[axis] for axis in order)
-        with self._numpy_shapes():
+        with self._working():
             if size != buffer.size:
                 buffer = buffer.reshape(-1)[start : start + size]
             if buffer.shape != stored:
@@ -163,7 +174,7 @@ class MXNetEngine(Engine):
         return native if order == tuple(range(len(order))) else self.np.transpose(native, order)
 
     def pack(self, native: Any, order: layout.Shape) -> Any:
-        with self._numpy_shapes():
+        with self._working():
             native = self._transpose(native, order)
             native.wait_to_read()
         return native
@@ -172,7 +183,7 @@ class MXNetEngine(Engine):
         """Every result has been awaited already."""
 
     def run(self, call: Call) -> Any:
-        with self._numpy_shapes():
+        with self._working():
             if call.name in self.formulas:
                 result = self._pointwise(call)
             else:

@@ -16,7 +16,8 @@ __all__: list[str] = []
 class StridedEngine(Engine):
     """Runs each primitive's own NumPy function on the library's arrays, except where `special` has another.
 
-    It adds the checks that accelerator libraries leave out: bounds, repeated indices, and shapes in writes.
+    It adds what accelerator libraries leave out: checks of bounds and of shapes in writes, the order of
+    repeated indices and of NaNs, and floored division without the rounding of `floor(x / y)`.
     """
 
     strided = True
@@ -34,6 +35,11 @@ class StridedEngine(Engine):
             "reaches": lambda call, x, y: (x == y) | (x != x),
             "matmul": lambda call, a, b, ndims: xp.matmul(a, b),
             "sum": self._sum,
+            # As operators, these would lose the precision of a NumPy scalar on the left.
+            "equal": lambda call, x, y: xp.equal(x, y),
+            "not_equal": lambda call, x, y: xp.not_equal(x, y),
+            **dict.fromkeys(("floor_divide", "remainder", "divmod"), self._floored),
+            **dict.fromkeys(("argmax", "argmin"), self._locate),
             **dict.fromkeys(("prod", "max", "min", "any", "all"), self._reduce),
         }
 
@@ -46,12 +52,13 @@ class StridedEngine(Engine):
         for dtype in (*dtypes, numpy.dtype(params.get("dtype") or float)):
             if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
                 raise Unsupported(f"{self.name} has no {dtype}")
-        if name == "power" and all(numpy.result_type(x).kind in "biu" for x in operands) and numpy.ndim(operands[1]):
-            raise Unsupported("only NumPy rejects negative integer powers")
-        if name in ("assign", "accumulate"):
-            self._check_write(*operands)
+        if name == "power" and isinstance(operands[1], numpy.ndarray) and operands[1].dtype.kind == "i":
+            if numpy.asarray(operands[0]).dtype.kind in "biu":
+                raise Unsupported("only NumPy rejects negative integer powers")
+        elif name in ("assign", "accumulate"):
+            self._check_write(name, *operands)
 
-    def _check_write(self, target: numpy.ndarray, value: Any, *index: numpy.ndarray) -> None:
+    def _check_write(self, name: str, target: numpy.ndarray, value: Any, *index: numpy.ndarray) -> None:
         """Leave a write to NumPy if NumPy would raise or warn."""
         try:
             selection = numpy.broadcast_shapes(*(i.shape for i in index)) + target.shape[len(index) :]
@@ -60,6 +67,8 @@ class StridedEngine(Engine):
             fits = False
         if not fits or (numpy.iscomplexobj(value) and target.dtype.kind != "c"):
             raise Unsupported("the value does not fit the target")
+        if name == "accumulate" and not numpy.can_cast(numpy.asarray(value).dtype, target.dtype, "same_kind"):
+            raise Unsupported("NumPy casts each sum, not each term")
 
     def pack(self, native: Any, order: layout.Shape) -> Any:
         native = native.transpose(order)
@@ -102,6 +111,28 @@ class StridedEngine(Engine):
     def _sum(self, call: Call, x: Any, **params: Any) -> Any:
         return x.sum(**params)
 
+    def _locate(self, call: Call, x: Any, axis: int) -> Any:
+        found = getattr(x, call.name)(axis)
+        if x.dtype.kind not in "fc":
+            return found
+        missing = self.xp.isnan(x)  # NumPy picks the first NaN, and a parallel reduction any of them
+        return self.xp.where(missing.any(axis), missing.argmax(axis), found)
+
+    def _floored(self, call: Call, *operands: Any) -> Any:
+        """Work from `fmod`, which is exact: `floor(1 / 0.1)` is 10, where `1 // 0.1` is 9."""
+        xp, dtype = self.xp, call.dtypes[0]
+        if dtype.kind != "f":
+            return call.numpy_function(*operands)
+        x, y = (xp.asarray(z, dtype).astype(numpy.promote_types(dtype, "f"), copy=False) for z in operands)
+        rest = xp.fmod(x, y)
+        crossed = (rest != 0) & ((rest < 0) != (y < 0))
+        remainder = xp.where(crossed, rest + y, xp.copysign(rest, y))
+        if call.name == "remainder":
+            return remainder
+        ratio = x / y
+        quotient = xp.where(y == 0, ratio, xp.copysign(xp.ceil((x - rest) / y - crossed - 0.5), ratio))
+        return (quotient, remainder) if call.name == "divmod" else quotient
+
     def _checked(self, x: Any, index: Sequence[Any], on_host: Sequence[Any]) -> tuple[Any, ...]:
         """Return an index that is in range. One whose host copy is current costs no wait for the device."""
         for positions, known, length in zip(index, on_host, x.shape, strict=False):
@@ -117,7 +148,8 @@ class StridedEngine(Engine):
         if not isinstance(value, self.xp.ndarray):
             cell = numpy.empty((), target.dtype)
             cell[...] = value  # NumPy's own conversion, with its errors
-            value = cell[()]
+            # CuPy fills with any zero by clearing memory, which would lose the sign of -0.0.
+            value = self.xp.asarray(cell) if not cell and any(cell.tobytes()) else cell[()]
         target[index or ...] = value
 
     def write(self, target: Any, call: Call) -> None:
