@@ -63,7 +63,7 @@ def _shuffle(source: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         for place, position in enumerate(order):
             x[place] = members[position]
     elif type(x) in (Array, numpy.ndarray) and x.ndim and x.flags.writeable:
-        values = target(x)
+        values: Any = target(x)
         axis = _axis(source, "shuffle", values, args, kwargs)
         if values.size:
             values[...] = values[along(axis, draw(source, "permutation", values.shape[axis]))]
