@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from minipy.array import Array, fresh, over
+from minipy.array import Array, Stored, fresh, over
 from minipy.errors import Unsupported
 from minipy.host_call import stored_in
 from minipy.numpy import _convert as convert
@@ -19,6 +19,14 @@ def numeric(dtype: Any) -> numpy.dtype:
     if dtype.kind not in "biufc":
         raise Unsupported(f"the result has dtype {dtype}")
     return dtype
+
+
+def dtype_model(x: Any) -> Any:
+    """Return a one that NumPy promotes as it does `x`."""
+    x = convert.operand(x)
+    if not isinstance(x, Stored):
+        return x
+    return numpy.ones((1,) * x.ndim, x.dtype) if type(x) is Array else x.dtype.type(1)
 
 
 def check_device(device: Any) -> None:

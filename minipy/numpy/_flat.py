@@ -14,7 +14,7 @@ from minipy.host_call import map_nested, stored_in
 from minipy.numpy import _convert as convert
 from minipy.numpy._positions import unravelled
 from minipy.numpy._rearranging import cycled
-from minipy.numpy._registry import EXTRAS, WRITTEN, call, pass_through, rehearse
+from minipy.numpy._registry import WRITTEN, call, pass_through, rehearse
 from minipy.numpy._ufuncs import lift_ufunc
 from minipy.writes import gather, write
 
@@ -202,13 +202,3 @@ def _fill_flat(self: Any, value: Any) -> None:
 
 
 attach(Stored, HostScalar, name="flat")(property(_flat, _fill_flat))
-
-
-class ndenumerate(numpy.ndenumerate):
-    """Iterate over the pairs `(index, element)` of an array, in C order."""
-
-    def __init__(self, arr: Any) -> None:
-        self.iter = convert.array(numpy.asarray(arr) if isinstance(arr, numpy.ndarray) else arr).flat
-
-
-EXTRAS["ndenumerate"] = ndenumerate

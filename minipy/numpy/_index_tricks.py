@@ -9,9 +9,9 @@ import numpy
 from minipy.array import Array, Stored, fresh, host
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
-from minipy.numpy._creation import filled, numeric
+from minipy.numpy._creation import dtype_model, filled, numeric
 from minipy.numpy._joining import concatenate
-from minipy.numpy._ranges import dtype_model, linspace, progression
+from minipy.numpy._ranges import linspace, progression
 from minipy.numpy._registry import EXTRAS, call, composite, lift
 
 

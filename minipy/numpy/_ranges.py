@@ -6,22 +6,14 @@ from typing import Any
 import numpy
 
 from minipy import tape
-from minipy.array import Array, Stored, fresh
+from minipy.array import Array, fresh
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
-from minipy.numpy._creation import check_device, filled, numeric
+from minipy.numpy._creation import check_device, dtype_model, filled, numeric
 from minipy.numpy._registry import composite
 from minipy.primitive import copy_of
 
 _SIGN_IS_PHASE = numpy.sign(1j) == 1j  # from NumPy 2 on
-
-
-def dtype_model(x: Any) -> Any:
-    """Return a one that NumPy promotes as it does `x`."""
-    x = convert.operand(x)
-    if not isinstance(x, Stored):
-        return x
-    return numpy.ones((1,) * x.ndim, x.dtype) if type(x) is Array else x.dtype.type(1)
 
 
 def progression(start: Any, step: Any, count: int, dtype: Any) -> Any:

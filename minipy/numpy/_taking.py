@@ -9,7 +9,7 @@ from minipy import layout
 from minipy.array import Array
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import MISSING, along
-from minipy.numpy._creation import filled, in_order, numeric
+from minipy.numpy._creation import dtype_model, filled, in_order, numeric
 from minipy.numpy._positions import bounded, index_along, integers, mode_name
 from minipy.numpy._registry import composite, rehearse
 from minipy.writes import write
@@ -62,20 +62,15 @@ def _extract(condition: Any, arr: Any) -> Any:
     return _compress(convert.array(condition).ravel(), arr)
 
 
-def _common(values: Any) -> list[Any]:
-    """Return values in the one dtype that they promote to."""
-    operands = [convert.operand(x) for x in values]
-    dtype = numeric(numpy.result_type(*operands))
-    return [convert.stored(x, dtype) for x in operands]
-
-
 @composite(numpy.choose, verify=False)
 def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     if isinstance(choices, Array):
         table = convert.array(choices)
         numeric(table.dtype)
     else:
-        table = numpy.stack(numpy.broadcast_arrays(*_common(choices)))
+        operands = [convert.operand(x) for x in choices]
+        dtype = numeric(numpy.result_type(*operands))
+        table = numpy.stack(numpy.broadcast_arrays(*(convert.stored(x, dtype) for x in operands)))
     picks, count = integers(a), len(table)
     if mode_name(mode) == "raise":
         picks = numpy.where(picks < 0, count, picks)  # out of range too, so the read rejects it
@@ -90,7 +85,10 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions = [convert.array(condition) for condition in condlist]
     if any(condition.dtype != bool for condition in conditions):
         raise TypeError("Each condition must be boolean.")
-    *choices, result = _common([*choicelist, default])
+    operands = [convert.operand(x) for x in (*choicelist, default)]
+    *models, fallback = map(dtype_model, operands)
+    dtype = numeric(numpy.select([True] * len(models), models, fallback).dtype)
+    *choices, result = (convert.stored(x, dtype) for x in operands)
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         result = numpy.where(condition, choice, result)
     return in_order(result)

@@ -1,3 +1,5 @@
+import collections
+
 import numpy
 from numpy import s_
 from oracle import Case, cplx, real, reseed
@@ -67,7 +69,30 @@ def into_constant(np, x):
     return table
 
 
+class One:
+    def __index__(self):
+        return 1
+
+
+def unusual_keys(np, x):
+    pair = collections.namedtuple("Pair", "row column")
+    x[One(), :2] = numpy.ma.array([1.0, 2.0], mask=[False, True])
+    return x[One()], x[One(), [0, 1]], x[pair(1, 2)], x[pair(0, s_[:])], x[numpy.ma.array([True, False, True])]
+
+
+def keys_changed_later(np, x, value):
+    index, mask = numpy.array([0, 1]), numpy.arange(4) > 1
+    picked = x[index], np.take(x, index), x[mask]
+    x[index] = value
+    np.put(x, index, value * value)
+    x[mask] = value[0]
+    index[:], mask[:] = 3, False
+    return picked, x
+
+
 CASES = [
+    Case("ndarray.__getitem__", unusual_keys, real(3, 4)),
+    Case("ndarray.__setitem__", keys_changed_later, real(4), real(2)),
     *map(read, KEYS),
     *(assign(key, numpy.empty((3, 4, 2))[key].shape) for key in KEYS),
     *(assign(key, ()) for key in KEYS[10:]),
@@ -90,6 +115,7 @@ INVALID = [
     *map(read, BAD_KEYS),
     *(assign(key, ()) for key in BAD_KEYS),
     assign(s_[0], (3,)),
+    Case("ndarray.__setitem__", lambda np, x: x.__setitem__(s_[:], [[x[0], 2]]), real(2)),
     assign(ROWS, (3, 4, 2)),
     assign(s_[0, 0, 0], (2,)),
     Case("ndarray.__setitem__", lambda np, x: x.__setitem__(0, 1j), real(2)),

@@ -101,6 +101,13 @@ VALUES = [
     Case("shape ndim size", lambda np, x: (np.shape(x), np.ndim([x, x]), np.size(x, 0), np.shape(x[0, 0])), real(2, 3)),
     Case("array", lambda np, x: (x.astype(int), x.astype(bool), x[0].astype("float16"), np.array([1, 2])), real(3)),
     Case("concatenate", lambda np, x: np.concatenate([numpy.arange(2), x > 0]), real(2)),
+    Case("concatenate append", lambda np, x: (np.concatenate((x, 1.0), None), np.append(x, 1.0)), real(2)),
+    Case(
+        "concatenate stack",
+        lambda np, x: [y.strides for y in (np.concatenate([x.T, x.T[:, :1]], 1), np.stack([x.T, x.T]))],
+        real(2, 3),
+    ),
+    Case("zeros_like", lambda np, x: (np.zeros_like(x, object), np.zeros_like(x, "U2")), real(2)),
 ]
 
 INVALID = [
@@ -118,5 +125,8 @@ INVALID = [
     Case("zeros", lambda np, x: np.zeros(-1), real(2)),
     Case("zeros", lambda np, x: np.zeros(2.0), real(2)),
     Case("full", lambda np, x: np.full(3, x), real(2)),
+    Case("full", lambda np, x: np.full(True, x[0]), real(2)),
+    Case("array", lambda np, x: np.array(x, ndmin=1.5), real(2)),
+    Case("array", lambda np, x: np.array([[x[0]]], ndmax=1), real(2)),
     Case("array", lambda np, x: x.astype(int, casting="safe"), real(2)),
 ]
