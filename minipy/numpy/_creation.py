@@ -48,6 +48,11 @@ def filled(value: Any, shape: Any, dtype: Any, order: Any = "C") -> Any:
     return fill.apply(value, shape=shape, dtype=numeric(dtype), strides=strides)
 
 
+def zeros_of(shape: Any, dtype: Any, order: Any = "C") -> Any:
+    """Like `filled` with zeros, for a dtype that need not hold numbers."""
+    return call(numpy.zeros, (shape, dtype, order), {})
+
+
 def in_order(x: Any, order: Any = "C") -> Any:
     """Return a new result in the memory order that NumPy's has, which decides whether later reshapes are views."""
     return x if type(x) is not Array or x._data.flags[order] else copy_of(x, order=order)

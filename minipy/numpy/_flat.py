@@ -126,7 +126,7 @@ class FlatIterator:
     __slots__ = ("base", "index")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, base: Array) -> None:
+    def __init__(self, base: Any) -> None:
         self.base = base
         self.index = 0
 

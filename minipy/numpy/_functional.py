@@ -12,7 +12,8 @@ from minipy.array import Array, fresh, host
 from minipy.errors import Unsupported
 from minipy.host_call import INERT, map_nested, stored_in
 from minipy.numpy import _convert as convert
-from minipy.numpy._registry import composite, lift
+from minipy.numpy._creation import zeros_of
+from minipy.numpy._registry import composite
 
 
 def _argument(x: Any) -> Any:
@@ -34,7 +35,7 @@ def _apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: An
         value = func1d(rows[index], *args, **kwargs)
         if results is None:  # the first value settles the shape and the dtype
             value = convert.stored(numpy.asarray(value) if isinstance(value, numpy.ndarray) else value)
-            results = lift(numpy.zeros)(outer + value.shape, value.dtype)
+            results = zeros_of(outer + value.shape, value.dtype)
         results[(*index, ...)] = value
     assert results is not None
     return results.transpose([*range(axis), *range(len(outer), results.ndim), *range(axis, len(outer))])

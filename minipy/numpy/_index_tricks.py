@@ -33,7 +33,7 @@ def _range(item: slice) -> Any:
     return linspace(start, stop, int(abs(step))) if _is_count(step) else lift(numpy.arange)(start, stop, step)
 
 
-def _placed(x: Array, ndmin: int, position: int) -> Array:
+def _placed(x: Any, ndmin: int, position: int) -> Any:
     """Return `x` with at least `ndmin` axes, its own beginning at `position`."""
     missing = ndmin - x.ndim
     if missing <= 0:
@@ -85,7 +85,7 @@ class Concatenator:
         return call(self._function, tuple(_range(item) if _holds_values(item) else item for item in items), {})
 
 
-def _grid_line(item: slice, model: numpy.ndarray) -> Any:
+def _grid_line(item: slice, model: Any) -> Any:
     """Return NumPy's row `model` again, as a function of the slice's bounds."""
     start, stop, step = _bounds(item)
     if _is_count(step):

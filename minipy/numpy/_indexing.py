@@ -60,7 +60,7 @@ class _Selection(NamedTuple):
     """An advanced key as integer arrays into the leading axes of a view."""
 
     view: Array
-    index: list[Any]
+    arrays: list[Any]
     lead: int
     """How many axes the index arrays broadcast to."""
     position: int
@@ -69,7 +69,7 @@ class _Selection(NamedTuple):
     @property
     def order(self) -> list[int]:
         """The permutation from what `gather` gives to what NumPy gives."""
-        lead, rest = range(self.lead), range(self.lead, self.lead + self.view.ndim - len(self.index))
+        lead, rest = range(self.lead), range(self.lead, self.lead + self.view.ndim - len(self.arrays))
         return [*rest[: self.position], *lead, *rest[self.position :]]
 
 
@@ -94,7 +94,9 @@ def _select(x: Array, key: Any) -> _Selection:
     ]
     used = sum(i.ndim if isinstance(i, Stored) and i.dtype == bool else i is not None and i is not ... for i in items)
     basic: list[Any] = []
-    index, axes, masks, advanced = [], [], [], []
+    axes: list[int] = []
+    advanced: list[int] = []
+    index, masks = [], []
     axis = position = 0  # of the view that `basic` picks
     for place, item in enumerate(items):
         if type(item) is int or isinstance(item, Stored):
@@ -135,7 +137,7 @@ def getitem(x: Array, key: Any) -> Any:
         return pass_through(operator.getitem, (x, key), {})
     try:
         selection = _select(x, key)
-        result = gather.apply(selection.view, *selection.index)
+        result = gather.apply(selection.view, *selection.arrays)
     except (IndexError, TypeError, ValueError):
         rehearse(operator.getitem, (x, key), {})
         raise
@@ -167,7 +169,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         items = _basic(key, data.ndim, reading=True)
         if items is not None and _picks_one(items, data.ndim):
             # The object itself, so its gradient is kept. NumPy unpacks an array that has no axes.
-            share(x)[items] = value[()] if type(value) is Array and not value.ndim else value
+            share(x)[items] = getitem(value, ()) if type(value) is Array and not value.ndim else value
             return
     if _unobserved(x, value):
         unwrap = Exchange().unwrap
@@ -222,4 +224,4 @@ def scatter(x: Array, key: Any, value: Any, accumulate: bool) -> None:
             raise ValueError("The value has more axes than the selection.")
         value = value.reshape((1,) * -extra + value.shape[max(extra, 0) :])
         value = value.transpose([order.index(axis) for axis in range(len(order))])
-    write(selection.view, value, selection.index, accumulate)
+    write(selection.view, value, selection.arrays, accumulate)

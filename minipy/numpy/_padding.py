@@ -10,9 +10,9 @@ from minipy.array import Array
 from minipy.host_call import stored_in
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import along
-from minipy.numpy._creation import filled, own_order
+from minipy.numpy._creation import filled, own_order, zeros_of
 from minipy.numpy._ranges import linspace
-from minipy.numpy._registry import call, composite, direct, lift
+from minipy.numpy._registry import call, composite, direct
 
 Pair = tuple[int, int]
 
@@ -149,7 +149,7 @@ def _pad_by_function(array: Any, pad_width: Any, mode: Callable[..., Any], **kwa
     x = convert.array(numpy.asarray(array) if isinstance(array, numpy.ndarray) else array)
     widths = _widths(pad_width, x.ndim)
     shape, centre = _frame(x, widths)
-    result = lift(numpy.zeros)(shape, x.dtype, own_order(x))
+    result = zeros_of(shape, x.dtype, own_order(x))
     result[(*centre, ...)] = x
     for axis, width in enumerate(widths):
         rows = numpy.moveaxis(result, axis, -1)

@@ -37,7 +37,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if axis is None:
         if not x.flags.c_contiguous or numpy.shape(values) not in ((), indices.shape):
             rehearse(numpy.put_along_axis, (x, indices, values, None), {})  # NumPy's versions differ here
-        assign_flat(x, *index_along((x.size,), indices, 0), values)
+        assign_flat(x, index_along((x.size,), indices, 0)[0], values)
     else:
         x[index_along(x.shape, indices, axis)] = values
 

@@ -17,7 +17,7 @@ from minipy.primitive import copy_of
 from minipy.writes import write
 
 
-def _rolled(x: Array, shift: int, axis: int) -> Any:
+def _rolled(x: Any, shift: int, axis: int) -> Any:
     cut = -shift % max(x.shape[axis], 1)
     if not cut:
         return copy_of(x)

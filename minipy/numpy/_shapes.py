@@ -74,10 +74,10 @@ def _query(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return original(*map_nested(stand_in, args), **map_nested(stand_in, kwargs))
 
 
-def _reshaped_view(data: numpy.ndarray, shape: Any, order: str) -> numpy.ndarray | None:
+def _reshaped_view(data: numpy.ndarray, shape: Any, order: Any) -> numpy.ndarray | None:
     """Return `data` in a new shape if strides can express that. Raises if the shape is invalid."""
     if data.flags[order]:
-        return data.reshape(shape, order=order)  # type: ignore[call-overload]
+        return data.reshape(shape, order=order)
     shape = numpy.broadcast_to(numpy.empty((), bool), data.size).reshape(shape).shape
     try:
         if _CAN_REFUSE_COPY:

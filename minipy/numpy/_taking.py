@@ -68,7 +68,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         table = convert.array(choices)
         numeric(table.dtype)
     else:
-        operands = [convert.operand(x) for x in choices]
+        operands = [convert.operand(choices[position]) for position in range(len(choices))]
         dtype = numeric(numpy.result_type(*operands))
         table = numpy.stack(numpy.broadcast_arrays(*(convert.stored(x, dtype) for x in operands)))
     picks, count = integers(a), len(table)
@@ -123,13 +123,18 @@ def _diag(v: Any, k: Any = 0) -> Any:
     return _diagflat(x, k) if x.ndim == 1 else numpy.diagonal(x, k)
 
 
+def _on_or_below(x: Any, diagonal: Any) -> Any:
+    """Return the mask of a lower triangle. A single axis counts as the rows of a square."""
+    return numpy.tri(*x.shape[-2:], k=diagonal, dtype=bool)  # type: ignore[call-overload]
+
+
 @composite(numpy.tril, verify=False)
 def _tril(m: Any, k: Any = 0) -> Any:
     x = convert.array(m)
-    return numpy.where(numpy.tri(*x.shape[-2:], k=convert.plain(k), dtype=bool), x, x.dtype.type(0))
+    return numpy.where(_on_or_below(x, convert.plain(k)), x, x.dtype.type(0))
 
 
 @composite(numpy.triu, verify=False)
 def _triu(m: Any, k: Any = 0) -> Any:
     x = convert.array(m)
-    return numpy.where(numpy.tri(*x.shape[-2:], k=convert.plain(k) - 1, dtype=bool), x.dtype.type(0), x)
+    return numpy.where(_on_or_below(x, convert.plain(k) - 1), x.dtype.type(0), x)

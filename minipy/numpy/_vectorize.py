@@ -12,13 +12,13 @@ from typing import Any
 import numpy
 
 from minipy import tape
-from minipy.array import Array, Stored, fresh
+from minipy.array import Stored, fresh
 from minipy.dispatch.scope import current
 from minipy.host_call import stored_in
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import MISSING
-from minipy.numpy._creation import in_order
-from minipy.numpy._registry import EXTRAS, direct, lift
+from minipy.numpy._creation import in_order, zeros_of
+from minipy.numpy._registry import EXTRAS, direct
 from minipy.numpy._ufuncs import Ufunc
 
 
@@ -29,7 +29,7 @@ def _boxed(x: Stored) -> numpy.ndarray:
     # Python's numbers have double precision.
     row = convert.array(x, numpy.promote_types(x.dtype, float)).reshape(-1)
     boxes = numpy.empty_like(x._data, object)
-    boxes.flat = numpy.fromiter(row, object, row.size)
+    boxes.flat[:] = numpy.fromiter(row, object, row.size)
     return boxes
 
 
@@ -46,7 +46,7 @@ def _several(returned: Any) -> tuple[Any, ...]:
     return returned if isinstance(returned, tuple) else (returned,)
 
 
-def _by_element(function: Callable[..., Any], arrays: Sequence[Array], otypes: Any, cache: bool) -> list[Any]:
+def _by_element(function: Callable[..., Any], arrays: Sequence[Any], otypes: Any, cache: bool) -> list[Any]:
     looped = function
     if otypes is None:
         if not all(x.size for x in arrays):
@@ -76,7 +76,7 @@ def _split_shape(shape: tuple[int, ...], names: list[str], lengths: dict[str, in
     return shape[:outer]
 
 
-def _by_signature(function: Callable[..., Any], arrays: Sequence[Array], otypes: Any, signature: str) -> list[Any]:
+def _by_signature(function: Callable[..., Any], arrays: Sequence[Any], otypes: Any, signature: str) -> list[Any]:
     inputs, outputs = map(_core_axes, signature.split("->"))
     if len(arrays) != len(inputs):
         raise TypeError(f"The signature {signature!r} takes {len(inputs)} arguments, not {len(arrays)}.")
@@ -87,7 +87,7 @@ def _by_signature(function: Callable[..., Any], arrays: Sequence[Array], otypes:
 
     def allocate(dtypes: Any) -> list[Any]:
         shapes = [outer + tuple(lengths[name] for name in names) for names in outputs]
-        return [lift(numpy.empty)(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=False)]
+        return [zeros_of(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=False)]
 
     results = None
     for index in numpy.ndindex(outer):

@@ -21,7 +21,7 @@ CASES = [
         "apply_along_axis",
         lambda np, x: (
             np.apply_along_axis(np.sum, 0, x),
-            np.apply_along_axis(lambda row: [row[0], row[1] ** 2], -1, x),
+            np.apply_along_axis(lambda row: [row[0], row[1] * row[0]], -1, x),
             np.apply_along_axis(lambda row: row[0] * x[0, 0], 0, numpy.ones(3, x.dtype)),
         ),
         cplx(2, 3),

@@ -67,7 +67,9 @@ CASES = [
         since="2.2.0",
     ),
     Case("diag", lambda np, x: (np.diag(x[0]), np.diag(x[0], 2), np.diag(x, -1), np.diag(x[0, :0], 1)), cplx(3, 4)),
-    Case("diagflat", lambda np, x: (np.diagflat(x.T, -2), np.diagflat(x[0, 0]), np.diagflat([x[0], x[1]])), real(2, 2)),
+    Case(
+        "diagflat", lambda np, x: (np.diagflat(x.T, -2), np.diagflat([x[0, 0]]), np.diagflat([x[0], x[1]])), real(2, 2)
+    ),
     Case("tril triu", lambda np, x: (np.tril(x), np.triu(x, 1), np.tril(x[0, 0], -1), np.triu(x.T, -1)), real(2, 3, 4)),
 ]
 
