@@ -69,7 +69,7 @@ def test_slogdet_of_a_singular_matrix_spoils_only_its_own_gradient(engine):
 
 def top_pair(xp, a):
     w, v = xp.linalg.eigh(a)
-    return w[-1] * v[0, -1] ** 2
+    return w[-1] * v[-1, -1] ** 2
 
 
 def repeated_space(xp, a):
@@ -104,6 +104,24 @@ def test_null_vector_of_exact_data_has_a_gradient(engine):
     assert_matches_differences(lambda xp, a: xp.linalg.svd(a)[2][-1, 0] ** 2, normal(6, 2) @ normal(2, 3))
 
 
+def test_complement_of_a_triangle_has_a_gradient_as_a_space(engine):
+    def f(xp, a):
+        rest = xp.linalg.qr(a, "complete")[0][:, 2:]
+        return xp.sum(rest @ rest.T * normal(4, 4))
+
+    assert_matches_differences(f, numpy.eye(4, 2))
+
+
+@pytest.mark.parametrize("kind", [float, complex])
+def test_phases_of_large_decompositions(kind):
+    def f(np, a):
+        # The order and the signs that `eig` gives a large matrix jump under the smallest change.
+        w, v = np.linalg.eig(a[:, :40])
+        return v[:, np.argsort(w.real + 0.1 * w.imag)] ** 2, np.linalg.eigh(a[:, :40], "U"), np.linalg.svd(a, False)
+
+    check_derivatives(Case("linalg.eig", f, normal(40, 90, kind=kind), tolerance=30))
+
+
 def through_eigenvalues(function):
     def f(a):
         w, v = np.linalg.eigh(a)
@@ -130,9 +148,9 @@ def rebuilt(a):
         (rebuilt, numpy.eye(3)),
         (rebuilt, normal(4, 2) @ normal(2, 3)),
         (lambda a: np.linalg.svd(a)[0][0, -1], normal(4, 2)),
-        (lambda a: np.linalg.qr(a, "complete")[0][0, -1], normal(4, 2)),
+        (lambda a: np.linalg.qr(a, "complete")[0][2, -1], numpy.eye(4, 2)),
         (lambda a: np.linalg.qr(a)[0][0, -1], numpy.ones((3, 2))),
-        (lambda a: np.linalg.qr(a, "raw")[1][0], normal(3, 2)),
+        (lambda a: np.linalg.qr(a, "raw")[1][0], numpy.eye(3, 2)),
     ],
 )
 def test_an_arbitrary_basis_is_an_error(engine, f, a):

@@ -114,12 +114,12 @@ def row_mask(vectors: Any, row: int) -> Any:
     return mask
 
 
-def without_complement(g: Any, basis: Any, rank: int, name: str) -> tuple[Any, Any]:
-    """Return the first `rank` columns of an orthonormal basis and their cotangent, which takes in the others'."""
+def without_complement(g: Any, basis: Any, rank: int) -> tuple[Any, Any]:
+    """Return the cotangent of the first `rank` singular vectors, which takes in the others', and those vectors."""
     kept = basis[..., :rank]
     if g is None or basis.shape[-1] == rank:
         return g, kept
     rest, by_rest = basis[..., rank:], g[..., rank:]
     turns = abs(skew(adjoint(rest) @ by_rest)) > noise(by_rest)
     cause = "the result depends on which basis was chosen for a null space"
-    return unless(g[..., :rank] - rest @ (adjoint(by_rest) @ kept), turns, name=name, cause=cause), kept
+    return unless(g[..., :rank] - rest @ (adjoint(by_rest) @ kept), turns, name="svd", cause=cause), kept

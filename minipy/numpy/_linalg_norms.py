@@ -9,8 +9,8 @@ from numpy.linalg import LinAlgError
 from minipy import tape
 from minipy.numpy import _convert as convert
 from minipy.numpy._linalg_det import SLOGDET
-from minipy.numpy._linalg_factors import singular_values
 from minipy.numpy._linalg_solve import INV, matrices
+from minipy.numpy._linalg_spectra import singular_values
 from minipy.numpy._registry import composite, rehearse
 from minipy.numpy._triangular import identity_like
 from minipy.numpy._ufuncs import lift_ufunc

@@ -10,9 +10,9 @@ from minipy import tape
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import MISSING
-from minipy.numpy._linalg_factors import SVD, singular_values
 from minipy.numpy._linalg_norms import squared
 from minipy.numpy._linalg_solve import matrices
+from minipy.numpy._linalg_spectra import SVD, singular_values
 from minipy.numpy._registry import composite, rehearse
 from minipy.numpy._triangular import adjoint, hermitian_from, transposed
 from minipy.primitive import Primitive, copy_of

@@ -36,11 +36,6 @@ def svd_complements(np, a):
     return u[:, :2], projector(u[:, 2:]), vh[:2], projector(vh[2:].T)
 
 
-def qr_complement(np, a):
-    q, r = np.linalg.qr(a, "complete")
-    return q[:, :2], projector(q[:, 2:]), r
-
-
 SQUARE = [dominant(real(3, 3)), dominant(cplx(2, 3, 3)), real(0, 0)]
 SHAPES = [(3, 3), (2, 4, 3), (3, 4), (6, 2), (2, 6)]
 RECTANGULAR = [make(*shape) for make in (real, cplx) for shape in SHAPES]
@@ -79,11 +74,10 @@ CASES = [
     *(Case("linalg.svd", svd_complements, a) for a in (real(5, 2), cplx(4, 2))),
     linalg("svdvals", cplx(2, 2, 3)),
     *(
-        linalg("qr", a, variants=each("mode", ("reduced", "r")))
+        linalg("qr", a, variants=each("mode", ("reduced", "complete", "r", "raw")))
         for a in [*RECTANGULAR[:3], *RECTANGULAR[5:8], real(0, 2)]
     ),
-    *(linalg("qr", a, variants=[{"mode": "complete"}]) for a in (real(3, 2), cplx(2, 3))),
-    Case("linalg.qr", qr_complement, cplx(5, 2)),
+    *(linalg("qr", a, variants=each("mode", ("complete", "raw"))) for a in (real(5, 2), cplx(5, 2), real(1, 2))),
     *(linalg("pinv", a) for a in [*RECTANGULAR[1::2], numpy.eye(3), real(0, 2)]),
     *(linalg("pinv", a, variants=each("rcond", (0.45, 2))) for a in (real(2, 4, 3), cplx(3, 5))),
     linalg("pinv", of_rank(2, 4, 3), variants=[{"rcond": 1e-2}]),
@@ -121,7 +115,6 @@ VALUES = [
     linalg("matrix_rank", real(3)),
     linalg("slogdet", numpy.zeros((2, 2))),
     linalg("cond", [numpy.zeros((2, 2)), numpy.diag([1.0, 0.0]), numpy.eye(2)], variants=each("p", (None, -2, 1))),
-    linalg("qr", real(3, 2), variants=[{"mode": "raw"}]),
 ]
 
 INVALID = [

@@ -1,4 +1,4 @@
-"""Orthogonal and spectral decompositions. `_linalg_bases` explains the conjugates in their rules."""
+"""Eigenvalues and singular values. `_linalg_bases` explains the conjugates in their rules."""
 
 import functools
 from typing import Any
@@ -10,8 +10,8 @@ from minipy.errors import Unsupported
 from minipy.numpy import _linalg_bases as bases
 from minipy.numpy._linalg_det import named_tuple
 from minipy.numpy._linalg_solve import INV, matrices
-from minipy.numpy._registry import composite, rehearse
-from minipy.numpy._triangular import adjoint, hermitian_from, solve_triangular, triangle
+from minipy.numpy._registry import composite
+from minipy.numpy._triangular import adjoint, triangle
 from minipy.primitive import Primitive
 
 
@@ -147,8 +147,8 @@ def _svd_rule(g: Any, out: Any, *, full: bool) -> Any:
     s, by_s, rank = out[1], g[1], out[1].shape[-1]
     if not s.size:
         return None
-    by_u, u = bases.without_complement(g[0], out[0].conj(), rank, "svd")
-    by_v, v = bases.without_complement(None if g[2] is None else adjoint(g[2]), out[2].swapaxes(-1, -2), rank, "svd")
+    by_u, u = bases.without_complement(g[0], out[0].conj(), rank)
+    by_v, v = bases.without_complement(None if g[2] is None else adjoint(g[2]), out[2].swapaxes(-1, -2), rank)
     if by_u is None and by_v is None:
         return (u * by_s[..., None, :]) @ adjoint(v)
     if u.shape[-2] < v.shape[-2]:
@@ -206,42 +206,3 @@ def _svd_composite(a: Any, full_matrices: Any = True, compute_uv: Any = True, he
     negative = w < 0
     vh = adjoint(numpy.where(negative[..., None, :], -u, u))
     return named_tuple("SVDResult")(u, numpy.where(negative, -w, w), vh)
-
-
-# QR
-
-
-def _qr_rule(g: Any, out: Any, *, mode: str) -> Any:
-    r = out[1].conj()
-    if not r.size:
-        return None
-    rank = min(r.shape[-2:])
-    by_q, q = bases.without_complement(g[0], out[0].conj(), rank, "qr")
-    by_q = numpy.zeros_like(q) if by_q is None else by_q
-    r, by_r = r[..., :rank, :], triangle((numpy.zeros_like(r) if g[1] is None else g[1])[..., :rank, :], lower=False)
-    square, by_extra = r[..., :rank], by_r[..., rank:]
-    if by_extra.size:  # the columns past the first square are `q` times those of `r`
-        by_q = by_q + q @ (r[..., rank:] @ adjoint(by_extra))
-    floor = 4 * bases.epsilon(r) * abs(square).max(axis=-2)
-    dependent = abs(square.diagonal(0, -2, -1)) <= floor
-    square = bases.unless(square, dependent, name="qr", cause="its leading columns are not independent")
-    middle = hermitian_from(square @ adjoint(by_r[..., :rank]) - adjoint(by_q) @ q, lower=True)
-    result = adjoint(solve_triangular(square, adjoint(by_q + q @ middle), lower=False))
-    return numpy.concatenate([result, q @ by_extra], -1) if by_extra.size else result
-
-
-QR = Primitive("qr", lambda a, *, mode: tuple(numpy.linalg.qr(a, mode)), _qr_rule)
-QR_TRIANGLE = Primitive("qr_triangle", lambda a: numpy.linalg.qr(a, "r"))
-
-
-@composite(numpy.linalg.qr, verify=False)
-def _qr(a: Any, mode: str = "reduced") -> Any:
-    a = matrices(a)
-    if mode in ("f", "full"):
-        rehearse(numpy.linalg.qr, (a, mode), {})  # for NumPy's verdict on these old names
-        mode = "reduced"
-    if mode == "r":
-        return QR.apply(a, mode="reduced")[1] if tape.is_tracked(a) else QR_TRIANGLE.apply(a)
-    if mode not in ("reduced", "complete"):
-        raise Unsupported(f"mode {mode!r} returns LAPACK's reflectors")
-    return named_tuple("QRResult")(*QR.apply(a, mode=mode))
