@@ -1,0 +1,10 @@
+"""`jit`: from one recorded call to a table of native launches.
+
+jit.py, signature.py, state.py    which program serves a call
+trace.py, lower.py, graph.py      one real call, recorded as a graph of immutable values
+passes.py, fuse.py, kernel.py     dead work dropped, writes made in place, nodes grouped into kernels
+memory.py, program.py             buffers planned once, and a call replayed
+render.py, cpu.py, cuda.py        C++ and CUDA from one description, and their launches
+"""
+
+__all__: list[str] = []

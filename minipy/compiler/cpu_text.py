@@ -1,0 +1,152 @@
+"""Kernels as C++ that vectorises."""
+
+import ctypes
+import functools
+import math
+import platform
+from collections.abc import Iterator
+
+from minipy.compiler import render
+from minipy.compiler.formulas import LIBM_BINARY, LIBM_UNARY
+from minipy.compiler.fuse import LONGEST_ROW
+from minipy.compiler.kernel import Statement
+from minipy.compiler.render import type_name
+
+_CLAUSES = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
+
+
+@functools.cache
+def vector_library() -> ctypes.CDLL | None:
+    """Return glibc's library of vector maths, where there is one."""
+    try:
+        return ctypes.CDLL("libmvec.so.1") if platform.machine() == "x86_64" else None
+    except OSError:
+        return None
+
+
+@functools.cache
+def prelude() -> str:
+    """Return what precedes the kernels.
+
+    It includes no system header: that halves the compile time, and with <cmath> the compiler silently
+    leaves loops that call `exp` scalar.
+    """
+    lines = ["#define INLINE static inline __attribute__((always_inline))", render.TYPES]
+    lines.append("INLINE f64 from_bits(i64 bits) { f64 x; __builtin_memcpy(&x, &bits, 8); return x; }")
+    for kind, suffix, lanes in (("f32", "f", 8), ("f64", "", 4)):
+        for names, arity in ((LIBM_UNARY, 1), (LIBM_BINARY, 2)):
+            parameters, arguments = ", ".join(f"{kind} {x}" for x in "xy"[:arity]), ", ".join("xy"[:arity])
+            for name in names.values():
+                vector = hasattr(vector_library(), f"_ZGVdN{lanes}{'v' * arity}_{name}{suffix}")
+                attributes = 'const, simd("notinbranch")' if vector else "const"
+                lines.append(f'extern "C" {kind} {name}{suffix}({parameters}) noexcept __attribute__(({attributes}));')
+                lines.append(f"INLINE {kind} m_{name}({parameters}) {{ return {name}{suffix}({arguments}); }}")
+        for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fabs"):
+            lines.append(f"INLINE {kind} m_{name}({kind} x) {{ return __builtin_{name}{suffix}(x); }}")
+        lines.append(f"INLINE {kind} m_copysign({kind} x, {kind} y) {{ return __builtin_copysign{suffix}(x, y); }}")
+    return "\n".join(lines) + "\n" + render.header()
+
+
+class CpuText(render.Text):
+    """A function that does one chunk of the outermost loop."""
+
+    def function(self, name: str) -> str:
+        """Return the kernel's text."""
+        return render.indented(self._lines(name))
+
+    def _lines(self, name: str) -> Iterator[str]:
+        yield f'extern "C" void {name}(i64* table, const i64* a, i64 chunk) {{'
+        yield from self.declarations()
+        if not self.rank:
+            yield from self.body(0, per_row=False)
+        else:
+            # In a single loop, chunks start on whole vectors.
+            mask, chunks = " & ~63LL" * (self.rank == 1), f"n{self.rank}"
+            yield f"const i64 begin = {chunks} == 1 ? 0 : (n0 * chunk / {chunks}){mask};"
+            yield f"const i64 end = {chunks} == 1 || chunk + 1 == {chunks} ? n0 : (n0 * (chunk + 1) / {chunks}){mask};"
+            yield from self._rows() if self.kernel.rows else self._nest()
+        yield from self.report()
+        yield "}"
+
+    @staticmethod
+    def _loop(axis: int) -> str:
+        start, stop = (0, f"n{axis}") if axis else ("begin", "end")
+        return f"for (i64 i{axis} = {start}; i{axis} < {stop}; ++i{axis}) {{"
+
+    def _start(self, stage: int) -> Iterator[str]:
+        for k, s in self.reductions(stage):
+            yield f"{self.accumulator(s)} r{k} = {self.identity(s, self.accumulator(s))};"
+            if self._watches_nan(s):
+                yield f"{self._flag(s)} nan{k} = 0;"
+
+    @staticmethod
+    def _watches_nan(s: Statement) -> bool:
+        return s.how in ("max", "min") and s.dtype.kind == "f"  # a vector maximum skips NaN
+
+    @staticmethod
+    def _flag(s: Statement) -> str:
+        return f"i{8 * s.dtype.itemsize}"
+
+    def _total(self, k: int, s: Statement) -> str:
+        kind = type_name(s.dtype)
+        return f"(nan{k} ? {kind}(from_bits(0x7ff8000000000000LL)) : r{k})" if self._watches_nan(s) else f"{kind}(r{k})"
+
+    def _innermost(self, stage: int, slot: str = "") -> Iterator[str]:
+        if not self.kernel.ordered:
+            clauses = ["reduction(|:bad)"] * self.checks
+            for k, s in self.reductions(stage) if self.kernel.reduced[-1] else ():
+                clauses += [f"reduction({_CLAUSES[s.how]}:r{k})"] + [f"reduction(|:nan{k})"] * self._watches_nan(s)
+            yield " ".join(["#pragma omp simd", *clauses])
+        yield self._loop(self.rank - 1)
+        yield from self.body(stage, per_row=False, slot=slot)
+        yield "}"
+
+    def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:
+        if not self.kernel.reduced[-1]:
+            element = self.element(s.pointer)
+            yield f"{element} = {type_name(s.dtype)}({self.combine(s.how, element, value)});"
+        elif s.how in ("sum", "prod"):
+            yield f"r{position} {_CLAUSES[s.how]}= {value};"
+        else:
+            yield f"r{position} = {value} {'>' if s.how == 'max' else '<'} r{position} ? {value} : r{position};"
+            if self._watches_nan(s):
+                yield f"nan{position} |= {value} != {value} ? {self._flag(s)}(1) : {self._flag(s)}(0);"
+
+    def _nest(self) -> Iterator[str]:
+        """Reductions collect in their results, through a register if they include the innermost loop."""
+        reductions, in_register = self.reductions(0), self.kernel.reduced[-1]
+        if reductions:
+            kept = [axis for axis in range(self.rank) if not self.kernel.reduced[axis]]
+            yield from map(self._loop, kept)
+            for _, s in reductions:
+                yield f"{self.element(s.pointer)} = {self.identity(s, type_name(s.dtype))};"
+            yield from "}" * len(kept)
+        yield from map(self._loop, range(self.rank - 1))
+        if in_register:
+            yield from self._start(0)
+        yield from self._innermost(0)
+        for k, s in reductions if in_register else ():
+            element = self.element(s.pointer)
+            yield f"{element} = {type_name(s.dtype)}({self.combine(s.how, element, self._total(k, s))});"
+        yield from "}" * (self.rank - 1)
+
+    def _rows(self) -> Iterator[str]:
+        """Each row is passed over once for each stage, while it is in the nearest cache."""
+        first = self.kernel.reduced.index(True)
+        slot = f"i{first}"
+        for axis in range(first + 1, self.rank):
+            slot = f"({slot}) * n{axis} + i{axis}"
+        yield from self.carry_arrays(min(math.prod(self.specialized.largest[first:]), LONGEST_ROW))
+        yield from map(self._loop, range(first))
+        for stage in self.stages:
+            yield from self.body(stage, per_row=True)
+            if any(s.stage == stage and not s.per_row and s.op != "number" for s in self.statements):
+                yield from self._start(stage)
+                yield from map(self._loop, range(first, self.rank - 1))
+                yield from self._innermost(stage, slot)
+                yield from "}" * (self.rank - 1 - first)
+            for k, s in self.reductions(stage):
+                yield f"const {type_name(s.dtype)} v{k} = {self._total(k, s)};"
+                if s.pointer is not None:
+                    yield f"{self.element(s.pointer)} = v{k};"
+        yield from "}" * first

@@ -1,0 +1,114 @@
+"""Rewrites of a whole graph, ahead of fusion."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy
+
+from minipy.compiler.graph import NATIVE, Const, Kind, Node, View, covers, dense, disjoint, same_places, size_of
+
+_GIVEN = (Kind.INPUT, Kind.FLOAT, Kind.CONSTANT)
+_MAY_RAISE = (Kind.CHECK, Kind.CALL, Kind.RESULT, Kind.GATHER, Kind.SCATTER)
+_LONGEST_COVER = 64
+
+
+def sources(node: Node) -> Iterator[Node]:
+    """Yield the nodes that `node` needs."""
+    for x in node.args:
+        if type(x) is View:
+            yield x.node
+    if node.previous is not None:
+        yield node.previous
+
+
+def optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
+    """Return the nodes that `kept` and the guards need, with every write made in place."""
+    nodes = _drop_dead(nodes, kept)
+    users: dict[Node, list[Node | None]] = defaultdict(list)
+    for node in nodes:
+        for source in sources(node):
+            users[source].append(node)
+    for node in kept:
+        users[node].append(None)
+    _skip_overwritten_fills(nodes, users)
+    return _place_writes(_accumulate_products(nodes, users), users)
+
+
+def _drop_dead(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
+    live = set(kept)
+    for node in reversed(nodes):
+        if node in live or node.kind in _MAY_RAISE:
+            live.add(node)
+            live.update(sources(node))
+    return [node for node in nodes if node in live]
+
+
+def _skip_overwritten_fills(nodes: list[Node], users: dict[Node, list[Node | None]]) -> None:
+    """Leave a buffer unset if writes cover it before anything reads it, as slices of a gradient do."""
+    for node in nodes:
+        if node.kind is not Kind.MAP or node.op != "cast" or type(node.args[0]) is not Const:
+            continue
+        version, regions, left = node, [], node.nbytes  # type: ignore[var-annotated]
+        while left and len(users[version]) == 1 and len(regions) < _LONGEST_COVER:
+            write = users[version][0]
+            if write is None or write.kind is not Kind.WRITE or write.previous is not version:
+                break
+            if not all(disjoint(write.where, region) for region in regions):
+                break
+            regions.append(write.where)
+            version, left = write, left - size_of(write.where)
+        if not left:
+            node.kind, node.args = Kind.UNSET, ()
+
+
+def _accumulate_products(nodes: list[Node], users: dict[Node, list[Node | None]]) -> list[Node]:
+    """Turn `total + a @ b` into one product that adds in place, if nothing needs the old total."""
+    result: list[Node] = []
+    for node in nodes:
+        product = result[-1] if result else None
+        if node.op == "add" and node.kind is Kind.MAP and product and product.kind is Kind.MATMUL:
+            whole = all(type(x) is View and same_places(x.where, node.where) for x in node.args)
+            others = [x.node for x in node.args if whole and x.node is not product]
+            if (
+                len(others) == 1
+                and users[product] == [node]
+                and product.previous is None
+                and product.nbytes == others[0].nbytes == node.nbytes
+                and covers(product.where, node.nbytes)
+                and product.where.dtype == node.where.dtype
+                and others[0].kind not in _GIVEN
+                and users[others[0]][-1] is node
+            ):
+                result.pop()
+                node.kind, node.op, node.args = Kind.MATMUL, product.op, product.args
+                node.where, node.previous = product.where, others[0]
+                for source in sources(product):
+                    users[source] = [node if user is product else user for user in users[source]]
+        result.append(node)
+    return result
+
+
+def _place_writes(nodes: list[Node], users: dict[Node, list[Node | None]]) -> list[Node]:
+    """Let each new version take over the memory of the old one, copying first if that is still needed."""
+    result = []
+    for node in nodes:
+        old = node.previous
+        if old is not None:
+            needed = users[old][-1] is not node or any(type(x) is View and x.node is old for x in node.args)
+            if node.op != "commit" and (needed or old.kind in _GIVEN):
+                node.previous = old = copy_of_memory(old)
+                result.append(old)
+            node.memory = old.memory
+        result.append(node)
+    return result
+
+
+def copy_of_memory(node: Node) -> Node:
+    """Return a new node with the same bytes."""
+    dtype = node.where.dtype
+    if dtype not in NATIVE or node.nbytes % dtype.itemsize:
+        dtype = numpy.dtype(next(f"u{size}" for size in (8, 4, 2, 1) if not node.nbytes % size))
+    where = dense((node.nbytes // dtype.itemsize,), dtype)
+    if not node.nbytes:
+        return Node(Kind.UNSET, "", (), where, 0, None, None)
+    return Node(Kind.MAP, "cast", (View(node, where),), where, node.nbytes, dtype, None)
