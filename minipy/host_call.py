@@ -43,11 +43,26 @@ class Handle:
         self.value = value
 
 
-def stored_in(items: Iterable[Any], found: list[Stored] | None = None) -> list[Stored]:
+class Proxy:
+    """Stands for an array without being one, as `x.flat` does. It has that array's `_data` and `_storage`."""
+
+    __slots__ = ()
+
+    def copy(self) -> Any:
+        """Return the array that it stands for."""
+        raise NotImplementedError
+
+
+def without_proxies(nested: Any) -> Any:
+    """Return nested arguments with each proxy as its array."""
+    return map_nested(lambda x: x.copy() if isinstance(x, Proxy) else x, nested)
+
+
+def stored_in(items: Iterable[Any], found: list[Any] | None = None) -> list[Stored]:
     """Return the stored values among `items`, looking inside sequences and dicts."""
     found = [] if found is None else found
     for item in items:
-        if isinstance(item, Stored):
+        if isinstance(item, (Stored, Proxy)):
             found.append(item)
         elif isinstance(item, _SEQUENCES):
             if not INERT.issuperset(map(type, item)):
@@ -156,7 +171,7 @@ def call_on_host(
     if trace is None:
         return exchange.wrap(function(*raw_args, **raw_kwargs))
     trace.before_host_call(effects)
-    scopes.push_untraced()
+    scopes.push(trace=trace.bystander)
     try:
         raw = function(*raw_args, **raw_kwargs)
     except BaseException:

@@ -123,7 +123,11 @@ class Primitive(tape.Operation):
             out, reason = offload.run(scope, self.name, self.function, operands, params)
         if out is None:
             raws = [host(x) for x in operands]
-            out = _own_result(self.function(*raws, **params), raws)
+            try:
+                out = _own_result(self.function(*raws, **params), raws)
+            except Exception:
+                scope.saw_exception()
+                raise
             moves_data = self.name in DATA_MOVEMENT
             if reason and not moves_data:
                 offload.note_fallback(scope, self.name, reason)

@@ -54,13 +54,15 @@ def write(
     tape.protect(storage, private)
     scope = current()
     if scope.trace is not None:
-        scope.trace.before_write(target)
-    if scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
-        raws = host(value), [host(i) for i in index]
-        storage.claim_for_host()
-        write_raw(data, *raws, accumulate)
-    if scope.trace is not None:
         scope.trace.write(target, value, index, accumulate)
+    try:
+        if scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
+            raws = host(value), [host(i) for i in index]
+            storage.claim_for_host()
+            write_raw(data, *raws, accumulate)
+    except Exception:
+        scope.saw_exception()
+        raise
     for recorder, (destination, source) in places.items():
         if accumulate and source is None:
             continue

@@ -188,6 +188,13 @@ class Graph:
             return self.add(Kind.MAP if size_of(where) else Kind.UNSET, "cast", (x,), where, where.dtype)
         return self.map("cast", (x,), where)
 
+    def block(self, x: Operand, where: Geometry) -> Node:
+        """Like `copy`, for a constant of any dtype."""
+        if where.dtype in NATIVE or type(x) is View:
+            return self.copy(x, where)
+        data = numpy.frombuffer(x.bits * math.prod(where.shape), numpy.uint8)  # type: ignore[union-attr]
+        return self.add(Kind.CONSTANT, "", (), where, data)
+
     def materialized(self, x: Operand, shape: Shape, dtype: numpy.dtype) -> View:
         """Return an operand as a C-contiguous array."""
         where = dense(shape, dtype)

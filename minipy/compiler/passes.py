@@ -21,7 +21,52 @@ def sources(node: Node) -> Iterator[Node]:
         yield node.previous
 
 
-def optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
+def finish(
+    nodes: list[Node], results: Sequence[Node], written: Sequence[tuple[Node, Node]], fixed_products: bool
+) -> tuple[list[Node], list[Node]]:
+    """Return the nodes of a program, and for each of `results` a node whose memory can go to the caller.
+
+    `written` pairs each input that the call writes to with its last version. The program works on copies
+    and commits them at its end, so that a failed guard leaves the caller's arrays as they were.
+    """
+    nodes, outputs = list(nodes), []
+
+    def separate(node: Node) -> Node:
+        nodes.append(copy_of_memory(node))
+        return nodes[-1]
+
+    for node in results:
+        outputs.append(separate(node) if node.kind in _GIVEN or node in outputs else node)
+    finals = [separate(last) if last.kind is Kind.INPUT else last for _, last in written]
+    commits = []
+    for (given, _), last in zip(written, finals, strict=True):
+        whole = copy_of_memory(given).where
+        commits.append(Node(Kind.WRITE, "commit", (View(last, whole),), whole, given.nbytes, None, given))
+    nodes = _optimize([*(_stage_inputs(nodes) if fixed_products else nodes), *commits], outputs + commits)
+    if fixed_products:
+        fixed = {x.memory for node in nodes if node.kind is Kind.MATMUL for x in (node, *sources(node))}
+        outputs = [separate(node) if node.memory in fixed else node for node in outputs]
+    for node in outputs:
+        node.stored = True
+    return nodes, outputs
+
+
+def _stage_inputs(nodes: list[Node]) -> list[Node]:
+    """Let products read copies of the inputs, whose addresses change from call to call."""
+    result: list[Node] = []
+    copies: dict[Node, Node] = {}
+    for node in nodes:
+        if node.kind is Kind.MATMUL:
+            for x in node.args:
+                if x.node.kind is Kind.INPUT and x.node not in copies:
+                    copies[x.node] = copy_of_memory(x.node)
+                    result.append(copies[x.node])
+            node.args = tuple(View(copies.get(x.node, x.node), x.where) for x in node.args)
+        result.append(node)
+    return result
+
+
+def _optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
     """Return the nodes that `kept` and the guards need, with every write made in place."""
     nodes = _drop_dead(nodes, kept)
     users: dict[Node, list[Node | None]] = defaultdict(list)

@@ -61,6 +61,11 @@ class Scope:
             self.plain = self._engine is None and self.trace is None
         return self._engine
 
+    def saw_exception(self) -> None:
+        """Tell any trace that a call failed: if the user's code catches that, its path depends on the data."""
+        if self.trace is not None:
+            self.trace.saw_exception()
+
     @property
     def observed(self) -> bool:
         """Whether an engine or a trace must see each call."""
@@ -91,12 +96,6 @@ def push(device: Device | None = None, policy: Any = None, trace: Any = None) ->
     scope = Scope(outer, device or outer.own_device, policy or outer.own_policy, trace or outer.trace)
     _ = scope.engine
     _current.set(scope)
-
-
-def push_untraced() -> None:
-    """Hide this thread's calls from its trace until `pop`."""
-    outer = current()
-    _current.set(Scope(outer, outer.own_device, outer.own_policy, None))
 
 
 def pop() -> None:

@@ -20,7 +20,7 @@ from minipy.array import (
     peek,
 )
 from minipy.errors import Unsupported
-from minipy.host_call import map_nested, settle, stored_in
+from minipy.host_call import Proxy, map_nested, settle, stored_in, without_proxies
 from minipy.primitive import copy_of
 from minipy.writes import write
 
@@ -44,8 +44,10 @@ def stored(x: Any, dtype: Any = None) -> Any:
         if isinstance(x, numpy.ma.MaskedArray):
             raise Unsupported("a masked array is among its arguments")
         return stored(borrow(x), dtype)
+    if isinstance(x, Proxy):
+        return stored(x.copy(), dtype)
     if isinstance(x, _SEQUENCES) and stored_in(x):
-        return _assemble(x, dtype)
+        return _assemble(without_proxies(x), dtype)
     copied = from_other_library(x)
     raw = numpy.array(x if copied is None else copied, dtype)
     return fresh(raw[()] if raw.ndim == 0 and raw.dtype.kind in "biufc" else raw)

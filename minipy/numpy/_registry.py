@@ -29,7 +29,7 @@ from minipy.errors import (
     no_derivative,
     user_line,
 )
-from minipy.host_call import Exchange, call_on_host, map_nested, settle, stored_in
+from minipy.host_call import Exchange, Proxy, call_on_host, map_nested, settle, stored_in, without_proxies
 from minipy.primitive import copy_of, hold
 from minipy.writes import writable_host, write
 
@@ -133,7 +133,7 @@ def name_of(original: Any, args: tuple[Any, ...] = ()) -> str:
         return args[0].__name__ + ("" if original.__name__ == "__call__" else f".{original.__name__}")
     module = getattr(original, "__module__", None) or "numpy"
     name = getattr(original, "__name__", repr(original))
-    parts = [part for part in module.split(".")[1:2] if part in ("linalg", "fft", "random")]
+    parts = [part for part in module.split(".")[1:2] if part in ("linalg", "fft", "random") or module.startswith("scipy.")]
     return ".".join([*parts, name])
 
 
@@ -165,6 +165,9 @@ def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(kwargs.get("like"), Value):
             kwargs = {name: value for name, value in kwargs.items() if name != "like"}
         stored_in(kwargs.values(), found)
+    for x in found:
+        if isinstance(x, Proxy):
+            return call(original, *without_proxies((args, kwargs)))
     entry = COMPOSITES.get(original)
     if entry is not None and (entry.always or any(map(tape.is_tracked, found)) or _observed(entry, found, args)):
         try:
@@ -248,8 +251,7 @@ def rehearse(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         with numpy.errstate(**{kind: "ignore" for kind, mode in numpy.geterr().items() if mode == "warn"}):
             return original(*map_nested(exchange.unwrap, args), **map_nested(exchange.unwrap, kwargs))
     except Exception:
-        if current().trace is not None:
-            current().trace.saw_exception()
+        current().saw_exception()
         raise
 
 
@@ -294,7 +296,7 @@ def store(out: Any, result: Any) -> Any:
     return out
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)  # bounded, since bound methods come here too
 def _out_position(original: Any) -> int | None:
     if original in COMPOSITES:
         return COMPOSITES[original].out_position

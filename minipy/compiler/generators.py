@@ -1,0 +1,49 @@
+"""The state of random generators: put back when a guard fails, and watched for draws that minipy did not see."""
+
+import pickle
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import numpy
+
+
+def source_of(generator: Any) -> Any:
+    """Return the object that holds a generator's bits. Several generators may share one."""
+    return getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", generator)
+
+
+def save(generator: Any) -> Any:
+    """Return the whole state of one of NumPy's generators."""
+    if isinstance(generator, numpy.random.RandomState):  # it also keeps half of a pair of normal draws
+        return numpy.random.RandomState.get_state(generator, legacy=False)
+    return source_of(generator).state
+
+
+def restore(generator: Any, state: Any) -> None:
+    """Undo what was drawn since `save`."""
+    if isinstance(generator, numpy.random.RandomState):
+        numpy.random.RandomState.set_state(generator, state)
+    else:
+        source_of(generator).state = state
+
+
+def _fingerprint(source: Any) -> Any:
+    return source.getstate() if isinstance(source, random.Random) else pickle.dumps(source.state)
+
+
+class Watch:
+    """Notices when a generator moves other than in a recorded call."""
+
+    def __init__(self, reachable: Iterable[Any]) -> None:
+        shared = (numpy.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
+        self._seen = {source: _fingerprint(source) for source in map(source_of, (*reachable, *shared))}
+
+    def moved(self, generator: Any = None) -> bool:
+        """Tell whether `generator`, or any that is watched, has moved since it was last noted."""
+        sources = self._seen if generator is None else self._seen.keys() & {source_of(generator)}
+        return any(_fingerprint(source) != self._seen[source] for source in sources)
+
+    def note(self, generator: Any) -> None:
+        """Accept the present state of `generator`."""
+        self._seen[source_of(generator)] = _fingerprint(source_of(generator))

@@ -1,0 +1,68 @@
+"""`minipy.jit`. The compiler itself is imported by the first call, so that importing minipy stays quick."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+__all__: list[str] = []
+
+
+class _Text(str):
+    """Text that shows as itself at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Jitted:
+    """A function that runs as compiled code where it can. `jit` makes one."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        self._compiled: Any = None
+
+    def __repr__(self) -> str:
+        return f"<jit of {self._name}>"
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(getattr(self, "__module__", ""))
+        for part in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        # As a decorator it has taken the function's name, so the function cannot be pickled under that.
+        return self.__qualname__ if found is self else (jit, (self._function,))  # type: ignore[attr-defined]
+
+    def _reached_by_jit(self) -> tuple[Any, ...]:
+        return (self._function,)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled is None:
+            from minipy.compiler.compiled import Compiled
+
+            self._compiled = Compiled(self._function, self._name)
+        return self._compiled.call(args, kwargs)
+
+    def explain(self) -> str:
+        """Return a report of each program's kernels and guards, and of each reason for running eagerly."""
+        return _Text(self._compiled.explain() if self._compiled else f"{self._name}: not called yet")
+
+
+def jit(fun: Callable[..., Any]) -> Jitted:
+    """Return `fun`, faster: its array work is fused into kernels that are compiled at run time.
+
+    The answer is always the eager one. A call is traced the first time that its shapes, dtypes and
+    non-float Python arguments are seen, and again if a branch on the data goes a new way or captured state
+    has changed. What cannot be compiled runs eagerly, and `explain()` on the result says why. Clocks and
+    files are read, and `print` runs, only when a call is traced.
+
+    >>> step = jit(value_and_grad(loss))
+    """
+    if not callable(fun):
+        raise TypeError(f"jit takes a function, not {type(fun).__name__}: write jit(f)(x).")
+    return Jitted(fun)

@@ -1,0 +1,108 @@
+"""A compiled call, as every target runs it: bind the arrays, run the segments, make the result."""
+
+import abc
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import tape
+from minipy.array import Stored
+from minipy.compiler import generators
+from minipy.compiler.graph import Node
+from minipy.compiler.plan import Plan
+from minipy.compiler.products import Product
+from minipy.storage import Storage
+
+MISSED: Any = object()
+"""What a run returns if a guard failed. It has then changed nothing."""
+
+
+class Frame:
+    """The memory of one call in progress. It is kept for the next; concurrent calls get one each."""
+
+    def __init__(self) -> None:
+        self.segments: list[Callable[[], Any]] = []  # each returns true if a guard failed
+        self.handles: dict[Any, Any] = {}
+        self.arrays: Sequence[Stored] = ()
+        self.storages: list[Storage] = []
+
+    def bind(self, floats: Sequence[float]) -> None:
+        """Point the table at `arrays`, and at new `storages` for the outputs."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """After a run whose guards held, account for what it wrote."""
+
+
+class Program(abc.ABC):
+    """One path through a function, for one signature."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.inputs, self.written, self.generators = plan.inputs, plan.written, plan.generators
+        self.build_result = plan.build_result
+        self.calls_python = any(isinstance(step, Node) for step in plan.steps)
+        self.description = _describe(plan)
+        self.runs = 0
+        self._frames: list[Frame] = []
+
+    @abc.abstractmethod
+    def new_frame(self) -> Frame:
+        """Return memory for one more concurrent call."""
+
+    def run(self, arrays: Sequence[Stored], floats: Sequence[float]) -> Any:
+        """Return the function's result, or `MISSED`."""
+        for position in self.written:
+            source = self.inputs[position]
+            if not all(arrays[k]._data.flags.writeable for k in source.must_be_writable):
+                return MISSED
+            tape.protect(arrays[source.array]._storage)
+        try:
+            frame = self._frames.pop()
+        except IndexError:
+            frame = self.new_frame()
+        frame.arrays = arrays
+        frame.bind(floats)
+        held = self._run_with_python(frame) if self.calls_python else not (frame.segments and frame.segments[0]())
+        result = MISSED
+        if held:
+            frame.finish()
+            result = self.build_result(arrays, frame.storages)
+            self.runs += 1
+        frame.arrays, frame.storages = (), []
+        self._frames.append(frame)
+        return result
+
+    def _run_with_python(self, frame: Frame) -> bool:
+        states = [generators.save(generator) for generator in self.generators]
+        try:
+            # Kernels raise no floating-point warnings, and the steps between them follow suit.
+            with numpy.errstate(all="ignore"):
+                held = not any(segment() for segment in frame.segments)
+        except Exception:
+            held = False  # the eager call raises it again, at the user's line and with the writes before it done
+        finally:
+            frame.handles.clear()
+        if not held:
+            for generator, state in zip(self.generators, states, strict=True):
+                generators.restore(generator, state)
+        return held
+
+
+def _describe(plan: Plan) -> list[str]:
+    """Return the lines that `explain` shows for a program."""
+    products = sum(isinstance(step, Product) for step in plan.steps)
+    calls = Counter(step.op for step in plan.steps if isinstance(step, Node))
+    count = sum(kernel.count for kernel in plan.kernels.values())
+    lines = [
+        f"{len(plan.kernels)} kernels in {count} launches, {products} matrix products, "
+        f"{calls.total()} calls of Python, {plan.scratch_size:,} bytes of scratch memory"
+    ]
+    for number, kernel in enumerate(plan.kernels.values()):
+        work = [s.how or s.op for s in kernel.kernel.statements if s.op not in ("number", "load", "store")]
+        names = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(work).items()) or "copy"
+        lines.append(f"kernel {number}, {kernel.count} launches over {tuple(kernel.largest)}: {names}")
+    lines += [f"Python call, {n} times: {name}" for name, n in calls.items()]
+    lines += [f"guard, {n} times: {text}" for text, n in plan.guards.items()]
+    return lines

@@ -1,0 +1,74 @@
+"""A call's arguments, split into what a program takes as input and what selects the program."""
+
+import pickle
+from typing import Any
+
+import numpy
+
+from minipy.arguments import members_of
+from minipy.array import HOST_SCALARS, Array, Scalar, Stored, borrow, own
+from minipy.compiler.weak import Weak, weak
+from minipy.host_call import INERT
+
+LONGEST_LIST_OF_INPUTS = 32
+"""A longer list of plain numbers selects the program by its values."""
+
+_NUMPY_SCALARS = frozenset({numpy.bool_, *HOST_SCALARS, *HOST_SCALARS.values()})
+_STATIC = INERT - _NUMPY_SCALARS - {float, complex, type}
+_PROMOTES_BY_VALUE = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
+
+
+def as_input(x: Any) -> Any:
+    """Return a leaf of the arguments as a traced function gets it."""
+    if type(x) is float:
+        return weak(x)
+    if type(x) in _NUMPY_SCALARS:
+        return own(x)
+    return borrow(x) if type(x) is numpy.ndarray else x
+
+
+class Signature:
+    """`tokens` must match for a program to serve a call. `others` are objects whose state is guarded."""
+
+    __slots__ = ("arrays", "floats", "others", "tokens")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.tokens: list[Any] = []
+        self.arrays: list[Stored] = []
+        self.floats: list[Any] = []
+        self.others: list[Any] = []
+        self._add_all(args)
+        if kwargs:
+            self.tokens.append(tuple(kwargs))
+            self._add_all(kwargs.values())
+
+    def _add_all(self, items: Any) -> None:
+        tokens = self.tokens
+        for x in items:
+            kind = type(x)
+            if kind is numpy.ndarray or kind in _NUMPY_SCALARS:
+                x = as_input(x)
+                kind = type(x)
+            if kind is Array or kind is Scalar:
+                data = x._data
+                tokens += (kind, data.shape, data.strides, data.dtype)
+                self.arrays.append(x)
+                if _PROMOTES_BY_VALUE and not data.ndim:
+                    tokens.append(numpy.min_scalar_type(x._host()))
+            elif kind is float or kind is Weak:
+                tokens.append(numpy.min_scalar_type(x if kind is float else x._host()) if _PROMOTES_BY_VALUE else float)
+                self.floats.append(x)
+            elif kind is list or kind is tuple:
+                tokens += (kind, len(x))
+                if len(x) > LONGEST_LIST_OF_INPUTS and INERT.issuperset(map(type, x)):
+                    tokens.append(pickle.dumps(x))
+                else:
+                    self._add_all(x)
+            elif kind in _STATIC:
+                tokens += (kind, x)
+            elif (members := members_of(x, LONGEST_LIST_OF_INPUTS)) is not None:
+                tokens += (kind, tuple(members))
+                self._add_all(members.values())
+            else:
+                tokens.append(object)
+                self.others.append(x)

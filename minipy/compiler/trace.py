@@ -1,0 +1,290 @@
+"""Recording one real call. The core tells a trace of each primitive call, write, host call and look at a value."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import layout
+from minipy.array import Array, Stored, geometry_of, host
+from minipy.compiler import generators
+from minipy.compiler.buffers import UNSET, Buffers, Untraceable, spans
+from minipy.compiler.graph import BOOL, NATIVE, Const, Graph, Kind, Node, View, dense
+from minipy.compiler.host_step import HandleSlot, HostStep, Slot, rebuilt
+from minipy.compiler.lower import Abilities, Lowering, Traced
+from minipy.compiler.weak import Weak, weak
+from minipy.errors import user_line
+from minipy.host_call import INERT, Handle, stored_in
+from minipy.primitive import Primitive
+from minipy.writes import write_raw
+
+MOST_STEPS = 200_000
+"""A trace of more calls than this runs eagerly: compiling it would cost more than it is likely to save."""
+
+_NOWHERE = dense((0,), BOOL)
+
+
+def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a hook harmless: whatever goes wrong in it, the call goes on eagerly."""
+
+    @functools.wraps(method)
+    def hook(self: "Trace", *args: Any) -> Any:
+        if self.problem is None:
+            try:
+                return method(self, *args)
+            except Untraceable as error:
+                self.abandon(str(error))
+            except Exception as error:
+                self.abandon(f"a step could not be recorded: {type(error).__name__}: {error}")
+        return None
+
+    return hook
+
+
+class Trace:
+    """The graph of one call, built as it runs. `problem` says why it cannot be compiled, if it cannot."""
+
+    def __init__(self, abilities: Abilities, arrays: Sequence[Stored], floats: Sequence[Weak], reachable: Any) -> None:
+        self.graph = Graph()
+        self.lowering = Lowering(self.graph, abilities)
+        self.buffers = Buffers(self.graph)
+        self.bystander = _Bystander(self)
+        self.problem: str | None = None
+        self.guards: dict[str, int] = {}
+        self.fragile = False  # whether a guard is on a value that is unlikely to come again
+        self.formatted = False
+        self.generators: dict[int, Any] = {}
+        self.watch = generators.Watch(reachable)
+        self.spans = spans(arrays)
+        self.inputs = [self.buffers.define_input(arrays[s.members[0]], s, k) for k, s in enumerate(self.spans)]
+        self.originals = [part.node for part in self.inputs]
+        self.float_count = len(floats)
+        for position, x in enumerate(floats):
+            self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
+        self._steps = 0
+        self._handles: dict[int, tuple[Handle, HandleSlot]] = {}
+        self._calls: dict[Any, list[Node]] = {}
+
+    def abandon(self, reason: str) -> None:
+        """Stop recording; the call goes on eagerly."""
+        self.problem = self.problem or f"{reason} ({user_line()})"
+
+    def saw_exception(self) -> None:
+        self.abandon("a NumPy call raised an exception, so the path taken may depend on the data")
+
+    def varies(self, x: Stored) -> bool:
+        """Tell whether a value may differ in another call."""
+        buffer = self.buffers.find(x)
+        return self.problem is None and buffer is not None and buffer.parts is not None
+
+    def saw_text(self, x: Stored) -> None:
+        """A value was formatted. That needs no guard, since printing happens only while tracing."""
+        self.formatted |= self.varies(x)
+
+    @_recording
+    def constant(self, x: Stored) -> None:
+        self.buffers.define(x)
+
+    def _count(self) -> None:
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            raise Untraceable(f"its trace is past the limit of {MOST_STEPS:,} steps")
+        if raises_on_float_errors():
+            raise Untraceable("numpy.errstate asks for floating-point errors, which kernels do not raise")
+
+    def _traced(self, x: Any) -> Traced:
+        seen = x._data if isinstance(x, Stored) and type(x) is not Weak else host(x)
+        return Traced(self.buffers.operand(x), seen)
+
+    @_recording
+    def call(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], out: Any) -> None:
+        """A primitive gave `out`."""
+        self._count()
+        buffers, outs = self.buffers, out if isinstance(out, tuple) else (out,)
+        if not any([buffers.varies(x) for x in operands]):
+            uniform = None
+            if primitive.name == "fill" and not getattr(operands[0], "ndim", 0) and out.dtype in NATIVE:
+                uniform = UNSET if operands[0] is None else Const.of(host(operands[0]), out.dtype)
+            for x in stored_in(outs):
+                buffers.define(x, uniform=uniform)
+            return
+        traced = [self._traced(x) for x in operands if x is not None]
+        if isinstance(out, Stored) and len(traced) == len(operands):
+            node = self.lowering.call(primitive.name, traced, params, geometry_of(out))
+            if node is not None:
+                buffers.define(out, node)
+                return
+        key = (primitive, tuple((x.operand, x.shape, type(x.seen)) for x in traced), tuple(params.items()))
+        if key in self._calls:
+            for x, node in zip(stored_in(outs), self._calls[key], strict=True):
+                buffers.define(x, node)
+        else:
+            step = self._host_step(primitive.name, primitive.function, tuple(operands), params, out, primitive=True)
+            self._calls[key] = [view.node for view in step.results]
+
+    @_recording
+    def write(self, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> None:
+        """A write is about to happen."""
+        self._count()
+        buffers = self.buffers
+        buffer = buffers.of(target)
+        if target._storage.foreign and buffer.parts is None:
+            raise Untraceable("it writes to a plain NumPy array that is not an argument")
+        if buffer.exposed:
+            raise Untraceable("it writes to an array after handing its values to other code")
+        if buffer.parts is None:
+            if not any([buffers.varies(x) for x in (value, *index)]):
+                buffer.uniform = None
+                buffer.snapshots.clear()
+                return
+            buffers.make_varying(target)
+        part, where = buffers.locate(target)
+        positions = [self._traced(x) for x in index]
+        node = self.lowering.write(part.node, where, self._traced(value), positions, accumulate)
+        if node is None:
+            views: list[View] = []
+            args = (Slot(-1, numpy.ndarray), *self._template((value, list(index), accumulate), views))
+            step = HostStep("write", write_raw, args, {}, None, [], writes=True)
+            node = self.graph.add(Kind.CALL, "write", views, where, step, previous=part.node)
+        part.node = node
+
+    @_recording
+    def peek(self, x: Stored) -> None:
+        """Python code is about to act on the value of `x`, so the program holds only for that value."""
+        buffer = self.buffers.of(x)
+        buffer.exposed |= x._data.size > 1
+        if buffer.parts is None or not x._data.size:
+            return
+        data, operand = numpy.asarray(x._host()), self.buffers.operand(x)
+        self._note_guard(f"the value of a {x._data.dtype} {'array' if data.ndim else 'scalar'}")
+        self.fragile |= data.dtype.kind in "fc"
+        if data.dtype not in NATIVE:
+            self._host_step("guard", numpy.ndarray.tobytes, (x[...],), {}, data.tobytes())
+        elif type(operand) is View:
+            where = dense(data.shape, BOOL)
+            differs = self.graph.map("differs", (operand, self.buffers.constant(data)), where, data.dtype)
+            self.graph.pure(Kind.CHECK, "check", (View(differs, where),), where)
+
+    def _note_guard(self, what: str) -> None:
+        text = f"{what} ({user_line()})"
+        self.guards[text] = self.guards.get(text, 0) + 1
+
+    @_recording
+    def before_host_call(self, effects: Any) -> None:
+        if effects not in (None, True) and self.watch.moved(effects):
+            raise Untraceable(UNRECORDED_DRAW)
+
+    @_recording
+    def host_call(self, function: Any, args: Any, kwargs: Any, result: Any, made: list[Stored], effects: Any) -> Any:
+        """A function on NumPy arrays gave `result`, in which `made` are new. Returns it with its floats traced."""
+        self._count()
+        varying = [x for x in stored_in((args, kwargs)) if self.buffers.varies(x)]
+        if effects is None and not varying:
+            for x in made:
+                if self.buffers.find(x) is None:
+                    self.buffers.define(x)
+            return None
+        if effects not in (None, True):
+            self.generators[id(effects)] = effects
+            self.watch.note(effects)
+        if len(stored_in((result,))) > len(made):
+            # Part of the result is a view of an argument, and which part may depend on the values.
+            if made or effects is not None:
+                raise Untraceable(f"{_name(function)} returned a view of its argument")
+            for x in varying:
+                self.peek(x)
+            return None
+        result = rebuilt(lambda x: weak(x) if type(x) is float else x, result)
+        self._host_step(_name(function), function, args, kwargs, result)
+        return result
+
+    def _template(self, arguments: Any, views: list[View]) -> Any:
+        """Return arguments with a slot for each array, adding its view to `views`."""
+        slots: dict[int, Any] = {}
+
+        def member(x: Any) -> Any:
+            if type(x) is Handle:
+                return self._handles[id(x)][1]
+            if not isinstance(x, Stored) and type(x) is not numpy.ndarray:
+                if stored_in((x,)):
+                    raise Untraceable(f"it passes arrays to NumPy inside a {type(x).__name__}")
+                return host(x)
+            if id(x) not in slots:
+                operand = self.buffers.operand(x)
+                kind = numpy.ndarray if isinstance(x, Array) else float if type(x) is Weak else numpy.generic
+                if type(operand) is Const and kind is not numpy.ndarray:
+                    slots[id(x)] = operand.value if kind is numpy.generic else float(operand.value)
+                else:
+                    where = dense(x.shape, x.dtype)
+                    views.append(operand if type(operand) is View else View(self.graph.block(operand, where), where))
+                    slots[id(x)] = Slot(len(views) - 1, kind)
+            return slots[id(x)]
+
+        return rebuilt(member, arguments)
+
+    def _host_step(
+        self, name: str, function: Any, args: Any, kwargs: Any, result: Any, primitive: bool = False
+    ) -> HostStep:
+        views: list[View] = []
+        args, kwargs = self._template((args, kwargs), views)
+        call = self.graph.add(Kind.CALL, name, views, _NOWHERE)
+        results: list[View] = []
+        nodes: dict[int, Node] = {}
+
+        def member(x: Any) -> Any:
+            if isinstance(x, Stored):
+                if x._data.dtype.hasobject:
+                    raise Untraceable("it computes with Python objects in an array")
+                root = x._storage.root
+                if id(root) not in nodes:
+                    nodes[id(root)] = self.graph.add(Kind.RESULT, "", (), layout.geometry(root, root))
+                    self.buffers.define(x, nodes[id(root)])
+                results.append(View(nodes[id(root)], geometry_of(x)))
+                return Slot(len(results) - 1, float if type(x) is Weak else numpy.ndarray)
+            if type(x) is Handle:
+                self._handles[id(x)] = x, HandleSlot()
+                return self._handles[id(x)][1]
+            if type(x) not in INERT:
+                raise Untraceable(f"{name} returned a {type(x).__name__}, which a program cannot follow")
+            if x is not None:
+                self._note_guard(f"the result of {name}")
+            return x
+
+        call.info = HostStep(name, function, args, kwargs, rebuilt(member, result), results, primitive)
+        if name == "nonzero":
+            self._note_guard("the count of a mask")
+        return call.info
+
+
+UNRECORDED_DRAW = "it draws from a random generator that minipy does not record; use minipy.numpy.random"
+
+
+def raises_on_float_errors() -> bool:
+    """Tell whether NumPy is set to do more than warn about a floating-point error."""
+    modes = numpy.geterr().values()
+    return "raise" in modes or "call" in modes
+
+
+def _name(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        owner = getattr(function.func, "__self__", function.func)
+        return getattr(owner, "__name__", "a custom operator")
+    return getattr(function, "__name__", type(function).__name__)
+
+
+class _Bystander:
+    """Stands in for a trace during a host call, which is recorded as a whole and not step by step."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self.bystander = trace, self
+
+    def _notice(self, *values: Any) -> None:
+        if any(map(self._trace.varies, stored_in(values))):
+            self._trace.abandon("a callback or a custom operator uses a traced array that is not its argument")
+
+    def _ignore(self, *values: Any) -> None:
+        return None
+
+    call = write = peek = host_call = _notice
+    constant = varies = saw_text = saw_exception = before_host_call = abandon = _ignore
