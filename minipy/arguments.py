@@ -17,10 +17,14 @@ def _borrowed(x: Any) -> Any:
     return borrow(x) if type(x) is numpy.ndarray else x
 
 
-def _slots(container: Any) -> dict[Any, Any] | None:
-    """Return the members of a list, a tuple, a dict or a dataclass by key; None for anything else."""
+def members_of(container: Any, numbers_up_to: int = 0) -> dict[Any, Any] | None:
+    """Return the members of a list, a tuple, a dict or a dataclass by key; None for anything else.
+
+    A sequence of plain numbers counts as a container only up to a length of `numbers_up_to`.
+    """
     if isinstance(container, (list, tuple)):
-        return None if INERT.issuperset(map(type, container)) else dict(enumerate(container))
+        is_leaf = len(container) > numbers_up_to and INERT.issuperset(map(type, container))
+        return None if is_leaf else dict(enumerate(container))
     if isinstance(container, dict):
         return dict(container)
     if hasattr(type(container), "__dataclass_fields__"):
@@ -43,8 +47,8 @@ def _store(container: Any, slots: dict[Any, Any]) -> None:
 
 
 class _Loan:
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self.convert = convert
+    def __init__(self, convert: Callable[[Any], Any], numbers_up_to: int) -> None:
+        self.convert, self.numbers_up_to = convert, numbers_up_to
         self.stand_ins: dict[int, Any] = {}
         self.originals: dict[int, Any] = {}
         self.copies: list[tuple[Any, Any, dict[Any, Any]]] = []
@@ -52,7 +56,7 @@ class _Loan:
     def lend(self, x: Any) -> Any:
         if id(x) in self.stand_ins:
             return self.stand_ins[id(x)]
-        slots = _slots(x)
+        slots = members_of(x, self.numbers_up_to)
         if slots is None:
             stand_in = self.convert(x)
         else:
@@ -68,24 +72,25 @@ class _Loan:
                 self.copies.append((x, stand_in, new))
         if stand_in is not x:
             self.originals[id(stand_in)] = x
-            self.stand_ins[id(x)] = stand_in
+            if type(x) not in INERT:  # two arguments may be one number object by chance
+                self.stand_ins[id(x)] = stand_in
         return stand_in
 
     def settle(self) -> None:
         for original, stand_in, before in self.copies:
-            after = dict(enumerate(stand_in)) if isinstance(stand_in, list) else _slots(stand_in) or {}
+            after = dict(enumerate(stand_in)) if isinstance(stand_in, list) else members_of(stand_in) or {}
             if after.keys() != before.keys() or any(after[key] is not before[key] for key in after):
                 _store(original, {key: self.originals.get(id(x), x) for key, x in after.items()})
 
 
 @contextlib.contextmanager
-def lent(arguments: Any, convert: Callable[[Any], Any] = _borrowed) -> Iterator[Any]:
+def lent(arguments: Any, convert: Callable[[Any], Any] = _borrowed, numbers_up_to: int = 0) -> Iterator[Any]:
     """Give `arguments` with each leaf converted; by default, each NumPy array as an array over its memory.
 
     Containers that hold such a leaf are copied, and what the block adds to a copy or rebinds in it is
     carried back to the original afterwards.
     """
-    loan = _Loan(convert)
+    loan = _Loan(convert, numbers_up_to)
     try:
         yield loan.lend(arguments)
     finally:

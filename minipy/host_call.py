@@ -180,8 +180,8 @@ def call_on_host(
     finally:
         scopes.pop()
     result = exchange.wrap(raw)
-    trace.host_call(function, args, kwargs, result, exchange.made, effects)
-    return result
+    traced = trace.host_call(function, args, kwargs, result, exchange.made, effects)
+    return result if traced is None else traced
 
 
 def settle(x: Any) -> Any:

@@ -11,6 +11,7 @@ need no derivative rules. The record is a flat list of entries `(operation, resu
 """
 
 import math
+import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -29,6 +30,8 @@ __all__: list[str] = []
 Entry = tuple[Any, Any, Any, Any]
 
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock that another thread held
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _tapes: tuple["weakref.ref[Tape]", ...] = ()
 _SHARE_SNAPSHOTS_FROM = 4096  # bytes; below this a copy is cheaper than a comparison
 
@@ -36,10 +39,11 @@ _SHARE_SNAPSHOTS_FROM = 4096  # bytes; below this a copy is cheaper than a compa
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
-    __slots__ = ("entries", "nested", "snapshots", "thread")
+    __slots__ = ("entries", "missed", "nested", "snapshots", "thread")
 
     def __init__(self, entries: list[Entry]) -> None:
         self.entries: Any = entries  # None once closed
+        self.missed = False  # whether a thread with no tape of its own used a shared variable
         self.nested = False  # whether another tape tracks a value that this one saved
         self.snapshots: dict[Any, Array] = {}
         self.thread = threading.get_ident()
@@ -171,7 +175,11 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
     with _lock:
         nodes = storage.nodes = tuple(node for node in storage.nodes if node.recorder.entries is not None)
     thread = threading.get_ident()
-    return [node for node in nodes if not node.shared or node.recorder.thread == thread]
+    hidden = [node for node in nodes if node.shared and node.recorder.thread != thread]
+    if hidden and not any((tape := ref()) and tape.recorder.thread == thread for ref in _tapes):
+        for node in hidden:
+            node.recorder.missed = True
+    return [node for node in nodes if node not in hidden]
 
 
 def is_tracked(x: Any) -> bool:

@@ -96,7 +96,9 @@ class Buffers:
         """Note one input of the program, which `x` lies in."""
         dtype, size = x._data.dtype, span.high - span.low
         dtype = dtype if dtype.itemsize and not size % dtype.itemsize else numpy.dtype("u1")
-        part = Part(self.graph.add(Kind.INPUT, "", (), dense((size // dtype.itemsize,), dtype), position), span.low, position)
+        part = Part(
+            self.graph.add(Kind.INPUT, "", (), dense((size // dtype.itemsize,), dtype), position), span.low, position
+        )
         buffer = self.find(x) or self.define(x)
         buffer.parts = [*(buffer.parts or ()), part]
         return part

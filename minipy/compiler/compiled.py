@@ -164,7 +164,9 @@ class Compiled:
 
     def explain(self) -> str:
         """Return the text of `Jitted.explain`."""
-        lines = [f"{self.name}: {self.runs} compiled calls, {self.traces} traces, {self.eager_calls.total()} eager calls"]
+        lines = [
+            f"{self.name}: {self.runs} compiled calls, {self.traces} traces, {self.eager_calls.total()} eager calls"
+        ]
         everything = [paths for table in list(self._by_state.values()) for paths in list(table.values())]
         for number, program in enumerate(program for paths in everything for program in paths.programs):
             lines.append(f"Program {number}, run {program.runs} times: {program.description[0]}")
@@ -185,7 +187,9 @@ def _overlap(arrays: Sequence[Stored]) -> tuple[Any, ...]:
 
 
 def _guards(programs: Sequence[Program]) -> str:
-    lines = [line.partition(": ")[2] for program in programs for line in program.description if line.startswith("guard")]
+    lines = [
+        line.partition(": ")[2] for program in programs for line in program.description if line.startswith("guard")
+    ]
     return "; ".join(list(dict.fromkeys(lines))[:3]) or "the shapes that NumPy's functions return"
 
 

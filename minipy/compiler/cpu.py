@@ -192,7 +192,9 @@ class _CpuFrame(Frame):
         run, table = program.runtime.minipy_run, ctypes.addressof(self.table)
         self.kept = program.segments
         self.segments = [
-            self._python(segment) if isinstance(segment, HostSegment) else functools.partial(run, layout.address(segment), table)
+            self._python(segment)
+            if isinstance(segment, HostSegment)
+            else functools.partial(run, layout.address(segment), table)
             for segment in program.segments
         ]
 

@@ -114,7 +114,11 @@ def stretched(x: Operand, shape: Shape) -> Operand:
 
 def covers(where: Geometry, nbytes: int) -> bool:
     """Tell whether a view is all of a block, each byte once."""
-    return size_of(where) == nbytes and not where.offset and layout.is_dense(where.shape, where.strides, where.dtype.itemsize)
+    return (
+        size_of(where) == nbytes
+        and not where.offset
+        and layout.is_dense(where.shape, where.strides, where.dtype.itemsize)
+    )
 
 
 def same_places(a: Geometry, b: Geometry) -> bool:

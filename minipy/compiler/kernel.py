@@ -159,7 +159,9 @@ class _Writer:
         node, out, reads, per_row, stage = member
         kind, dtype = node.kind, node.where.dtype
         skip = kind is Kind.GATHER
-        operands = tuple([self.operand(x, a, stage, per_row) for x, a in zip(node.args[skip:], reads[skip:], strict=True)])
+        operands = tuple(
+            [self.operand(x, a, stage, per_row) for x, a in zip(node.args[skip:], reads[skip:], strict=True)]
+        )
         if kind is Kind.CHECK:
             self.emit(Statement("check", BOOL, operands, stage, per_row))
             return
@@ -225,6 +227,14 @@ def _partial_results(node: Node, chunks: int) -> tuple[Node, Group]:
     dtype = node.where.dtype
     where = dense((chunks, node.nbytes // dtype.itemsize), dtype)
     scratch = Node(Kind.UNSET, "", (), where, chunks * node.nbytes, None, None)
-    join = Node(Kind.REDUCE, node.op, (View(scratch, where),), where._replace(strides=(0, dtype.itemsize)), node.nbytes, None, None)
+    join = Node(
+        Kind.REDUCE,
+        node.op,
+        (View(scratch, where),),
+        where._replace(strides=(0, dtype.itemsize)),
+        node.nbytes,
+        None,
+        None,
+    )
     join.memory, join.stored = node.memory, True
     return scratch, Group.of(join)

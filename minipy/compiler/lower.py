@@ -153,9 +153,16 @@ class Lowering:
         """Do a product with a vector in a kernel, where it is threaded and fuses with its neighbours."""
         inner, n = a.where.shape[-1], len(c.shape)
         shape = (*c.shape[:-1], inner, c.shape[-1])
-        factors = [stretched(_with_axis(a, len(a.where.shape)), shape), stretched(_with_axis(b, len(b.where.shape) - 2), shape)]
+        factors = [
+            stretched(_with_axis(a, len(a.where.shape)), shape),
+            stretched(_with_axis(b, len(b.where.shape) - 2), shape),
+        ]
         matrix: Any = factors[0 if c.shape[-1] == 1 else 1]
-        order = range(n + 1) if inner == 1 else (*range(n - 2), *(n - 2 + i for i in layout.axis_order(matrix.where.strides[-3:])))
+        order = (
+            range(n + 1)
+            if inner == 1
+            else (*range(n - 2), *(n - 2 + i for i in layout.axis_order(matrix.where.strides[-3:])))
+        )
         terms = dense(shape, c.dtype, order)
         total = Geometry(0, shape, (*c.strides[:-1], 0, c.strides[-1]), c.dtype)
         if inner == 1:
@@ -189,12 +196,19 @@ class Lowering:
         origin, positions, axes = indexed
         return self.graph.pure(Kind.GATHER, "gather", (View(source.node, origin), *positions), out, axes)
 
-    def write(self, node: Node, where: Geometry, value: Traced, index: Sequence[Traced], accumulate: bool) -> Node | None:
+    def write(
+        self, node: Node, where: Geometry, value: Traced, index: Sequence[Traced], accumulate: bool
+    ) -> Node | None:
         """Return the version of `node` after a write to its part `where`."""
         graph, x = self.graph, value.operand
         if where.dtype not in NATIVE or x.dtype not in NATIVE or not _castable(x.dtype, where.dtype):
             return None
-        if where.dtype.kind in "iu" and not value.shape and not numpy.can_cast(x.dtype, where.dtype) and type(x) is View:
+        if (
+            where.dtype.kind in "iu"
+            and not value.shape
+            and not numpy.can_cast(x.dtype, where.dtype)
+            and type(x) is View
+        ):
             return None  # NumPy raises for a scalar that does not fit
         if accumulate and numpy.result_type(where.dtype, value.seen) != where.dtype:
             return None

@@ -65,7 +65,11 @@ class Plan:
     ) -> None:
         """`known` has the objects that may be returned as they are. With `fixed_products`, the operands and
         results of matrix products keep their addresses from call to call."""
-        self.float_count, self.generators, self.guards = trace.float_count, list(trace.generators.values()), trace.guards
+        self.float_count, self.generators, self.guards = (
+            trace.float_count,
+            list(trace.generators.values()),
+            trace.guards,
+        )
         self.inputs = [
             Input(
                 span.members[0],
@@ -120,7 +124,9 @@ class Plan:
         for node in constants:
             self.constants[places[node][1] :][: node.nbytes] = node.info
             node.info = None
-        offsets, self.scratch_size = memory.plan([[m for m in _touched(step) if m not in places] for step in self.steps])
+        offsets, self.scratch_size = memory.plan(
+            [[m for m in _touched(step) if m not in places] for step in self.steps]
+        )
         self.places = places | {block: (SCRATCH, offset) for block, offset in offsets.items()}
 
     def segments(self) -> list[list[Launch | Product] | HostSegment]:

@@ -37,4 +37,6 @@ class Product(NamedTuple):
         memories = [node.args[0].node.memory, node.args[1].node.memory, node.memory]
         places = [(memory, where.offset) for memory, where in zip(memories, views, strict=True)]
         transposed, leading = (layouts[0][0], layouts[1][0]), (layouts[0][1], layouts[1][1], layouts[2][1])
-        return cls(places, node.where.dtype.itemsize == 8, node.previous is not None, transposed, m, n, k, leading, batch)
+        return cls(
+            places, node.where.dtype.itemsize == 8, node.previous is not None, transposed, m, n, k, leading, batch
+        )

@@ -195,7 +195,9 @@ class Text:
 
     def scatter(self, s: Statement, element: str, value: str) -> str:
         """Return the line that writes `value` to an indexed `element`."""
-        return f"{element} = {value};" if s.how == "assign" else f"{element} = {type_name(s.dtype)}({element} + {value});"
+        return (
+            f"{element} = {value};" if s.how == "assign" else f"{element} = {type_name(s.dtype)}({element} + {value});"
+        )
 
     def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:
         """Yield the lines that take one value into a reduction."""

@@ -259,7 +259,9 @@ class State:
                     self._queue += x.__bases__
         elif isinstance(x, random.SystemRandom):
             raise Untraceable("it reaches a SystemRandom, whose draws cannot be recorded")
-        elif isinstance(x, (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)):
+        elif isinstance(
+            x, (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)
+        ):
             self.generators.append(x)
         elif isinstance(x, Iterator):
             raise Untraceable(f"it reaches an iterator (a {type(x).__name__}); pass each item as an argument")

@@ -41,8 +41,8 @@ def stored(x: Any, dtype: Any = None) -> Any:
             return x
         return copy_of(x, dtype, kind=Array if type(x) is Array else Scalar)
     if isinstance(x, numpy.ndarray):
-        if isinstance(x, numpy.ma.MaskedArray):
-            raise Unsupported("a masked array is among its arguments")
+        if type(x) is not numpy.ndarray and isinstance(x, (numpy.ma.MaskedArray, numpy.matrix)):
+            raise Unsupported(f"a {type(x).__name__} is among its arguments")  # its arithmetic means something else
         return stored(borrow(x), dtype)
     if isinstance(x, Proxy):
         return stored(x.copy(), dtype)
@@ -116,6 +116,8 @@ def _members(nested: Any, index: tuple[int, ...]) -> Iterator[tuple[tuple[int, .
 
 def axis_index(axis: Any, ndim: int) -> int:
     """Return an axis counted from the front."""
+    if type(axis) is bool:
+        raise TypeError("An axis must be an integer, not a bool.")
     axis = operator.index(axis)
     if not -ndim <= axis < ndim:
         raise AxisError(axis, ndim)

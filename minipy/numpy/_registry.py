@@ -133,7 +133,9 @@ def name_of(original: Any, args: tuple[Any, ...] = ()) -> str:
         return args[0].__name__ + ("" if original.__name__ == "__call__" else f".{original.__name__}")
     module = getattr(original, "__module__", None) or "numpy"
     name = getattr(original, "__name__", repr(original))
-    parts = [part for part in module.split(".")[1:2] if part in ("linalg", "fft", "random") or module.startswith("scipy.")]
+    parts = [
+        part for part in module.split(".")[1:2] if part in ("linalg", "fft", "random") or module.startswith("scipy.")
+    ]
     return ".".join([*parts, name])
 
 
@@ -206,6 +208,9 @@ def _run_composite(original: Any, entry: Composite, found: list[Stored], args: A
             out = out[0] if type(out) is tuple and len(out) == 1 else out
     try:
         result = entry.implementation(*own_args, **own_kwargs)
+        if out is ...:  # asks for an array where there would be a scalar
+            rehearse(original, args, kwargs)
+            return result if type(result) is Array else copy_of(hold(result))
         if out is not None:
             if expected is None:
                 _check_out(original, result, out, args, kwargs)
