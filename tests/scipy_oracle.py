@@ -3,7 +3,7 @@
 import numpy
 import pytest
 import scipy
-from oracle import Case, check_derivatives, check_error, check_values
+from oracle import Case, assert_same, check_derivatives, check_error, flatten, while_tracked
 
 import minipy.scipy
 
@@ -28,7 +28,14 @@ def checks(cases, values=(), invalid=()):
     @sampled([*cases, *values])
     def test_values(engine, case):
         with numpy.errstate(all="ignore"):
-            check_values(case)
+            expected = case.on_numpy()
+            assert_same(case.on_minipy(), expected)
+            assert_same(while_tracked(case, case.inputs), expected)
+            # SciPy often works in single precision and returns double, so the dtype does not tell the accuracy.
+            narrow = [x.astype({"d": "f", "D": "F"}.get(x.dtype.char, x.dtype)) for x in case.inputs]
+            pairs = zip(flatten(while_tracked(case, narrow)), flatten(case.on_numpy(narrow)), strict=True)
+            for got, expected in pairs:
+                assert_same(got, expected, scale=1e5 if numpy.result_type(expected).char in "dD" else 10)
 
     @sampled(cases)
     def test_derivatives(engine, case):

@@ -32,7 +32,7 @@ def _complex_polygamma(n: Any, z: Any) -> Any:
     return ((-1.0) ** s * special.gamma(s) * total).astype(z.dtype)
 
 
-polygamma = Primitive(
+polygamma: Primitive = Primitive(
     "polygamma",
     lambda n, x: (_complex_polygamma if numpy.iscomplexobj(x) else special.polygamma)(n, x),
     no_rule,
@@ -101,7 +101,7 @@ def _multigammaln(a: Any, d: Any) -> Any:
     return special.gammaln(a[..., None] - halves).sum(axis=-1) + d * (d - 1) / 4 * numpy.log(math.pi)
 
 
-_hurwitz = Primitive(
+_hurwitz: Primitive = Primitive(
     "zeta", lambda s, q: special.zeta(s, q), no_rule, lambda g, s, q: chain(g, -1.0 * s * _hurwitz(s + 1.0, q))
 )
 

@@ -70,7 +70,8 @@ def _beta_tail(x: Any, a: Any, b: Any) -> Any:
 
 def student_log_density(x: Any, df: Any) -> Any:
     """Return the logarithm of Student's density."""
-    return log(special.poch(df / 2, 0.5)) - log(math.pi * df) / 2 - (df + 1) / 2 * log1p(x * x / df)
+    finite = log(special.poch(df / 2, 0.5)) - log(math.pi * df) / 2 - (df + 1) / 2 * log1p(x * x / df)
+    return where(df == math.inf, -(x * x + math.log(2 * math.pi)) / 2, finite)
 
 
 def _student_score(order: Order, square: Any, df: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy
 
 from minipy import tape
-from minipy.array import peek, read_only, wrap
+from minipy.array import Value, wrap
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, user_line
 from minipy.host_call import map_nested, stored_in
@@ -27,26 +27,33 @@ _PURE = ("scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.nd
 _CALLBACKS = (types.FunctionType, types.MethodType, functools.partial)
 
 
-def _refuse_tracked(values: Any, what: str, original: Any) -> None:
-    if any(map(tape.is_tracked, stored_in(values))):
+def _for_scipy(values: Any, what: str, name: str, line: str) -> Any:
+    """Return `values` with NumPy's arrays and scalars for minipy's, none of which may be tracked."""
+    if any(map(tape.is_tracked, stored_in((values,)))):
         raise TrackedValueError(
-            f"SciPy's {original.__name__} has no derivative, and {what} is tracked ({user_line()}).\n"
+            f"SciPy's {name} has no derivative, and {what} is tracked ({line}).\n"
             "Wrap that value in minipy.stop_gradient, or give the call a rule with minipy.customop."
         )
+    return map_nested(lambda x: x.asnumpy() if isinstance(x, Value) else x, values)
 
 
-def _watched(original: Any, x: Any) -> Any:
-    """Make a callback raise if it returns a tracked value: one that it closes over, which no argument shows."""
-    if not isinstance(x, _CALLBACKS):
-        return x
+class _Callback:
+    """A function handed to SciPy. Its results show whether it closes over a tracked value, as no argument does."""
 
-    @functools.wraps(x)
-    def callback(*args: Any, **kwargs: Any) -> Any:
-        result = x(*args, **kwargs)
-        _refuse_tracked((result,), "the result of its callback", original)
-        return result
+    __wrapped__: Callable[..., Any]
 
-    return callback
+    def __init__(self, function: Callable[..., Any], caller: str) -> None:
+        functools.update_wrapper(self, function)
+        self._call_site = caller, user_line()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _for_scipy(self.__wrapped__(*args, **kwargs), "the result of its callback", *self._call_site)
+
+
+def _watched(caller: str, x: Any) -> Any:
+    # Other callable objects, such as splines and linear operators, are told apart by their type.
+    is_function = isinstance(x, _CALLBACKS) or ("__wrapped__" in getattr(x, "__dict__", ()) and not isinstance(x, type))
+    return _Callback(x, caller) if is_function else x
 
 
 def _parameters(original: Any) -> list[str]:
@@ -56,13 +63,45 @@ def _parameters(original: Any) -> list[str]:
         return []
 
 
+class _Report:
+    """Keeps whole a result that is a tuple with further attributes, as statistical tests return.
+
+    No tape can follow those attributes, so a call with tracked arguments raises on meeting this.
+    """
+
+    def __init__(self, result: tuple[Any, ...]) -> None:
+        self.result = result
+
+
+def _writable(x: Any) -> Any:
+    return x.copy(order="K") if isinstance(x, numpy.ndarray) and not x.flags.writeable else x
+
+
+def _on_host(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `original` in the form in which it passes through."""
+
+    @functools.wraps(original, updated=())
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = original(*args, **kwargs)
+        except ValueError as error:
+            # Cython's views ask for writable memory even where they only read.
+            if "buffer source array is read-only" not in str(error):
+                raise
+            result = original(*map_nested(_writable, args), **map_nested(_writable, kwargs))
+        return _Report(result) if isinstance(result, tuple) and getattr(result, "__dict__", None) else result
+
+    return run
+
+
 def lift_function(original: Callable[..., Any]) -> Callable[..., Any]:
     """Return minipy's version of one of SciPy's functions or bound methods."""
     names = _parameters(original)
     permissions = {position: name for position, name in enumerate(names) if name.startswith("overwrite_")}
     module = getattr(original, "__module__", None) or ""
+    on_host = _on_host(original)
     if module.startswith("scipy.ndimage") and "output" in names:
-        WRITTEN[original] = (names.index("output"), "output")
+        WRITTEN[on_host] = (names.index("output"), "output")
 
     @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"), updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -72,14 +111,14 @@ def lift_function(original: Callable[..., Any]) -> Callable[..., Any]:
             kwargs = {name: False if name in permissions.values() else x for name, x in kwargs.items()}
         if original in COMPOSITES:
             return call(original, args, kwargs)
-        if tape.is_recording():
-            args, kwargs = map_nested(functools.partial(_watched, original), (args, kwargs))
+        args, kwargs = map_nested(functools.partial(_watched, original.__name__), (args, kwargs))
         if current().trace is None or (module.startswith(_PURE) and not any(map(callable, (*args, *kwargs.values())))):
-            return call(original, args, kwargs)
-        # A replay would miss what callbacks and objects hold, so the trace follows the call as it does user code.
-        _refuse_tracked((args, kwargs), "one of its arguments", original)
-        args, kwargs = map_nested(lambda x: x if type(x) is numpy.ndarray else read_only(peek(x)), (args, kwargs))
-        return map_nested(lambda x: wrap(x) if hasattr(x, "dtype") else x, original(*args, **kwargs))
+            result = call(on_host, args, kwargs)
+        else:
+            # A replay would miss what callbacks and objects hold, so the trace follows this as it does user code.
+            args, kwargs = _for_scipy((args, kwargs), "one of its arguments", original.__name__, user_line())
+            result = map_nested(lambda x: wrap(x) if hasattr(x, "dtype") else x, on_host(*args, **kwargs))
+        return result.result if type(result) is _Report else result
 
     return function
 

@@ -1,0 +1,122 @@
+"""Banded systems. Derivatives stay in band storage, so their cost is linear in the matrix's size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+from scipy import linalg
+
+from minipy.errors import Unsupported
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import composite
+from minipy.numpy._triangular import transposed
+from minipy.primitive import Primitive
+from minipy.scipy._solvers import by_columns, floating, one_flag
+
+Widths = tuple[int, int]
+"""How many diagonals lie below the main one, and how many above."""
+
+
+def _rows(widths: Widths, size: int) -> tuple[numpy.ndarray, numpy.ndarray]:
+    """Return the matrix row of each place in band storage, and whether there is such a row."""
+    rows = numpy.arange(-widths[1], widths[0] + 1)[:, None] + numpy.arange(size)
+    inside = (rows >= 0) & (rows < size)
+    return rows * inside, inside
+
+
+def _only(inside: numpy.ndarray, band: Any) -> Any:
+    return numpy.where(inside, band, band.dtype.type(0))
+
+
+def _transposed_band(band: Any, widths: Widths) -> Any:
+    rows, inside = _rows(widths[::-1], band.shape[-1])
+    return _only(inside, band[..., numpy.arange(len(rows))[::-1, None], rows])
+
+
+def _one_sided(band: Any, lower: Any) -> Widths:
+    return (band.shape[-2] - 1, 0) if lower else (0, band.shape[-2] - 1)
+
+
+def _run(band: Any, b: Any, *, widths: Widths, check_finite: bool = False, definite: bool = False) -> Any:
+    if definite:
+        return linalg.solveh_banded(band[..., : widths[1] + 1, :], b, check_finite=check_finite)
+    return linalg.solve_banded(widths, band, b, check_finite=check_finite)
+
+
+def _solve_rule(g: Any, wanted: Sequence[bool], out: Any, band: Any, *, widths: Widths, **options: bool) -> Any:
+    by_b = _SOLVE(_transposed_band(band, widths), g, widths=widths[::-1])
+    if not wanted[0]:
+        return None, by_b
+    rows, inside = _rows(widths, band.shape[-1])
+    return _only(inside, -(by_b[..., rows, :] * out[..., None, :, :]).sum(-1)), by_b
+
+
+_SOLVE: Primitive = Primitive("solve_banded", _run, joint=_solve_rule)
+
+
+def _solved(widths: Widths, band: Any, b: Any, **options: bool) -> Any:
+    return by_columns(lambda b: _SOLVE.apply(band, b, widths=widths, **options), b)
+
+
+@composite(linalg.solve_banded, verify=False)
+def _solve_banded(
+    l_and_u: Any, ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, check_finite: Any = True
+) -> Any:
+    below, above = convert.plain(l_and_u)
+    ab, b = floating(ab, b)
+    return _solved((int(below), int(above)), ab, b, check_finite=bool(check_finite))
+
+
+@composite(linalg.solveh_banded, verify=False)
+def _solveh_banded(
+    ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, lower: Any = False, check_finite: Any = True
+) -> Any:
+    ab, b = floating(ab, b)
+    mirror, width = _transposed_band(ab, _one_sided(ab, lower)).conj(), ab.shape[-2] - 1
+    above, below = (mirror, ab) if lower else (ab, mirror)
+    band = numpy.concatenate([above[..., :-1, :], below[..., :1, :].real, below[..., 1:, :]], axis=-2)
+    return _solved((width, width), band, b, check_finite=bool(check_finite), definite=True)
+
+
+@composite(linalg.cho_solve_banded)
+def _cho_solve_banded(cb_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+    factor, lower = cb_and_lower[0], one_flag(cb_and_lower[1])
+    factor, b = floating(factor, b)
+    mirror, width = _transposed_band(factor, _one_sided(factor, lower)).conj(), factor.shape[-2] - 1
+    low, up = (factor, mirror) if lower else (mirror, factor)
+    return by_columns(lambda b: _solved((0, width), up, _solved((width, 0), low, b)), b)
+
+
+def _cholesky_rule(g: Any, out: Any, *, check_finite: bool) -> Any:
+    # Within the band, dA = dL @ L.T + L @ dL.T. With the entries of dL and of dA each taken column by
+    # column, that is a lower triangular system, itself banded; the cotangent solves its transpose.
+    *batch, height, size = out.shape
+    below = (height - 1) ** 2
+    pattern = numpy.zeros((below + 1, height, height), out.dtype)  # diagonal, entry of L, entry of dL
+    for back in range(height):
+        for down in range(height - back):
+            pattern[back * (height - 1), back, back + down] += 1
+            pattern[back * (height - 1) + down, back + down, back] += 1
+    _, inside = _rows((height - 1, 0), size)
+    system = (transposed(_only(inside, out))[..., None, :, :] @ pattern).reshape(*batch, below + 1, size * height)
+    columns = transposed(_only(inside, g)).reshape(*batch, size * height, 1)
+    solution = _SOLVE(_transposed_band(system, (below, 0)), columns, widths=(0, below))
+    return transposed(solution.reshape(*batch, size, height))
+
+
+_CHOLESKY = Primitive(
+    "cholesky_banded",
+    lambda band, *, check_finite: linalg.cholesky_banded(band, lower=True, check_finite=check_finite),
+    _cholesky_rule,
+)
+
+
+@composite(linalg.cholesky_banded)
+def _cholesky_banded(ab: Any, overwrite_ab: Any = False, lower: Any = False, check_finite: Any = True) -> Any:
+    (ab,) = floating(ab)
+    if ab.dtype.kind == "c":
+        raise Unsupported("the matrix is complex")
+    widths = _one_sided(ab, lower)
+    factor = _CHOLESKY.apply(ab if lower else _transposed_band(ab, widths), check_finite=bool(check_finite))
+    # LAPACK leaves the unused corner as it was.
+    return numpy.where(_rows(widths, ab.shape[-1])[1], factor if lower else _transposed_band(factor, widths[::-1]), ab)

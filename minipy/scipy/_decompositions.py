@@ -1,0 +1,139 @@
+"""The functions that are `numpy.linalg`'s under another signature."""
+
+import functools
+from typing import Any
+
+import numpy
+from scipy import linalg
+
+from minipy.errors import Unsupported
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import composite
+from minipy.numpy._triangular import adjoint, hermitian_from, solve_triangular
+from minipy.primitive import Primitive
+from minipy.scipy._solvers import cholesky, floating
+
+
+def _signs(vectors: Any, a: Any, b: Any = None, **options: Any) -> Any:
+    """Return the signs that turn eigenvectors into SciPy's, whose solvers choose otherwise than NumPy's."""
+    theirs = linalg.eigh(a, b, **options)[1]
+    return numpy.where((vectors.conj() * theirs).sum(-2, keepdims=True).real < 0, -1, 1).astype(vectors.real.dtype)
+
+
+_SIGNS = Primitive("eigh_signs", _signs)
+
+
+@composite(linalg.eigh)
+def _eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: Any = True,
+    eigvals_only: Any = False,
+    overwrite_a: Any = False,
+    overwrite_b: Any = False,
+    type: Any = 1,
+    check_finite: Any = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: Any = None,
+) -> Any:
+    given = floating(a) if b is None else floating(a, b)
+    standard, triangle = given[0], "L" if lower else "U"
+    if b is not None:
+        low = cholesky(given[1], True) if lower else adjoint(cholesky(given[1], False))
+        full = hermitian_from(given[0], bool(lower))
+        if type == 1:
+            standard = solve_triangular(low, adjoint(solve_triangular(low, full, True)), True)
+        else:
+            standard = adjoint(low) @ full @ low
+    solver: Any = numpy.linalg.eigvalsh if eigvals_only else numpy.linalg.eigh
+    values, vectors = (solver(standard, triangle), None) if eigvals_only else solver(standard, triangle)
+
+    options, chosen = {"lower": bool(lower), "type": int(type), "driver": driver}, slice(None)
+    if subset_by_index is not None:
+        first, last = options["subset_by_index"] = tuple(map(int, convert.plain(subset_by_index)))
+        chosen = slice(first, last + 1)
+    elif subset_by_value is not None:
+        if values.ndim > 1:
+            raise Unsupported("it selects by value in a batch")
+        bounds = options["subset_by_value"] = tuple(map(float, convert.plain(subset_by_value)))
+        chosen = slice(*(int((values <= bound).sum()) for bound in bounds))
+    if vectors is None:
+        return values[..., chosen]
+    vectors = vectors[..., chosen]
+    if b is not None:
+        vectors = low @ vectors if type == 3 else solve_triangular(adjoint(low), vectors, False)
+    return values[..., chosen], vectors * _SIGNS.apply(vectors, *given, **options)
+
+
+@composite(linalg.eigvalsh)
+def _eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+    return _eigh(a, b, eigvals_only=True, **options)
+
+
+@composite(linalg.eigvals)
+def _eigvals(
+    a: Any, b: Any = None, overwrite_a: Any = False, check_finite: Any = True, homogeneous_eigvals: Any = False
+) -> Any:
+    if b is not None or homogeneous_eigvals:
+        raise Unsupported("the problem is a generalised one")
+    values = numpy.linalg.eigvals(*floating(a))
+    return convert.array(values, numpy.result_type(values.dtype, numpy.complex64))
+
+
+@composite(linalg.svd)
+def _svd(
+    a: Any,
+    full_matrices: Any = True,
+    compute_uv: Any = True,
+    overwrite_a: Any = False,
+    check_finite: Any = True,
+    lapack_driver: Any = "gesdd",
+) -> Any:
+    if compute_uv and lapack_driver != "gesdd":
+        raise Unsupported("only the driver 'gesdd' gives NumPy's singular vectors")
+    result = numpy.linalg.svd(floating(a)[0], full_matrices, compute_uv)
+    return tuple(result) if compute_uv else result
+
+
+@composite(linalg.svdvals)
+def _svdvals(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    return _svd(a, compute_uv=False)
+
+
+@composite(linalg.qr)
+def _qr(
+    a: Any,
+    overwrite_a: Any = False,
+    lwork: Any = None,
+    mode: Any = "full",
+    pivoting: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    if pivoting or mode not in ("full", "qr", "economic", "r"):
+        raise Unsupported("it pivots, or returns reflectors")
+    (a,) = floating(a)
+    if mode != "r":
+        return tuple(numpy.linalg.qr(a, "reduced" if mode == "economic" else "complete"))
+    r: Any = numpy.linalg.qr(a, "r")
+    r = numpy.concatenate([r, numpy.zeros_like(a[..., r.shape[-2] :, :])], -2)
+    return (r,) if a.ndim == 2 else r
+
+
+@composite(linalg.norm)
+def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
+    return numpy.linalg.norm(convert.array(a), ord, axis, keepdims)
+
+
+@composite(linalg.pinv)
+def _pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: Any = False, check_finite: Any = True) -> Any:
+    (a,) = floating(a)
+    spectrum = functools.cache(lambda: numpy.linalg.svd(a, compute_uv=False))
+    cutoff = max(a.shape[-2:]) * float(numpy.finfo(a.dtype).eps) if rtol is None else rtol
+    if atol is not None:
+        cutoff = cutoff + atol / numpy.maximum(spectrum()[..., 0], numpy.finfo(a.dtype).tiny)
+    inverse = numpy.linalg.pinv(a, cutoff)
+    if not return_rank:
+        return inverse
+    return inverse, (spectrum() > (cutoff * spectrum()[..., 0])[..., None]).sum(-1)

@@ -1,0 +1,243 @@
+"""Distributions as objects, and what every family of one variable shares: its arguments and its support."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+from numpy import exp, log, log1p, where
+from scipy import stats
+
+from minipy.errors import Unsupported
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import COMPOSITES, composite
+from minipy.scipy._namespace import lift_function
+from minipy.scipy._rules import refused
+
+Formula = Callable[..., Any]
+"""A function of a standardised point, or of a probability, and then of the shape parameters."""
+
+DISTRIBUTIONS: dict[str, "Distribution"] = {}
+
+
+class _StandIn:
+    """Forwards to one of SciPy's objects, `_original`, with each method made minipy's."""
+
+    _original: Any
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        member = getattr(self._original, name)
+        if inspect.ismethod(member) and not name.startswith("_"):
+            member = vars(self)[name] = lift_function(member)
+        return member
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._original)
+
+
+class Distribution(_StandIn):
+    """minipy's version of a family in `scipy.stats`. Calling it freezes its parameters."""
+
+    def __init__(self, name: str) -> None:
+        original = getattr(stats, name)
+        vars(self).update(_name=name, _original=original, __doc__=original.__doc__)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)  # for the `isinstance` checks in `stats.fit` and the like
+
+    def __repr__(self) -> str:
+        return f"<minipy.scipy.stats.{self._name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self._name,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
+        return Frozen(self, args, kwargs)
+
+
+def _named(name: str) -> Distribution:
+    import minipy.scipy.stats
+
+    return getattr(minipy.scipy.stats, name)
+
+
+class Frozen(_StandIn):
+    """A distribution with its parameters, which may be tracked."""
+
+    def __init__(self, family: Distribution, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        given = _signature(family._name).bind(*args, **kwargs).arguments
+        parameters = {name: value for name, value in given.items() if name != "seed"}
+        vars(self).update(_family=family, _args=args, _kwargs=kwargs, _parameters=parameters)
+
+    @functools.cached_property
+    def _original(self) -> Any:  # type: ignore[override]
+        # Built on demand, since that is slow. It keeps minipy's arrays, so converting a tracked one raises.
+        return self._family._original(*self._args, **self._kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        method = None if name.startswith("_") else getattr(self._family._original, name, None)
+        if inspect.ismethod(method) and method in COMPOSITES:
+            return functools.partial(getattr(self._family, name), **self._parameters)
+        return super().__getattr__(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: member for name, member in vars(self).items() if name.startswith("_")}  # no cached methods
+
+    def __repr__(self) -> str:
+        return f"{self._family._name}({', '.join(f'{name}={x!r}' for name, x in self._parameters.items())})"
+
+
+def _shape_names(original: Any) -> list[str]:
+    return (original.shapes or "").replace(",", " ").split()
+
+
+@functools.cache
+def _signature(name: str) -> inspect.Signature:
+    """Return the parameters that freeze a family."""
+    original, kind = getattr(stats, name), inspect.Parameter.POSITIONAL_OR_KEYWORD
+    if not hasattr(original, "shapes"):
+        return inspect.Signature([p for p in inspect.signature(original).parameters.values() if p.kind is kind])
+    defaults = {"loc": 0, "scale": 1} if isinstance(original, stats.rv_continuous) else {"loc": 0}
+    defaults = dict.fromkeys(_shape_names(original), inspect.Parameter.empty) | defaults  # type: ignore[assignment]
+    return inspect.Signature([inspect.Parameter(name, kind, default=x) for name, x in defaults.items()])
+
+
+def declare(name: str) -> Any:
+    """Give `minipy.scipy.stats` its own version of a family, and return SciPy's."""
+    DISTRIBUTIONS[name] = Distribution(name)
+    return getattr(stats, name)
+
+
+def double(x: Any) -> Any:
+    """Return an argument as a float64 array, in which SciPy's distributions work."""
+    x = convert.stored(x)
+    if not numpy.can_cast(x.dtype, float):
+        raise Unsupported(f"an argument has dtype {x.dtype}")
+    return convert.stored(x, float)
+
+
+def as_result(x: Any) -> Any:
+    """Return a result as minipy's. Formulas on untracked scalars alone give NumPy's own values."""
+    return convert.as_result(convert.stored(x))
+
+
+def _register(name: str, method: str, point: str, evaluate: Callable[..., Any]) -> None:
+    """Make a method of a family call `evaluate(point, **parameters)`."""
+
+    @composite(getattr(getattr(stats, name), method), verify=False)
+    def implementation(*args: Any, **kwargs: Any) -> Any:
+        if not args and point not in kwargs:
+            raise TypeError(f"{method}() needs the argument {point!r}.")
+        x, *args = args or (kwargs.pop(point),)  # type: ignore[assignment]
+        bound = _signature(name).bind(*args, **kwargs)
+        bound.apply_defaults()
+        with numpy.errstate(all="ignore"):
+            return as_result(evaluate(double(x), **{key: double(p) for key, p in bound.arguments.items()}))
+
+
+def _nan_unless(valid: Any, out: Any) -> Any:
+    """Return `out` with NaN where it is not valid: as a factor, so that the gradient is NaN there too."""
+    return out * where(valid, 1.0, math.nan)
+
+
+def _all_positive(*shapes: Any) -> Any:
+    return functools.reduce(numpy.logical_and, (shape > 0 for shape in shapes), True)
+
+
+def _log_of(probability: Formula, complement: Formula) -> Formula:
+    def logarithm(*args: Any) -> Any:
+        p = probability(*args)
+        return where(p < 0.5, log(p), log1p(-complement(*args)))
+
+    return logarithm
+
+
+def _cumulative(cdf: Formula, sf: Formula, logcdf: Formula | None, logsf: Formula | None) -> dict[str, Any]:
+    """Return each cumulative method's formula, and its values below and above the support."""
+    return {
+        "cdf": (cdf, 0.0, 1.0),
+        "sf": (sf, 1.0, 0.0),
+        "logcdf": (logcdf or _log_of(cdf, sf), -math.inf, 0.0),
+        "logsf": (logsf or _log_of(sf, cdf), 0.0, -math.inf),
+    }
+
+
+def continuous(
+    name: str,
+    logpdf: Formula,
+    cdf: Formula,
+    sf: Formula,
+    ppf: Formula,
+    isf: Formula,
+    logcdf: Formula | None = None,
+    logsf: Formula | None = None,
+    open_support: bool = False,
+) -> None:
+    """Give derivatives to a continuous family whose shape parameters are positive, from its standard form."""
+    original = declare(name)
+    low, high = float(original.a), float(original.b)
+
+    def density(logarithm: bool, x: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
+        z = (x - loc) / scale
+        out = logpdf(z, *shapes.values()) - log(scale)
+        if low > -math.inf:
+            out = where((z <= low) | (z >= high) if open_support else (z < low) | (z > high), -math.inf, out)
+        return _nan_unless(_all_positive(scale, *shapes.values()) & (z == z), out if logarithm else exp(out))
+
+    def probability(formula: Formula, below: float, above: float, x: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
+        z = (x - loc) / scale
+        out = where(z <= low, below, where(z >= high, above, formula(z, *shapes.values())))
+        return _nan_unless(_all_positive(scale, *shapes.values()), out)
+
+    def quantile(formula: Formula, first: float, last: float, q: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
+        z = where(q == 0, first, where(q == 1, last, formula(q, *shapes.values())))
+        return _nan_unless(_all_positive(scale, *shapes.values()) & (q >= 0) & (q <= 1), z * scale + loc)
+
+    _register(name, "logpdf", "x", functools.partial(density, True))
+    _register(name, "pdf", "x", functools.partial(density, False))
+    for method, parts in _cumulative(cdf, sf, logcdf, logsf).items():
+        _register(name, method, "x", functools.partial(probability, *parts))
+    _register(name, "ppf", "q", functools.partial(quantile, ppf, low, high))
+    _register(name, "isf", "q", functools.partial(quantile, isf, high, low))
+
+
+def discrete(
+    name: str,
+    logpmf: Formula,
+    pmf: Formula,
+    cdf: Formula,
+    sf: Formula,
+    valid: Callable[..., Any],
+    support: Callable[..., tuple[Any, Any]],
+    logsf: Formula | None = None,
+    whole: Sequence[str] = (),
+) -> None:
+    """Give derivatives to a family on the integers. `whole` names the shape parameters that are integers too."""
+    declare(name)
+
+    def shapes_of(given: dict[str, Any]) -> list[Any]:
+        return [refused(x, f"scipy.stats.{name}, in its {key},") if key in whole else x for key, x in given.items()]
+
+    def mass(formula: Formula, outside: float, k: Any, loc: Any, **given: Any) -> Any:
+        k, shapes = refused(k - loc, f"scipy.stats.{name}, in its count,"), shapes_of(given)
+        low, high = support(*shapes)
+        out = where((k < low) | (k > high) | (k != numpy.floor(k)), outside, formula(k, *shapes))
+        return _nan_unless(valid(*shapes) & (k == k), out)
+
+    def probability(formula: Formula, below: float, above: float, k: Any, loc: Any, **given: Any) -> Any:
+        k, shapes = numpy.floor(k - loc), shapes_of(given)
+        low, high = support(*shapes)
+        return _nan_unless(valid(*shapes), where(k < low, below, where(k >= high, above, formula(k, *shapes))))
+
+    _register(name, "logpmf", "k", functools.partial(mass, logpmf, -math.inf))
+    _register(name, "pmf", "k", functools.partial(mass, pmf, 0.0))
+    for method, parts in _cumulative(cdf, sf, None, logsf).items():
+        _register(name, method, "k", functools.partial(probability, *parts))

@@ -1,0 +1,194 @@
+"""Dense linear systems, and the Cholesky and LU factors that solve them.
+
+Where SciPy reads one triangle of a matrix, so do these, and the other triangle's gradient is zero.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+from numpy import tril, triu
+from scipy import linalg
+
+from minipy.errors import Unsupported
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import composite
+from minipy.numpy._triangular import adjoint, broadcast_stacks, hermitian_from, solve_triangular, transposed
+from minipy.primitive import Primitive
+
+_DEFINITE = ("pos", "positive definite")
+
+
+def floating(*given: Any) -> list[Any]:
+    """Return the arguments as arrays of the one dtype in which LAPACK would work on them."""
+    arrays = [convert.array(x) for x in given]
+    dtype = numpy.result_type(numpy.float32, *(x.dtype for x in arrays))
+    return [convert.array(x, dtype) for x in arrays]
+
+
+def _identity(a: Any) -> numpy.ndarray:
+    return numpy.eye(a.shape[-1], dtype=a.dtype)
+
+
+def _strict(a: Any, lower: Any) -> Any:
+    return tril(a, -1) if lower else triu(a, 1)
+
+
+def _diagonal(a: Any) -> Any:
+    return tril(triu(a))
+
+
+def by_columns(solve: Callable[[Any], Any], b: Any) -> Any:
+    """Apply a solver for matrices to a right-hand side that may be a vector."""
+    return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)
+
+
+def _structured(a: Any, assume_a: Any, lower: Any) -> Any:
+    """Return the matrix that SciPy reads out of `a`."""
+    if assume_a in (None, "gen", "general", "banded"):
+        return a
+    if assume_a in ("her", "hermitian", *_DEFINITE):
+        return hermitian_from(a, bool(lower))
+    if assume_a in ("sym", "symmetric"):
+        return _strict(a, lower) + transposed(_strict(a, lower)) + _diagonal(a)
+    if assume_a in ("diagonal", "tridiagonal"):
+        width = int(assume_a == "tridiagonal")
+        return tril(triu(a, -width), width)
+    if assume_a in ("lower triangular", "upper triangular"):
+        return tril(a) if assume_a.startswith("lower") else triu(a)
+    raise ValueError(f"assume_a={assume_a!r} names no structure.")
+
+
+@composite(linalg.solve)
+def _solve(
+    a: Any,
+    b: Any,
+    lower: Any = False,
+    overwrite_a: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+    assume_a: Any = None,
+    transposed: Any = False,
+) -> Any:
+    a, b = floating(a, b)
+    a = _structured(numpy.atleast_2d(a), assume_a, lower)
+    a = a.swapaxes(-1, -2) if transposed else a
+    if assume_a in _DEFINITE:
+        return _cho_solve((cholesky(a, True), True), numpy.atleast_1d(b))
+    return by_columns(lambda b: numpy.linalg.solve(*broadcast_stacks(a, b)), numpy.atleast_1d(b))
+
+
+@composite(linalg.inv)
+def _inv(
+    a: Any, overwrite_a: Any = False, check_finite: Any = True, *, assume_a: Any = None, lower: Any = False
+) -> Any:
+    a = _structured(floating(a)[0], assume_a, lower)
+    return _cho_solve((cholesky(a, True), True), _identity(a)) if assume_a in _DEFINITE else numpy.linalg.inv(a)
+
+
+@composite(linalg.det)
+def _det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    a = convert.array(a)
+    return numpy.linalg.det(convert.array(numpy.atleast_2d(a), numpy.result_type(a.dtype, float)))
+
+
+def _triangular(a: Any, b: Any, trans: Any, lower: Any, unit_diagonal: Any = False) -> Any:
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}.")
+    if unit_diagonal:
+        a = _strict(a, lower) + _identity(a)
+    if trans in (0, "N"):
+        return solve_triangular(a, b, bool(lower))
+    return solve_triangular(transposed(a) if trans in (1, "T") else adjoint(a), b, not lower)
+
+
+@composite(linalg.solve_triangular)
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    a, b = floating(a, b)
+    return by_columns(lambda b: _triangular(a, b, trans, lower, unit_diagonal), b)
+
+
+@composite(linalg.cholesky)
+def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    a = numpy.atleast_2d(*floating(a))
+    return numpy.linalg.cholesky(a) if lower else transposed(numpy.linalg.cholesky(transposed(a)))
+
+
+@composite(linalg.cho_factor)
+def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    a = numpy.atleast_2d(*floating(a))
+    factor = cholesky(a, lower) + _strict(a, not lower)  # LAPACK leaves the other triangle as it was
+    return factor, lower if a.ndim == 2 else convert.stored(numpy.full(a.shape[:-2], lower))
+
+
+def one_flag(lower: Any) -> bool:
+    """Return the flag `lower`, which a batch of factors has once for each."""
+    flags = numpy.asarray(convert.plain(lower), bool)
+    if flags.any() and not flags.all():
+        raise Unsupported("the batch mixes lower and upper factors")
+    return bool(flags.any())
+
+
+@composite(linalg.cho_solve)
+def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+    c, lower = c_and_lower
+    c, b = floating(c, b)
+    low = c if one_flag(lower) else adjoint(c)
+    return by_columns(lambda b: _triangular(low, _triangular(low, b, "N", True), "C", True), b)
+
+
+def _permutation_matrix(pivots: Any, *, dtype: numpy.dtype) -> Any:
+    pivots = numpy.asarray(pivots)
+    size = pivots.shape[-1]
+    orders = numpy.empty(pivots.shape, int)
+    for index in numpy.ndindex(pivots.shape[:-1]):
+        order = list(range(size))
+        for row, other in enumerate(pivots[index].tolist()):
+            order[row], order[other] = order[other], order[row]
+        orders[index] = order
+    return (orders[..., None] == numpy.arange(size)).astype(dtype)
+
+
+_PERMUTATION = Primitive("lu_permutation", _permutation_matrix)
+"""The matrix `P` of LAPACK's row swaps, such that `P @ A = L @ U`."""
+
+
+def _lu_rule(g: Any, out: Any, *, check_finite: bool) -> Any:
+    lu, pivots = out
+    low, up = transposed(tril(lu, -1) + _identity(lu)), transposed(triu(lu))
+    middle = tril(low @ tril(g[0], -1), -1) + triu(triu(g[0]) @ up)
+    right = transposed(solve_triangular(lu, transposed(middle), False))
+    return transposed(_PERMUTATION(pivots, dtype=lu.dtype)) @ solve_triangular(low, right, False)
+
+
+_LU = Primitive("lu_factor", lambda a, *, check_finite: tuple(linalg.lu_factor(a, False, check_finite)), _lu_rule)
+
+
+@composite(linalg.lu_factor, verify=False)
+def _lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    (a,) = floating(a)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise Unsupported("the matrix is not square")
+    return _LU.apply(a, check_finite=bool(check_finite))
+
+
+@composite(linalg.lu_solve)
+def _lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+    lu, pivots = lu_and_piv
+    lu, b = floating(lu, b)
+    swaps = _PERMUTATION.apply(convert.array(pivots), dtype=lu.dtype)
+
+    def solve(b: Any) -> Any:
+        if trans == 0:
+            return _triangular(lu, _triangular(lu, swaps @ b, 0, True, unit_diagonal=True), 0, False)
+        return transposed(swaps) @ _triangular(lu, _triangular(lu, b, trans, False), trans, True, unit_diagonal=True)
+
+    return by_columns(solve, b)

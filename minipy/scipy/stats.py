@@ -1,0 +1,9 @@
+"""minipy's version of `scipy.stats`."""
+
+import scipy.stats as _original
+
+from minipy.scipy import _continuous, _discrete, _elementary, _multivariate  # noqa: F401
+from minipy.scipy._distributions import DISTRIBUTIONS as _DISTRIBUTIONS
+from minipy.scipy._namespace import mirror as _mirror
+
+__getattr__, __dir__ = _mirror(globals(), _original, _DISTRIBUTIONS)
