@@ -14,6 +14,14 @@ from minipy.compiler.render import type_name
 
 _CLAUSES = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
 
+# `pick` works on bits. From `?:` the compiler makes branches, threads them together, and cannot vectorise.
+_BITS = """template <class To, class From> INLINE To recast(From x) { To y; __builtin_memcpy(&y, &x, sizeof y); return y; }
+INLINE f64 from_bits(i64 bits) { return recast<f64>(bits); }
+template <class T> INLINE T pick(bool c, T a, T b) { const T mask = -T(c); return (a & mask) | (b & ~mask); }
+INLINE bool pick(bool c, bool a, bool b) { return (c & a) | (!c & b); }
+INLINE f32 pick(bool c, f32 a, f32 b) { return recast<f32>(pick(c, recast<i32>(a), recast<i32>(b))); }
+INLINE f64 pick(bool c, f64 a, f64 b) { return recast<f64>(pick(c, recast<i64>(a), recast<i64>(b))); }"""
+
 
 @functools.cache
 def vector_library() -> ctypes.CDLL | None:
@@ -32,7 +40,7 @@ def prelude() -> str:
     leaves loops that call `exp` scalar.
     """
     lines = ["#define INLINE static inline __attribute__((always_inline))", render.TYPES]
-    lines.append("INLINE f64 from_bits(i64 bits) { f64 x; __builtin_memcpy(&x, &bits, 8); return x; }")
+    lines.append(_BITS)
     for kind, suffix, lanes in (("f32", "f", 8), ("f64", "", 4)):
         for names, arity in ((LIBM_UNARY, 1), (LIBM_BINARY, 2)):
             parameters, arguments = ", ".join(f"{kind} {x}" for x in "xy"[:arity]), ", ".join("xy"[:arity])
@@ -104,13 +112,13 @@ class CpuText(render.Text):
     def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:
         if not self.kernel.reduced[-1]:
             element = self.element(s.pointer)
-            yield f"{element} = {type_name(s.dtype)}({self.combine(s.how, element, value)});"
+            yield f"{element} = {self.combine(s.how, f'{type_name(s.dtype)}({element})', value)};"
         elif s.how in ("sum", "prod"):
             yield f"r{position} {_CLAUSES[s.how]}= {value};"
         else:
             yield f"r{position} = {value} {'>' if s.how == 'max' else '<'} r{position} ? {value} : r{position};"
             if self._watches_nan(s):
-                yield f"nan{position} |= {value} != {value} ? {self._flag(s)}(1) : {self._flag(s)}(0);"
+                yield f"nan{position} |= {self._flag(s)}({value} != {value});"
 
     def _nest(self) -> Iterator[str]:
         """Reductions collect in their results, through a register if they include the innermost loop."""
@@ -127,7 +135,7 @@ class CpuText(render.Text):
         yield from self._innermost(0)
         for k, s in reductions if in_register else ():
             element = self.element(s.pointer)
-            yield f"{element} = {type_name(s.dtype)}({self.combine(s.how, element, self._total(k, s))});"
+            yield f"{element} = {self.combine(s.how, f'{type_name(s.dtype)}({element})', self._total(k, s))};"
         yield from "}" * (self.rank - 1)
 
     def _rows(self) -> Iterator[str]:

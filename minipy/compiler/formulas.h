@@ -1,9 +1,9 @@
 // What the formulas of formulas.py need, on every target. Before this, a target defines INLINE, the
-// types i8 to f64, from_bits, and the m_* functions of the C library for f32 and f64.
+// types i8 to f64, from_bits, pick(condition, a, b), and the m_* functions of the C library for f32 and f64.
 
 template <class T> INLINE T infinity() { return T(from_bits(0x7ff0000000000000LL)); }
 
-template <class T> INLINE T magnitude(T x) { return x < 0 ? T(-x) : x; }
+template <class T> INLINE T magnitude(T x) { return pick(x < 0, T(-x), x); }
 INLINE f32 magnitude(f32 x) { return m_fabs(x); }
 INLINE f64 magnitude(f64 x) { return m_fabs(x); }
 
@@ -39,6 +39,6 @@ INLINE f32 floor_divide(f32 x, f32 y) { return real_quotient(x, y); }
 INLINE f64 floor_divide(f64 x, f64 y) { return real_quotient(x, y); }
 
 template <class T> INLINE T log_add_exp(T x, T y) {
-  const T gap = x == y ? T(0) : m_fabs(x - y);  // equal infinities have no difference
-  return (x > y ? x : y) + m_log1p(m_exp(-gap));
+  const T gap = pick(x == y, T(0), m_fabs(x - y));  // equal infinities have no difference
+  return pick(x > y, x, y) + m_log1p(m_exp(-gap));
 }

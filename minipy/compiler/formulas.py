@@ -34,13 +34,13 @@ FORMULAS = {
     "reciprocal": Formula("1 / {0}", "f", 3),
     "absolute": Formula("magnitude({0})", "iuf"),
     "copysign": Formula("m_copysign({0}, {1})", "f"),
-    "sign": Formula("{0} > 0 ? {T}(1) : {0} < 0 ? {T}(-1) : {0} == 0 ? {T}(0) : {0}", "iuf"),
+    "sign": Formula("pick({0} != {0}, {0}, {T}(pick({0} > 0, {T}(1), {T}(0)) - pick({0} < 0, {T}(1), {T}(0))))", "iuf"),
     "floor_divide": Formula("floor_divide({0}, {1})", "if", 30),
     "remainder": Formula("floor_remainder({0}, {1})", "if", 30),
-    "maximum": Formula("({0} > {1}) | ({0} != {0}) ? {0} : {1}", "biuf"),
-    "minimum": Formula("({0} < {1}) | ({0} != {0}) ? {0} : {1}", "biuf"),
-    "fmax": Formula("({0} > {1}) | ({1} != {1}) ? {0} : {1}", "biuf"),
-    "fmin": Formula("({0} < {1}) | ({1} != {1}) ? {0} : {1}", "biuf"),
+    "maximum": Formula("pick(({0} > {1}) | ({0} != {0}), {0}, {1})", "biuf"),
+    "minimum": Formula("pick(({0} < {1}) | ({0} != {0}), {0}, {1})", "biuf"),
+    "fmax": Formula("pick(({0} > {1}) | ({1} != {1}), {0}, {1})", "biuf"),
+    "fmin": Formula("pick(({0} < {1}) | ({1} != {1}), {0}, {1})", "biuf"),
     "logaddexp": Formula("log_add_exp({0}, {1})", "f", 28),
     **dict.fromkeys(("degrees", "rad2deg"), Formula("{0} * {T}(57.295779513082320877)", "f")),
     **dict.fromkeys(("radians", "deg2rad"), Formula("{0} * {T}(0.017453292519943295769)", "f")),
@@ -63,11 +63,11 @@ FORMULAS = {
     "isfinite": Formula("m_fabs({0}) < infinity<{T}>()", "f"),
     "signbit": Formula("m_copysign({T}(1), {0}) < 0", "f"),
     "differs": Formula("differs({0}, {1})", "biuf"),
-    "where": Formula("{0} ? {1} : {2}", "biuf"),  # its condition is cast to bool
-    "chain": Formula("({0} == 0) | ({1} == 0) ? {T}(0) : {0} * {1}", "f", 2),
-    "chain_over": Formula("({0} == 0) | (m_fabs({1}) == infinity<{T}>()) ? {T}(0) : {0} / {1}", "f", 4),
-    "step": Formula("{0} == {1} ? {T}(0.5) : {0} < {1} ? {T}(0) : {T}(1)", "f", 2),
-    "reaches": Formula("({0} == {1}) | ({0} != {0}) ? {T}(1) : {T}(0)", "f", 2),
+    "where": Formula("pick({0}, {1}, {2})", "biuf"),  # its condition is cast to bool
+    "chain": Formula("pick(({0} == 0) | ({1} == 0), {T}(0), {0} * {1})", "f", 2),
+    "chain_over": Formula("pick(({0} == 0) | (m_fabs({1}) == infinity<{T}>()), {T}(0), {0} / {1})", "f", 4),
+    "step": Formula("pick({0} == {1}, {T}(0.5), pick({0} < {1}, {T}(0), {T}(1)))", "f", 2),
+    "reaches": Formula("pick(({0} == {1}) | ({0} != {0}), {T}(1), {T}(0))", "f", 2),
 }
 
 COMPARISONS = frozenset("less less_equal greater greater_equal equal not_equal isnan isinf isfinite signbit".split())
