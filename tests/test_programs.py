@@ -16,6 +16,8 @@ STEP = 1e-6
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
 def program(request):
+    if "np.trapezoid" in request.param.read_text() and not hasattr(numpy, "trapezoid"):
+        pytest.skip("this NumPy has no trapezoid")
     spec = importlib.util.spec_from_file_location(request.param.stem, request.param)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -39,12 +41,12 @@ def check(program, value_and_grad, seed):
         assert abs(numpy.sum(gradient * direction) - expected) <= 1e-5 * numpy.linalg.norm(gradient)
 
 
-def test_gradient(program):
+def test_gradient(engine, program):
     for seed in range(3):
         check(program, minipy.value_and_grad(partial(program.loss, np)), seed)
 
 
-def test_second_derivative(program):
+def test_second_derivative(engine, program):
     rng = numpy.random.default_rng(0)
     x, *rest = program.inputs(rng)
     direction = rng.standard_normal(x.shape)
@@ -54,7 +56,7 @@ def test_second_derivative(program):
     assert numpy.linalg.norm(numpy.asarray(product) - expected) <= 1e-4 * numpy.linalg.norm(expected)
 
 
-def test_compiled(program):
+def test_compiled(engine, program):
     compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
     for seed in (0, 1, 2, 0):
         check(program, compiled, seed)
