@@ -31,20 +31,23 @@ class _StandIn(NamedTuple):
     shape: layout.Shape
     strides: layout.Shape
     dtype: numpy.dtype
+    is_scalar: bool  # NumPy 1 promotes a scalar's power and a 0-d array's differently
 
     @classmethod
-    def of(cls, data: numpy.ndarray) -> "_StandIn":
+    def of(cls, x: Stored) -> "_StandIn":
+        data = x._data
         shape = tuple(min(n, 2) for n in data.shape)
         packed = layout.dense_strides(shape, data.itemsize, layout.axis_order(data.strides))
-        return cls(shape, tuple(new * bool(old) for new, old in zip(packed, data.strides, strict=True)), data.dtype)
+        strides = tuple(new * bool(old) for new, old in zip(packed, data.strides, strict=True))
+        return cls(shape, strides, data.dtype, type(x) is Scalar)
 
-    def build(self) -> numpy.ndarray:
+    def build(self) -> Any:
         """Return values that every function accepts: identity matrices, and zeros as indices."""
         block = numpy.zeros(2 ** len(self.shape), self.dtype)
         array = numpy.ndarray(self.shape, self.dtype, block, 0, self.strides)
         if self.dtype.kind in "fc":
             array[...] = numpy.eye(*self.shape[-2:]) if array.ndim > 1 else 1
-        return array
+        return array[()] if self.is_scalar else array
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -59,12 +62,12 @@ def _sketch(function: Callable[..., Any], params: tuple[Any, ...], *operands: An
     return isinstance(raw, tuple), sketches
 
 
-def _sketches(function: Callable[..., Any], metas: Sequence[Any], params: dict[str, Any]) -> Any:
+def _sketches(function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any]) -> Any:
     if "strides" in params:  # `fill` is told its result's layout
         order = layout.axis_order(params["strides"] or (0,) * len(params["shape"]))
         return False, [_Sketch(params["dtype"], order, Array, params["strides"])]
-    operands = [_StandIn.of(x) if isinstance(x, numpy.ndarray) else x for x in metas]
-    return _sketch(function, tuple(params.items()), *operands)
+    stand_ins = [_StandIn.of(x) if type(x) in (Array, Scalar) else host(x) for x in operands]
+    return _sketch(function, tuple(params.items()), *stand_ins)
 
 
 def _meta(x: Any) -> Any:
@@ -103,9 +106,8 @@ def run(
     try:
         if "raise" in numpy.geterr().values():
             raise Unsupported("only NumPy raises floating-point errors")
-        metas = [_meta(x) for x in operands]
-        engine.check(name, metas, params)
-        several, sketches = _sketches(function, metas, params)
+        engine.check(name, [_meta(x) for x in operands], params)
+        several, sketches = _sketches(function, operands, params)
         natives = engine.run(_call(engine, name, function, operands, params, tuple(s.dtype for s in sketches)))
         pairs = zip(natives if several else (natives,), sketches, strict=True)
         results = tuple(_adopt(engine, native, sketch) for native, sketch in pairs)

@@ -187,11 +187,13 @@ class Program:
             key = str(tuple(self._random.randrange(-n, n) for n in target.shape))
         else:
             key = self._advanced_key(target.shape) if kind != "slice" and target.ndim else "..."
-        value = self._expression(numpy.shape(self._value(f"{view}[{key}]")), name)
+        shape = numpy.shape(self._value(f"{view}[{key}]"))
+        value = self._expression(shape, name)
         if self._overlap_is_undefined(target, key, operator, kind, value):
             value = f"({value} * 1)"
-        if kind == "at" and target.flags.writeable and not self._complex:  # it checks neither
-            return f"np.add.at({view}, numpy.s_[{key}], {value})"
+        # NumPy's `at` checks neither of these, and reads out of bounds when it has to broadcast a row.
+        if kind == "at" and target.flags.writeable and not self._complex:
+            return f"np.add.at({view}, numpy.s_[{key}], np.broadcast_to({value}, {shape}))"
         return f"{view}[{key}] {operator} {value}"
 
     def _overlap_is_undefined(self, target, key, operator, kind, value):

@@ -53,9 +53,8 @@ def compare(got, expected):
 
 
 def size(np, tree):
-    if isinstance(tree, dict):
-        return sum(size(np, tree[key]) for key in sorted(tree))
-    return sum(size(np, x) for x in tree) if isinstance(tree, list) else np.sum(np.sin(np.real(tree * (0.1 + 0.2j))))
+    leaves = [tree["w"], *tree["b"]] if hasattr(tree, "keys") else [tree]
+    return sum(np.sum(np.sin(np.real(x * (0.1 + 0.2j)))) for x in leaves)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -59,6 +59,7 @@ def test_scalars_promote_as_in_numpy(engine):
         return x * 0.1, x == 0.1, numpy.float64(0.1) == x, n * 2.5, n < 2.5, n / n, n + x, np.where(n > 2, x, 0.1)
 
     agree(mixed, numpy.float32([0.1, 3]), numpy.int32([2, 7]))
+    agree(lambda np, x: (x[0] ** 2, x[0] * 2.0, x[1] * x), numpy.float32([0.5, 3]))
     agree(lambda np, n: (n + 1, n == 2**53, n // -7, np.abs(-n), n.sum()), numpy.array([2**53 + 1, 3]))
 
 

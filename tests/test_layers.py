@@ -1,0 +1,56 @@
+"""Imports point downwards, and only the engines import MXNet or CuPy."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "minipy"
+FILES = sorted(PACKAGE.rglob("*.py"))
+
+# From the bottom. A module may import its own layer and those below. One that is not listed is at the top.
+LAYERS = [
+    "errors layout tree array_variants",
+    "engines",
+    "dispatch context",
+    "storage array",
+    "tape offload host_call arguments",
+    "custom primitive writes backward",
+    "numpy scipy",
+    "compiler kernels",
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imports(path):
+    """Yield the dotted name of all that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.relative_to(PACKAGE.parent).parts[: -node.level] if node.level else ()
+            yield from (".".join(filter(None, [*package, node.module, alias.name])) for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from (argument.value for argument in node.args[:1] if isinstance(argument, ast.Constant))
+
+
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_downwards(layer):
+    upwards = [
+        f"{path.relative_to(PACKAGE)} imports {name}"
+        for path in FILES
+        if part_of(path) in layer.split()
+        for name in imports(path)
+        if name.split(".")[0] == "minipy" and LEVEL.get([*name.split("."), ""][1], len(LAYERS)) > LEVEL[part_of(path)]
+    ]
+    assert upwards == []
+
+
+def test_only_the_engines_import_mxnet_or_cupy():
+    libraries = {"mxnet", "cupy", "cupyx", "cupy_backends"}
+    importers = {part_of(path) for path in FILES for name in imports(path) if name.split(".")[0] in libraries}
+    assert importers == {"engines"}
