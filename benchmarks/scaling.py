@@ -8,9 +8,11 @@
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from pathlib import Path
@@ -59,15 +61,15 @@ def growth_over_calls(calls):
     return after[0] - before[0], after[1] - before[1]
 
 
-def import_seconds():
-    """Return the times of importing NumPy and then minipy.numpy."""
+def import_seconds(cache):
+    """Return the times of importing NumPy and then minipy.numpy, with bytecode kept in `cache`."""
     source = (
         "from time import perf_counter as now; a = now(); import numpy; b = now(); import minipy.numpy;"
         "print(b - a, now() - b)"
     )
-    folder = Path(minipy.__file__).parents[1]
-    done = subprocess.run([sys.executable, "-c", source], cwd=folder, capture_output=True, text=True, check=True)
-    return tuple(map(float, done.stdout.split()))
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+    printed = subprocess.check_output([sys.executable, "-c", source], env=environment, cwd=Path(minipy.__file__).parents[1])
+    return tuple(map(float, printed.split()))
 
 
 def main():
@@ -87,7 +89,9 @@ def main():
     traced, resident = growth_over_calls(options.calls)
     print(f"memory  over {options.calls:,} grad calls: {traced:+,} bytes traced, {resident:+,} resident (flat)")
 
-    numpy_seconds, added = medians(import_seconds)
+    with tempfile.TemporaryDirectory() as cache:
+        import_seconds(cache)
+        numpy_seconds, added = medians(lambda: import_seconds(cache))
     print(f"import  NumPy {numpy_seconds:.3f} s, minipy.numpy adds {added:.3f} s (limit 0.15)")
 
 

@@ -121,7 +121,7 @@ def test_importing_mxnet_leaves_the_process_as_it_was(run, mxnet):
         assert "mxnet" not in sys.modules
         assert minipy.grad(np.square)(3.0) == 6
         mx = minipy.import_mxnet()
-        assert not {"PZERO", "mirr"} & set(vars(numpy)) and not logging.root.handlers
+        assert not {"mirr", "npv"} & set(vars(numpy)) and not logging.root.handlers
         assert not mx.is_np_shape() and not mx.is_np_array()
         import mxnet
         print(mxnet is mx, mx.nd.ones(2).sum().shape)
