@@ -68,7 +68,9 @@ def import_seconds(cache):
         "print(b - a, now() - b)"
     )
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
-    printed = subprocess.check_output([sys.executable, "-c", source], env=environment, cwd=Path(minipy.__file__).parents[1])
+    printed = subprocess.check_output(
+        [sys.executable, "-c", source], env=environment, cwd=Path(minipy.__file__).parents[1]
+    )
     return tuple(map(float, printed.split()))
 
 

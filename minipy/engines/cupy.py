@@ -29,7 +29,8 @@ _DIFFERENT = {
     "logaddexp2": ("efd", "CuPy loses the smaller term"),
     **dict.fromkeys(("expm1", "log1p", "float_power"), ("FD", "CuPy's complex version is less accurate")),
     **dict.fromkeys(
-        ("sign", "maximum", "minimum", "fmax", "fmin", "max", "min"), ("FD", "CuPy treats complex inf and NaN otherwise")
+        ("sign", "maximum", "minimum", "fmax", "fmin", "max", "min"),
+        ("FD", "CuPy treats complex inf and NaN otherwise"),
     ),
 }
 
