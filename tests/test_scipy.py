@@ -17,6 +17,7 @@ import minipy
 import minipy.numpy as np
 import minipy.scipy as sp
 from minipy import grad
+from minipy.compiler.jit import jit
 
 
 def run(code):
@@ -127,3 +128,33 @@ def test_an_output_array_is_written(engine):
     x, out = np.arange(4.0), np.zeros(4)
     sp.ndimage.uniform_filter(x, 3, output=out)
     numpy.testing.assert_allclose(out + 0, scipy.ndimage.uniform_filter(numpy.arange(4.0), 3))
+
+
+def _compiled_losses():
+    eye = numpy.eye(2)
+    return {
+        "special": lambda x: sp.special.logsumexp(x, b=x) + sp.special.gammainc(x, 2.0) * sp.special.polygamma(1, x),
+        "stats": lambda x: sp.stats.t(3 * x[0], x[1]).logcdf(x) + sp.stats.binom.pmf(2, 5, x / 9),
+        "normal": lambda x: sp.stats.multivariate_normal.logpdf(x, [0, 1], x * x),
+        "linalg": lambda x: sp.linalg.expm(np.outer(x, x) / 9) @ sp.linalg.lu_solve(sp.linalg.lu_factor(eye + x), x),
+        "branch": lambda x: abs(sp.linalg.sqrtm(eye * (x - 1.5) + 0.1)),
+        "signal": lambda x: sp.signal.convolve(x, x, "same") * sp.signal.lfilter([1, 2], 1, minipy.stop_gradient(x)),
+        "callback": lambda x: x * sp.integrate.quad(lambda t: t * minipy.stop_gradient(x)[0], 0, 1)[0],
+    }
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", _compiled_losses())
+def test_jit_gives_the_eager_gradient(name):
+    eager = grad(_compiled_losses()[name])
+    compiled = jit(eager)
+    for x in ([2.0, 3.0], [2.5, 1.8], [0.5, 2.0], [2.0, 3.0]):
+        numpy.testing.assert_allclose(compiled(np.array(x)), eager(np.array(x)), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_jit_draws_anew():
+    compiled = jit(lambda x: x + sp.stats.norm.rvs(size=2))
+    numpy.random.seed(0)
+    got = [compiled(np.zeros(2)) for _ in range(3)]
+    numpy.testing.assert_allclose(got, numpy.random.RandomState(0).standard_normal((3, 2)))
