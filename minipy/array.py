@@ -14,8 +14,8 @@ from minipy import layout
 from minipy.array_variants import ArrayType
 from minipy.context import Context, cpu
 from minipy.dispatch import scope
-from minipy.engines import mxnet_engine
-from minipy.engines.base import CPU
+from minipy.engines import cupy_engine, mxnet_engine
+from minipy.engines.base import CPU, Device
 from minipy.storage import Storage, storage_of
 
 __all__ = ["Array", "Number", "Value", "wrap"]
@@ -56,7 +56,7 @@ class Value:
         return mxnet_engine(scope.current().device if not scope.on_cpu() else CPU).upload(raw).as_nd_ndarray()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (PICKLE_VERSION, self.asnumpy())
+        return _unpickle, (PICKLE_VERSION, *_pickled(self))
 
 
 class Stored(Value):
@@ -81,6 +81,12 @@ class Stored(Value):
         if self._storage.stale:
             self._storage.fetch()
         return self._data
+
+
+class Proxy:
+    """Stands for an array without being one, as `x.flat` does. `copy()` gives that array."""
+
+    __slots__ = ()
 
 
 class _ArrayClass(type):
@@ -108,7 +114,10 @@ class Array(Stored, metaclass=_ArrayClass):
     __class_getitem__: Any = classmethod(GenericAlias)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        raw = numpy.ndarray(*args, **kwargs)
+        buffer = lambda x: x.data if type(x) is Array else x
+        if "buffer" in kwargs:
+            kwargs["buffer"] = buffer(kwargs["buffer"])
+        raw = numpy.ndarray(*args[:2], *map(buffer, args[2:3]), *args[3:], **kwargs)
         return fresh(raw) if raw.base is None else borrow(raw)
 
 
@@ -245,12 +254,14 @@ def read_only(raw: Any) -> Any:
 
 
 def from_other_library(x: Any) -> numpy.ndarray | None:
-    """Return a host copy of an MXNet or CuPy array, which `numpy.asarray` cannot convert; else None."""
+    """Return a host copy of an MXNet or CUDA array, which `numpy.asarray` cannot convert; else None."""
     mxnet, cupy = sys.modules.get("mxnet"), sys.modules.get("cupy")
     if mxnet is not None and hasattr(mxnet, "nd") and isinstance(x, mxnet.nd.NDArray):
         return x.asnumpy()
     if cupy is not None and isinstance(x, getattr(cupy, "ndarray", ())):
         return x.get()
+    if not isinstance(x, (Value, type)) and type(getattr(x, "__cuda_array_interface__", None)) is dict:
+        return cupy_engine(Device("gpu", 0)).xp.asarray(x).get()  # type: ignore[attr-defined]
     return None
 
 
@@ -269,13 +280,31 @@ def wrap(x: Any) -> Any:
     return x if copied is None else fresh(copied)
 
 
-def _unpickle(version: int, raw: Any) -> Any:
+def _pickled(x: Value) -> tuple[Any, ...]:
+    """Return `(dtype, shape, order, content)`; a scalar's shape is None.
+
+    NumPy's own pickles name private modules that change between its versions, so these hold none of them.
+    """
+    raw = numpy.asarray(peek(x))
+    dtype, order = raw.dtype, "F" if raw.flags.fnc else "C"
+    content = raw.ravel(order).tolist() if dtype.hasobject else raw.tobytes(order)  # type: ignore[call-overload]
+    simple = dtype.kind in "biufcmMSUO" and dtype.metadata is None
+    return dtype.str if simple else dtype, raw.shape if type(x) is Array else None, order, content
+
+
+def _unpickle(version: int, *state: Any) -> Any:
     """Rebuild a pickled value. Stored pickles name this function, so it keeps its name and its module."""
     if version > PICKLE_VERSION:
         raise ValueError(
             f"This array was pickled in format {version}, and this minipy reads up to {PICKLE_VERSION}. "
             "Upgrade minipy to open it."
         )
-    if not isinstance(raw, numpy.ndarray):
-        return scalar(raw)
-    return fresh(raw if raw.flags.owndata else raw.copy(order="K"))
+    dtype, shape, order, content = state
+    raw = numpy.empty(shape or (), dtype, order)
+    line = raw.ravel(order)
+    if raw.dtype.hasobject:
+        for position, element in enumerate(content):
+            line[position] = element
+    elif raw.nbytes:
+        line.view(numpy.uint8)[:] = numpy.frombuffer(content, numpy.uint8).reshape(raw.nbytes)
+    return scalar(raw[()]) if shape is None else fresh(raw)

@@ -15,10 +15,16 @@ from minipy.dispatch.policy import get_global_policy as _get_global_policy
 from minipy.numpy._namespace import mirror as _mirror
 from minipy.numpy._registry import EXTRAS as _EXTRAS
 
-_SUBMODULES = ("fft", "lib", "linalg", "random")
+# Editors complete NumPy's names from this. mypy skips it, or it would take results for NumPy's own arrays.
+MYPY = False
+if _typing.TYPE_CHECKING and not MYPY:
+    from numpy import *  # noqa: F403
+
+    from minipy.numpy._minpy import onehot_encode, sigmoid, slice_axis, softmax_output  # noqa: F401
+del MYPY
 
 # Each topic's file registers its functions as it is imported, so a new one needs no mention here.
-for _file in sorted(_os.listdir(__path__[0])):
+for _file in sorted(_os.listdir(_os.path.dirname(__file__))):
     if _file.startswith("_") and _file.endswith(".py") and not _file.startswith("__"):
         _importlib.import_module(f"{__name__}.{_file.removesuffix('.py')}")
 
@@ -28,6 +34,4 @@ _mirrored, __dir__ = _mirror(globals(), _numpy, _EXTRAS)
 def __getattr__(name: str) -> _typing.Any:
     if name == "policy":
         return _get_global_policy()
-    if name in _SUBMODULES:
-        return _importlib.import_module(f"{__name__}.{name}")
     return _mirrored(name)

@@ -1,29 +1,36 @@
 """The attributes and methods of NumPy's arrays and scalars."""
 
+import functools
 import operator
+import os
+import pickle
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from minipy.array import Array, HostScalar, Stored, attach, host, over, peek
+from minipy.array import HOST_SCALARS, Array, HostScalar, Scalar, Stored, attach, host, over, peek, wrap
 from minipy.numpy import _convert as convert
 from minipy.numpy import _creation, _shapes
+from minipy.numpy._protocols import warn_if_tracked
 from minipy.numpy._registry import call
 from minipy.numpy._ufuncs import lift_ufunc
-from minipy.primitive import copy_of
+from minipy.primitive import copy_of, hold
 
-for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags"):
+for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
     setattr(Stored, _name, property(operator.attrgetter(f"_data.{_name}")))
+
+
+def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Give a method the name, the help text and the signature of NumPy's."""
+    return functools.update_wrapper(method, getattr(numpy.ndarray, name), ("__name__", "__qualname__", "__doc__"), ())
 
 
 def _function_as_method(original: Any) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return call(original, (self, *args), kwargs)
 
-    method.__name__ = original.__name__
-    method.__doc__ = getattr(numpy.ndarray, original.__name__).__doc__
-    return method
+    return _described(method, original.__name__)
 
 
 _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
@@ -32,6 +39,12 @@ for _name in _SAME_AS_FUNCTION.split():
     setattr(Stored, _name, _function_as_method(getattr(numpy, _name)))
 
 attach(Stored, HostScalar)(_creation.astype)
+
+_HAS = functools.partial(hasattr, numpy.zeros((1, 1)))
+if _HAS("ptp"):
+    Stored.ptp = _function_as_method(numpy.ptp)  # type: ignore[attr-defined]
+if _HAS("mT"):
+    attach(Array, name="mT")(property(lambda self: over(self._data.mT, self._storage)))
 
 
 @attach(Stored)
@@ -43,6 +56,7 @@ def item(self: Stored, *args: Any) -> Any:
 @attach(Stored)
 def tolist(self: Stored) -> Any:
     """Return the elements as nested lists of Python numbers. No gradient flows through them."""
+    warn_if_tracked(self, "tolist()")
     return peek(self).tolist()
 
 
@@ -131,9 +145,99 @@ def _other_method(name: str) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return call(original, (convert.array(self), *args), kwargs)
 
-    method.__name__, method.__doc__ = name, original.__doc__
+    return _described(method, name)
+
+
+for _name in ("sort", "partition", "compress", "tofile"):
+    setattr(Stored, _name, _other_method(_name))
+
+
+def _as_bytes(name: str) -> Callable[..., Any]:
+    def method(self: Stored, *args: Any, **kwargs: Any) -> bytes:
+        warn_if_tracked(self, f"{name}()")
+        return getattr(peek(self), name)(*args, **kwargs)
+
+    return _described(method, name)
+
+
+for _name in filter(_HAS, ("tobytes", "tostring")):
+    setattr(Stored, _name, _as_bytes(_name))
+
+
+@attach(Stored, HostScalar)
+def dumps(self: Any) -> bytes:
+    """Return the pickle."""
+    return pickle.dumps(self)
+
+
+@attach(Stored, HostScalar)
+def dump(self: Any, file: Any) -> None:
+    """Write the pickle to a path or an open file."""
+    content = self.dumps()
+    if hasattr(file, "write"):
+        file.write(content)
+    else:
+        with open(os.fspath(file), "wb") as opened:
+            opened.write(content)
+
+
+def itemset(self: Array, *args: Any) -> None:
+    """Set one element, named by a flat position or by an index for each axis."""
+    if not args:
+        raise ValueError("itemset needs a value.")
+    *where, value = args
+    where = list(where[0]) if len(where) == 1 and isinstance(where[0], tuple) else where
+    numpy.broadcast_to(0, self.shape).item(*convert.plain(where))
+    if len(where) < 2:
+        self.flat[where[0] if where else 0] = value
+    else:
+        self[tuple(where)] = value
+
+
+if _HAS("itemset"):
+    attach(Array)(itemset)
+
+
+def _of_the_number(name: str) -> property:
+    """Return an attribute that only some types of scalar have."""
+
+    def get(self: Scalar) -> Any:
+        if not hasattr(self.dtype.type, name):
+            raise AttributeError(f"A {self.dtype} scalar has no attribute {name!r}.")
+        if name == "as_integer_ratio":
+            warn_if_tracked(self, f"{name}()")
+        return getattr(peek(self), name)
+
+    return property(get)
+
+
+for _name in ("as_integer_ratio", "bit_count", "denominator", "hex", "is_integer", "numerator"):
+    setattr(Scalar, _name, _of_the_number(_name))
+
+
+def _kept_ours(name: str) -> Any:
+    """Return a member of host scalars: NumPy's own, with its result as one of minipy's."""
+
+    def ours(result: Any) -> Any:
+        if type(result) is tuple:
+            return tuple(map(ours, result))
+        return wrap(result) if type(result) in HOST_SCALARS or type(result) in (numpy.bool_, numpy.ndarray) else result
+
+    def method(self: HostScalar, *args: Any, **kwargs: Any) -> Any:
+        if name in ("clip", "choose", "searchsorted") or kwargs.keys() & {"out", "initial", "where", "mean"}:
+            return getattr(hold(self._host()), name)(*args, **kwargs)  # the others may be tracked or written to
+        return ours(getattr(self._host(), name)(*args, **kwargs))
+
+    if name in ("real", "imag", "T"):
+        return property(lambda self: ours(getattr(self._host(), name)))
     return method
 
 
-for _name in ("sort", "partition", "compress", "tobytes", "tofile"):
-    setattr(Stored, _name, _other_method(_name))
+_KEPT_OURS = """real imag T __copy__ __deepcopy__ all any argmax argmin argsort byteswap choose clip compress conj
+    conjugate copy cumprod cumsum getfield max mean min prod repeat round searchsorted squeeze std sum take transpose
+    var view"""
+for _name in _KEPT_OURS.split():
+    attach(HostScalar, name=_name)(_kept_ours(_name))
+for _plain, _ours in HOST_SCALARS.items():
+    if hasattr(_plain, "__round__"):
+        _ours.__round__ = _kept_ours("__round__")  # type: ignore[attr-defined]

@@ -2,8 +2,13 @@
 
 from typing import Any
 
+import numpy
+
 from minipy.dispatch.policy import get_global_policy, set_global_policy
-from minipy.numpy._registry import EXTRAS
+from minipy.numpy import _convert as convert
+from minipy.numpy._registry import EXTRAS, lift, target
+from minipy.numpy._ufuncs import lift_ufunc
+from minipy.primitive import Primitive
 
 
 def record_op_stat() -> None:
@@ -21,4 +26,55 @@ def set_policy(plc: Any) -> None:
     set_global_policy(plc)
 
 
-EXTRAS.update({function.__name__: function for function in (record_op_stat, show_op_stat, set_policy)})
+def sigmoid(x: Any) -> Any:
+    """Return `1 / (1 + exp(-x))`, without overflow."""
+    x = convert.inexact(x)
+    negative = x.real < 0
+    # Unlike abs, this has the right derivatives at zero.
+    small = lift_ufunc(numpy.exp)(lift(numpy.where)(negative, x, -x))
+    return convert.as_result(lift(numpy.where)(negative, small, small.dtype.type(1)) / (1 + small))
+
+
+def onehot_encode(indices: Any, out: Any) -> Any:
+    """Set `out[i, indices[i]] = 1` in place, and return `out`. The indices may be whole floats."""
+    indices, table = convert.array(indices), target(out)
+    if table.ndim != 2 or indices.shape != table.shape[:1]:
+        raise ValueError(f"onehot_encode needs an index for each row of a matrix, not {indices.shape} for {out.shape}.")
+    whole = indices.astype(numpy.intp)
+    if indices.dtype.kind == "f" and (whole != indices).any():
+        raise ValueError("onehot_encode needs indices that are whole numbers.")
+    table[numpy.arange(len(whole)), whole] = 1  # type: ignore[index]
+    return out
+
+
+def slice_axis(a: Any, axis: int, begin: int | None, end: int | None) -> Any:
+    """Return the view `begin:end` of `a` along `axis`."""
+    a = convert.array(a)
+    return a[convert.along(convert.axis_index(axis, a.ndim), slice(begin, end))]
+
+
+def _softmax(x: Any) -> Any:
+    weights = numpy.exp(x - x.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+_with_gradient = Primitive(
+    "with_gradient", lambda value, x, slope: value.copy(), None, lambda g, slope: slope.copy(), None
+)
+
+
+def softmax_output(x: Any, onehot: Any) -> Any:
+    """Return the softmax of each row of `x`, as the last layer of a network.
+
+    Whatever is done with the result, the gradient of `x` is `(softmax - onehot) / rows`: that of the mean
+    cross-entropy with the labels `onehot`.
+    """
+    x, onehot = convert.inexact(x), convert.stored(onehot)
+    if x.ndim != 2 or onehot.shape != x.shape:
+        raise ValueError(f"softmax_output needs two matrices of one shape, not {x.shape} and {onehot.shape}.")
+    probabilities = _softmax(x)
+    return _with_gradient.apply(probabilities, x, (probabilities - onehot) / len(x))
+
+
+_FUNCTIONS = (record_op_stat, show_op_stat, set_policy, sigmoid, onehot_encode, slice_axis, softmax_output)
+EXTRAS.update({function.__name__: function for function in _FUNCTIONS}, float=float, int=int)

@@ -1,17 +1,93 @@
 """Mirroring a module: each of its public names, made minipy's on first use."""
 
+import functools
+import importlib
+import importlib.machinery
 import inspect
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from minipy import tape
 from minipy.array import Array
-from minipy.numpy._registry import lift
+from minipy.host_call import map_nested, stored_in
+from minipy.numpy._memory import handed_out
+from minipy.numpy._registry import lift, pass_through
 from minipy.numpy._ufuncs import lift_ufunc
 
 _DISPATCHER = type(numpy.sum)
+_PACKAGE = "minipy.numpy"
+
+# These build objects over the memory of their arguments, or write to it, so read-only views will not do.
+_KEEP_MEMORY = """ma ctypeslib asmatrix mat matrix nditer nested_iters rec.array char.asarray lib.Arrayterator
+    lib.recfunctions.assign_fields_by_name lib.recfunctions.recursive_fill_fields"""
+_KEEPERS = tuple(f"{_PACKAGE}.{name}." for name in _KEEP_MEMORY.split())
+
+
+def _call_with_memory(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not any(map(tape.is_tracked, stored_in((args, kwargs)))):
+        lend = lambda x: handed_out(x, "This call") if type(x) is Array else x
+        args, kwargs = map_nested(lend, args), map_nested(lend, kwargs)
+    return pass_through(original, args, kwargs)
+
+
+class _KeepingClass:
+    """Stands for a class of NumPy's whose instances keep the memory of an argument."""
+
+    def __init__(self, original: type) -> None:
+        self._stands_for = self.__wrapped__ = original
+        self.__doc__ = original.__doc__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call_with_memory(self._stands_for, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stands_for"), name)
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return isinstance(instance, self._stands_for)
+
+    def __subclasscheck__(self, subclass: Any) -> bool:
+        return issubclass(getattr(subclass, "_stands_for", subclass), self._stands_for)
+
+    def __mro_entries__(self, bases: Any) -> tuple[type]:
+        return (self._stands_for,)
+
+    def __getitem__(self, parameters: Any) -> Any:
+        return self._stands_for[parameters]  # type: ignore[index]
+
+    def __or__(self, other: Any) -> Any:
+        return self._stands_for | getattr(other, "_stands_for", other)
+
+    __ror__ = __or__
+
+    def __eq__(self, other: object) -> bool:
+        return self._stands_for is getattr(other, "_stands_for", other)
+
+    def __hash__(self) -> int:
+        return hash(self._stands_for)
+
+    def __repr__(self) -> str:
+        return repr(self._stands_for)
+
+
+def _keeping(member: Any) -> Any:
+    if isinstance(member, type):
+        keeps = member.__name__ in ("MaskedArray", "nditer", "Arrayterator")
+        return _KeepingClass(member) if keeps else member
+    if not callable(member) or isinstance(member, (numpy.ndarray, types.GenericAlias)):
+        return member
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return _call_with_memory(member, args, kwargs)
+
+    for name in ("reduce", "accumulate", "outer"):  # numpy.ma's likenesses of ufuncs
+        if hasattr(member, name):
+            setattr(function, name, _keeping(getattr(member, name)))
+    return functools.update_wrapper(function, member, ("__name__", "__qualname__", "__doc__"), ())
 
 
 def _counterpart(member: Any, module_name: str, name: str) -> Any:
@@ -19,11 +95,15 @@ def _counterpart(member: Any, module_name: str, name: str) -> Any:
         return Array
     if isinstance(member, numpy.ufunc):
         return lift_ufunc(member)
-    if isinstance(member, _DISPATCHER) or inspect.isroutine(member):
-        function = lift(member)
-        if function.__module__ == lift.__module__:  # so that it pickles by this name
-            function.__module__, function.__qualname__ = module_name, name
-        return function
+    if isinstance(member, types.ModuleType):
+        ours = f"{module_name}.".startswith(f"{_PACKAGE}.") and hasattr(sys.modules.get(module_name), "__path__")
+        return importlib.import_module(f"{module_name}.{name}") if ours and _is_mirrored(member, name) else member
+    if f"{module_name}.{name}.".startswith(_KEEPERS):
+        member = _keeping(member)
+    elif isinstance(member, _DISPATCHER) or inspect.isroutine(member):
+        member = lift(member)
+    if type(member) is types.FunctionType and member.__module__ in (lift.__module__, __name__):
+        member.__module__, member.__qualname__ = module_name, name  # so that it pickles by this name
     return member
 
 
@@ -46,3 +126,37 @@ def mirror(
         return member
 
     return __getattr__, lambda: sorted({*dir(module), *extras})
+
+
+def _is_mirrored(module: Any, name: str) -> bool:
+    public = not name.startswith("_") and name not in ("np", "numpy")
+    return public and isinstance(module, types.ModuleType) and module.__name__.startswith("numpy.")
+
+
+class _Submodules:
+    """Imports a mirror of each submodule of NumPy that has no file of its own in `minipy/numpy`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        parent, _, child = name.rpartition(".")
+        if not name.startswith(f"{_PACKAGE}.") or child.startswith("_"):
+            return None
+        outer = functools.reduce(getattr, parent.split(".")[2:], numpy)
+        try:
+            original = importlib.import_module(f"{outer.__name__}.{child}")
+        except ModuleNotFoundError:
+            original = getattr(outer, child, None)  # type: ignore[assignment]
+        if not _is_mirrored(original, child):
+            return None
+        packaged = hasattr(original, "__path__")
+        return importlib.machinery.ModuleSpec(name, self, loader_state=original, is_package=packaged)  # type: ignore[arg-type]
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        original = module.__spec__.loader_state
+        module.__doc__ = original.__doc__
+        module.__getattr__, module.__dir__ = mirror(vars(module), original)
+
+
+sys.meta_path.append(_Submodules())

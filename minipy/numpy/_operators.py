@@ -9,7 +9,8 @@ import numpy
 from minipy.array import Array, HostScalar, Scalar, Stored, Value, attach, host, scalar
 from minipy.host_call import stored_in
 from minipy.numpy import _pointwise, _products
-from minipy.numpy._registry import pass_through
+from minipy.numpy._protocols import refuse_if_tracked
+from minipy.numpy._registry import pass_through, rehearse, store
 from minipy.numpy._ufuncs import SIMPLE, lift_ufunc, update
 
 _ARITHMETIC = {
@@ -56,6 +57,13 @@ def _defers_to(self: Any, other: Any, name: str) -> bool:
     return getattr(other, "__array_ufunc__", True) is None
 
 
+def _has_own_arithmetic(x: Any) -> bool:
+    """Tell whether NumPy would give the result the type of `x`, whose operators and methods differ from an array's."""
+    if isinstance(x, numpy.ndarray):
+        return isinstance(x, (numpy.matrix, numpy.ma.MaskedArray))
+    return not isinstance(x, Value) and hasattr(x, "__array_ufunc__")
+
+
 def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., Any]:
     ufunc, python = lift_ufunc(original), _python_operator(name)
     apply = _OWN_PRIMITIVES.get(name, ufunc.apply)
@@ -65,10 +73,12 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
         if isinstance(other, (list, tuple, range, Value)) or hasattr(other, "__array__"):
-            if name not in ("eq", "ne") and not isinstance(other, (numpy.matrix, numpy.ma.MaskedArray)):
+            if name not in ("eq", "ne") and not _has_own_arithmetic(other):
                 return ufunc(*operands)
             if stored_in((other,)):
                 return ufunc(*operands)
+        if name in _ARITHMETIC and _has_own_arithmetic(other):
+            refuse_if_tracked(self, f"Arithmetic with a {type(other).__name__}", "Convert that with np.asarray first")
         return pass_through(python, operands, {})
 
     def forward(self: Any, other: Any) -> Any:
@@ -99,6 +109,15 @@ def _in_place(original: numpy.ufunc) -> Callable[..., Any]:
     return lambda self, other: update(ufunc, self, other)
 
 
+def _multiply_in_place(self: Array, other: Any) -> Any:
+    if self.ndim and numpy.ndim(other) < 2:
+        raise ValueError("`@=` needs a matrix on its right, since the product must have the shape of the target.")
+    product = self @ other
+    if product.shape != self.shape or not numpy.can_cast(product.dtype, self.dtype, "same_kind"):
+        rehearse(numpy.matmul, (self, other), {"out": self})
+    return store(self, product)
+
+
 def _unary(name: str, original: numpy.ufunc) -> None:
     apply, python = lift_ufunc(original).apply, _python_operator(name)
     setattr(Stored, f"__{name}__", lambda self: apply(self))
@@ -114,3 +133,4 @@ for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
         setattr(Array, f"__i{_name}__", _in_place(_ufunc))
 for _name, _ufunc in _UNARY.items():
     _unary(_name, _ufunc)
+attach(Array, name="__imatmul__")(_multiply_in_place)

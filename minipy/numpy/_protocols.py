@@ -1,7 +1,9 @@
 """How Python and the real NumPy see minipy's values: conversion, printing, iteration and dispatch."""
 
 import math
+import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,18 +13,22 @@ from minipy import tape
 from minipy.array import Array, Scalar, Stored, attach, host, peek, read_only
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, user_line, warn
+from minipy.host_call import map_nested
 from minipy.numpy import _convert as convert
 from minipy.numpy._indexing import getitem, setitem
 from minipy.numpy._registry import call
 from minipy.numpy._ufuncs import lift_ufunc
+from minipy.writes import share
 
 
-def refuse_if_tracked(x: Any, what: str) -> None:
+def refuse_if_tracked(
+    x: Any, what: str, remedy: str = "Use the minipy.numpy function instead, wrap the code in minipy.customop"
+) -> None:
     """Raise if handing `x` to code that knows no tape would lose a gradient."""
     if tape.is_tracked(x):
         raise TrackedValueError(
-            f"{what} would drop the gradient of a tracked array ({user_line()}).\nUse the minipy.numpy function "
-            "instead, wrap the code in minipy.customop, or call minipy.stop_gradient if no gradient is wanted."
+            f"{what} would drop the gradient of a tracked array ({user_line()}).\n{remedy}, or call "
+            "minipy.stop_gradient if no gradient is wanted."
         )
 
 
@@ -38,14 +44,39 @@ def __array__(self: Stored, dtype: Any = None, copy: bool | None = None) -> nump
     return read_only(data)
 
 
+def _called_by_compiled_library() -> bool:
+    """Tell whether NumPy was called by a library that hands its results on to C, which takes no other array."""
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_globals.get("__name__", "").startswith(("scipy.", "sklearn."))
+
+
+def _plain(result: Any, kwargs: dict[str, Any]) -> Any:
+    """Return a result as NumPy's own, unless a tape or a trace follows it or it is the caller's `out`."""
+    if current().trace is not None or kwargs.get("out") is not None:
+        return result
+
+    def plain(x: Any) -> Any:
+        return x if tape.is_tracked(x) else share(x) if type(x) is Array else host(x)
+
+    return map_nested(plain, result)
+
+
 @attach(Stored)
 def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    return getattr(lift_ufunc(ufunc), method)(*inputs, **kwargs)
+    result = getattr(lift_ufunc(ufunc), method)(*inputs, **kwargs)
+    return _plain(result, kwargs) if _called_by_compiled_library() else result
 
 
 @attach(Stored)
 def __array_function__(self: Stored, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    return call(function, args, kwargs)
+    result = call(function, args, kwargs)
+    return _plain(result, kwargs) if _called_by_compiled_library() else result
+
+
+def warn_if_tracked(x: Any, what: str) -> None:
+    """Warn if `what` turns `x` into Python objects that a computation could go on with."""
+    if tape.is_tracked(x):
+        warn(f"{what} of a tracked value drops its gradient. Call .asnumpy() first if no gradient is wanted.")
 
 
 def _lossy(conversion: type) -> Callable[[Stored], Any]:
@@ -88,6 +119,9 @@ for _name, _method in {
     setattr(Stored, f"__{_name}__", _method)
 for _name, _conversion in {"hash": hash, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
     setattr(Scalar, f"__{_name}__", _exact(_conversion))
+
+# One class serves every dtype, so this is the closest fit. It also makes `numpy.isscalar` true.
+numbers.Real.register(Scalar)
 
 attach(Array, name="__getitem__")(getitem)
 attach(Array, name="__setitem__")(setitem)
@@ -132,6 +166,11 @@ def __deepcopy__(self: Stored, memo: Any) -> Any:
     if self._data.dtype.hasobject:
         return call(numpy.ndarray.__deepcopy__, (self, memo), {})
     return self.copy(order="K")
+
+
+@attach(Stored)
+def __sizeof__(self: Stored) -> int:
+    return self._data.__sizeof__()
 
 
 @attach(Stored)

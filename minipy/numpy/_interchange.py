@@ -1,0 +1,115 @@
+"""Exchanging arrays with other libraries: DLPack, the CUDA array interface and the array API's namespace."""
+
+import sys
+import weakref
+from typing import Any
+
+import numpy
+
+from minipy import layout, tape
+from minipy.array import Array, HostScalar, Stored, Value, attach, borrow, geometry_of, over
+from minipy.dispatch.scope import current
+from minipy.engines import cupy_engine
+from minipy.engines.base import Device
+from minipy.numpy._memory import handed_out
+from minipy.numpy._protocols import refuse_if_tracked
+from minipy.numpy._registry import direct
+from minipy.storage import Storage
+
+_DL_CPU, _DL_CUDA, _DL_CUDA_MANAGED = 1, 2, 13  # DLPack's device types
+_lent: weakref.WeakKeyDictionary[Storage, dict[int, Any]] = weakref.WeakKeyDictionary()
+
+
+def _card_of(x: Stored) -> Any:
+    """Return the engine that holds a current copy of `x` in CUDA memory that it can lend, or None."""
+    copies = x._storage.copies or {}
+    return next((engine for engine in copies if hasattr(type(copies[engine]), "__cuda_array_interface__")), None)
+
+
+def _on_card(x: Array, engine: Any, what: str) -> Any:
+    refuse_if_tracked(x, what)
+    if (trace := current().trace) is not None:
+        trace.abandon("an array's memory was handed to other code")
+    return engine.view(x._storage.buffer(engine), geometry_of(x))
+
+
+@attach(Array)
+def __dlpack_device__(self: Array) -> tuple[int, int]:
+    engine = _card_of(self)
+    return (_DL_CPU, 0) if engine is None else (_DL_CUDA, engine.device.number)
+
+
+@attach(Array)
+def __dlpack__(self: Array, /, **options: Any) -> Any:
+    engine, copy = _card_of(self), options.get("copy")
+    if engine is not None and copy is False:
+        raise BufferError("An array on a GPU is exported as a copy, which copy=False forbids.")
+    if engine is None or tuple(options.get("dl_device") or ()) == (_DL_CPU, 0):
+        refuse_if_tracked(self, "Export through DLPack")
+        return (self.asnumpy() if copy or engine else handed_out(self, "Export through DLPack")).__dlpack__(**options)
+    # Later writes to a card's memory could not be seen, so the consumer gets a copy made on that card.
+    with engine.card():
+        copied = _on_card(self, engine, "Export through DLPack").copy(order="K")
+        return copied.__dlpack__(**{name: value for name, value in options.items() if name != "copy"})
+
+
+@attach(Array)
+@property
+def __cuda_array_interface__(self: Array) -> dict[str, Any]:
+    engine, storage = _card_of(self), self._storage
+    if engine is None:
+        raise AttributeError("An array on the host has no __cuda_array_interface__.")
+    with engine.card():
+        interface = _on_card(self, engine, "Export to another CUDA library").__cuda_array_interface__
+    # The consumer may write at once, and holds a bare pointer for as long as it holds the array.
+    tape.protect(storage)
+    buffer = storage.buffer(engine)
+    storage.written_on(engine, buffer)
+    _lent.setdefault(storage, {})[id(buffer)] = buffer
+    return interface | {"data": (interface["data"][0], not self._data.flags.writeable)}
+
+
+def _from_card(x: Any, number: int) -> Any:
+    """Return a copy of another library's CUDA array, made without leaving its card."""
+    engine: Any = cupy_engine(Device("gpu", number))
+    with engine.card():
+        native = engine.xp.from_dlpack(x).copy(order="C")
+    root = numpy.empty(native.shape, native.dtype)
+    storage = Storage(root)
+    storage.written_on(engine, engine.pack(native, layout.axis_order(root.strides)))
+    return over(root, storage)
+
+
+@direct(numpy.from_dlpack)
+def _from_dlpack(original: Any, x: Any, /, **options: Any) -> Any:
+    if type(x) is not Array and (trace := current().trace) is not None:
+        trace.abandon("an array was imported through DLPack")
+    kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (_DL_CPU, 0)
+    if type(x) is not Array and (kind not in (_DL_CUDA, _DL_CUDA_MANAGED) or options.get("device") is not None):
+        return borrow(original(x, **options))
+    original(numpy.zeros(1), **options)  # which checks the options
+    if type(x) is Array:
+        return x.copy(order="K") if options.get("copy") else x.view()
+    if options.get("copy") is False:
+        raise BufferError("An array on a GPU is imported as a copy, which copy=False forbids.")
+    return _from_card(x, number)
+
+
+@attach(Stored, HostScalar)
+def __array_namespace__(self: Value, /, *, api_version: str | None = None) -> Any:
+    if api_version is not None:
+        if not hasattr(numpy.ndarray, "__array_namespace__"):
+            raise ValueError(f"Version {api_version} of the array API needs NumPy 2.")
+        numpy.zeros(1).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+    return sys.modules["minipy.numpy"]
+
+
+def to_device(self: Stored, device: Any, /, *, stream: Any = None) -> Any:
+    """Return the value itself for NumPy's only device, `"cpu"`. Contexts choose where calls run."""
+    numpy.zeros(1).to_device(device, stream=stream)
+    return self
+
+
+if hasattr(numpy.ndarray, "to_device"):
+    attach(Stored)(to_device)
+    attach(Stored, name="device")("cpu")
