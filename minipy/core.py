@@ -4,10 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy
-
 from minipy import tree
-from minipy.array import Value, wrap
+from minipy.array import Array, Value, wrap
 from minipy.derivatives import derived
 from minipy.errors import warn
 from minipy.recording import Argnum, Recording, check_argnum
@@ -28,11 +26,12 @@ def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
         recording = Recording(func, args, kwargs, argnums, shared=True)
         gradients = recording.pull(recording.ones(recording.value))
         variables = [x for x in tree.leaves([args[n] for n in argnums]) if x is not None]
-        if any(type(x) is numpy.ndarray and not hit for x, hit in zip(variables, recording.reached, strict=True)):
+        copied = [type(x) is not Array or x.dtype.kind not in "fc" for x in variables]
+        if any(copy and not hit for copy, hit in zip(copied, recording.reached, strict=True)):
             warn(
-                "The result does not depend on a differentiated argument that is a plain NumPy array. If the "
-                "function reads it through a closure or an attribute, minipy cannot see that: make it with "
-                "minipy.numpy."
+                "The result does not depend on a differentiated argument that is a scalar, an integer array or a "
+                "plain NumPy array. If the function reads it through a closure or an attribute, minipy cannot see "
+                "that: make it a floating array with minipy.numpy."
             )
         return gradients if len(gradients) > 1 else gradients[0], recording.value
 

@@ -125,6 +125,11 @@ class Recording:
             self._tape.release()
             raise
         self._tape.close()
+        if self._tape.recorder.missed:
+            warn(
+                "Another thread used a differentiated array during this call. minipy.core.grad follows its own "
+                "thread only, so that work counts as a constant. minipy.grad follows every thread."
+            )
         self.value = tree.map_leaves(lambda x: settle(wrap(x)), value, keep_unchanged=True)
         self.reached: list[bool] = []
         """After `pull`, whether a cotangent arrived at each variable."""

@@ -97,7 +97,12 @@ def test_pandas(engine):
         frame = pandas.DataFrame(x, columns=["a", "b"])
         frame["c"] = np.sqrt(x[:, 0])
         frame.loc[0, "a"] = x.sum()
-        yield from (frame[numpy.asarray(x[:, 0] > 1)], frame.iloc[np.argsort(x[:, 1])], frame * x.max(), frame[["a", "b"]] + x)
+        yield from (
+            frame[numpy.asarray(x[:, 0] > 1)],
+            frame.iloc[np.argsort(x[:, 1])],
+            frame * x.max(),
+            frame["a"] + x[:, 0],
+        )
         yield from (x + frame[["a", "b"]], np.exp(frame), np.add(frame["a"], x[:, 0]), x.T @ frame, x[0, 0] - frame)
         yield pandas.DataFrame({"x": x[:, 0], "n": np.arange(4), "sums": [row.sum() for row in x]})
         yield pandas.Series(x[:, 0], index=np.arange(4) * 2).groupby(np.array([0, 0, 1, 1])).mean()

@@ -15,13 +15,8 @@ from minipy.dispatch.policy import get_global_policy as _get_global_policy
 from minipy.numpy._namespace import mirror as _mirror
 from minipy.numpy._registry import EXTRAS as _EXTRAS
 
-# Editors complete NumPy's names from this. mypy skips it, or it would take results for NumPy's own arrays.
-MYPY = False
-if _typing.TYPE_CHECKING and not MYPY:
-    from numpy import *  # noqa: F403
-
-    from minipy.numpy._minpy import onehot_encode, sigmoid, slice_axis, softmax_output  # noqa: F401
-del MYPY
+if _typing.TYPE_CHECKING:
+    from minipy._editor_names import *  # noqa: F403
 
 # Each topic's file registers its functions as it is imported, so a new one needs no mention here.
 for _file in sorted(_os.listdir(_os.path.dirname(__file__))):

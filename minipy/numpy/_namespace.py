@@ -22,7 +22,7 @@ _DISPATCHER = type(numpy.sum)
 _PACKAGE = "minipy.numpy"
 
 # These build objects over the memory of their arguments, or write to it, so read-only views will not do.
-_KEEP_MEMORY = """ma ctypeslib asmatrix mat matrix nditer nested_iters rec.array char.asarray lib.Arrayterator
+_KEEP_MEMORY = """ma ctypeslib asmatrix mat nested_iters rec.array char.asarray lib.Arrayterator
     lib.recfunctions.assign_fields_by_name lib.recfunctions.recursive_fill_fields"""
 _KEEPERS = tuple(f"{_PACKAGE}.{name}." for name in _KEEP_MEMORY.split())
 
@@ -76,7 +76,7 @@ class _KeepingClass:
 
 def _keeping(member: Any) -> Any:
     if isinstance(member, type):
-        keeps = member.__name__ in ("MaskedArray", "nditer", "Arrayterator")
+        keeps = member.__name__ in ("MaskedArray", "Arrayterator")
         return _KeepingClass(member) if keeps else member
     if not callable(member) or isinstance(member, (numpy.ndarray, types.GenericAlias)):
         return member
