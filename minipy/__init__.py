@@ -11,6 +11,7 @@ import typing as _typing
 
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
 from minipy.checkpointing import checkpoint
+from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
 from minipy.derivatives import elementwise_grad, grad, grad_and_aux, holomorphic_grad, stop_gradient, value_and_grad
@@ -45,6 +46,7 @@ __all__ = [
     "holomorphic_grad",
     "import_mxnet",
     "jacobian",
+    "jit",
     "make_hvp",
     "make_jvp",
     "make_vjp",

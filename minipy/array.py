@@ -83,12 +83,6 @@ class Stored(Value):
         return self._data
 
 
-class Proxy:
-    """Stands for an array without being one, as `x.flat` does. `copy()` gives that array."""
-
-    __slots__ = ()
-
-
 class _ArrayClass(type):
     """Lets `Array` stand in for `numpy.ndarray` in `isinstance` and as a base class."""
 

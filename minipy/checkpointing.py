@@ -5,6 +5,7 @@ The tape keeps its entries, and loses only those saved arrays that the log can r
 and not the function, means that closures, random draws and side effects cannot differ the second time.
 """
 
+import contextvars
 import functools
 import threading
 import weakref
@@ -67,6 +68,7 @@ class _Log(tape.Tape):
         self.inputs: dict[tape.Recorder, list[list[Any]]] = {recorder: [] for recorder in recorders}
         self.complete = True
         self._count = self._given = 0
+        self._unlogged = contextvars.copy_context().run
         super().__init__()
         self.close()
 
@@ -82,13 +84,9 @@ class _Log(tape.Tape):
         x = hold(x)
         if x._storage in self.numbers:
             return _Made(self.numbers[x._storage], geometry_of(x), type(x))
-        scope.push_untraced()
-        try:
-            for recorder, slots in self.inputs.items():
-                slots.append([tape.keep(x, recorder)])
-                recorder.entries.append((_INPUT, None, ((None, None, slots[-1]),), None))
-        finally:
-            scope.pop()
+        for recorder, slots in self.inputs.items():
+            slots.append([self._unlogged(tape.keep, x, recorder)])
+            recorder.entries.append((_INPUT, None, ((None, None, slots[-1]),), None))
         self._given += 1
         return _Given(self._given - 1)
 
@@ -104,23 +102,20 @@ class _Log(tape.Tape):
         results = [self._adopt(x) for x in (out if isinstance(out, tuple) else (out,))]
         self.steps.append(_Step(primitive, references, params, results))
 
-    def before_write(self, target: Array) -> None:
-        storage = target._storage
-        if storage in self.numbers:
-            return
-        if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target._data.nbytes:
-            # One copy of how it began replaces a copy of each state that it passes through.
-            self.call(fill, [_whole(storage)], _layout(storage.root), _whole(storage))
-        scope.push_untraced()
-        try:
-            tape.protect(storage)
-        finally:
-            scope.pop()
-
     def write(self, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> None:
-        if target._storage in self.numbers:
+        storage = target._storage
+        if storage not in self.numbers:
+            if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target._data.nbytes:
+                # One copy of how it began replaces a copy of each state that it passes through.
+                self.call(fill, [_whole(storage)], _layout(storage.root), _whole(storage))
+            self._unlogged(tape.protect, storage)
+        if storage in self.numbers:
             operands = [self.refer(x) for x in (target, value, *index)]
             self.steps.append(_Step(None, operands, {"accumulate": accumulate}, []))
+
+    def saw_exception(self) -> None:
+        if self.steps and self.steps[-1].primitive is None:  # the write that was logged last may have failed
+            self.complete = False
 
     def abandon(self, reason: str) -> None:
         self.complete = False
@@ -131,7 +126,8 @@ class _Log(tape.Tape):
     def _ignore(self, *args: Any, **kwargs: Any) -> None:
         """What a host call or a constant gives is kept, not replayed, and Python's decisions are final."""
 
-    before_host_call = host_call = constant = peek = saw_exception = saw_text = _ignore
+    before_host_call = host_call = constant = peek = saw_text = _ignore
+    bystander = None  # calls made inside a host call are logged like any others
 
 
 class _Replay:

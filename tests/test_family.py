@@ -172,3 +172,15 @@ def test_holomorphic_grad_warns_of_a_real_input():
 def test_bad_use_is_explained(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+@pytest.mark.parametrize("kind", ["jacobian", "hessian", "deriv", "elementwise_grad"])
+def test_a_compiled_derivative_follows_its_arguments(kind):
+    cube = minipy.extend.primitive(lambda t: t**3)
+    minipy.extend.defvjp(cube, lambda ans, t: lambda g: 3 * g * t * t)
+    for function in (minipy.checkpoint(lambda x: np.sin(x[0] * W * x[1])), cube):
+        derivative = getattr(minipy, kind)(function)
+        compiled = minipy.jit(derivative)
+        for x in (X[0, :2], V[0, :2], V[1, :2]):
+            assert_same(compiled(np.array(x)), derivative(x).asnumpy())
+        assert "2 compiled calls" in compiled.explain()

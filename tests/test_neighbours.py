@@ -96,7 +96,7 @@ def test_pandas(engine):
         x = np.array(X) + 0
         frame = pandas.DataFrame(x, columns=["a", "b"])
         frame["c"] = np.sqrt(x[:, 0])
-        frame.loc[0, "a"] = x.sum()
+        frame.loc[0, "a"] = float(x.sum())
         yield from (
             frame[numpy.asarray(x[:, 0] > 1)],
             frame.iloc[np.argsort(x[:, 1])],
@@ -104,12 +104,17 @@ def test_pandas(engine):
             frame["a"] + x[:, 0],
         )
         yield from (x + frame[["a", "b"]], np.exp(frame), np.add(frame["a"], x[:, 0]), x.T @ frame, x[0, 0] - frame)
-        yield pandas.DataFrame({"x": x[:, 0], "n": np.arange(4), "sums": [row.sum() for row in x]})
-        yield pandas.Series(x[:, 0], index=np.arange(4) * 2).groupby(np.array([0, 0, 1, 1])).mean()
+        yield pandas.DataFrame({"x": x[:, 0], "n": np.arange(4), "sums": np.array([row.sum() for row in x])})
+        yield pandas.Series(x[:, 0], index=np.arange(4) * 2).groupby(numpy.array([0, 0, 1, 1])).mean()
 
     for got, expected in zip(frames(np), frames(numpy), strict=True):
         assert type(got) is type(expected)
         pandas.testing.assert_frame_equal(pandas.DataFrame(got), pandas.DataFrame(expected))
+
+
+def test_pandas_takes_scalar_results_as_numbers():
+    pandas = pytest.importorskip("pandas")
+    assert pandas.Series([row.sum() for row in np.array(X)]).dtype == float
 
 
 def test_scikit_learn(engine):

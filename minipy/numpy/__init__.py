@@ -17,6 +17,7 @@ from minipy.numpy._registry import EXTRAS as _EXTRAS
 
 if _typing.TYPE_CHECKING:
     from minipy._editor_names import *  # noqa: F403
+    from minipy._editor_names import emath, fft, lib, linalg, random  # type: ignore[attr-defined]  # noqa: F401
 
 # Each topic's file registers its functions as it is imported, so a new one needs no mention here.
 for _file in sorted(_os.listdir(_os.path.dirname(__file__))):

@@ -3,6 +3,7 @@
 import gc
 import inspect
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from minipy.numpy._protocols import refuse_if_tracked
 from minipy.numpy._registry import call
 from minipy.numpy._shapes import ravel
 from minipy.writes import share
+
+_relaid_owners: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def handed_out(x: Stored, what: str) -> numpy.ndarray:
@@ -97,6 +100,8 @@ attach(Array, name="ctypes")(property(lambda self: handed_out(self, "Reading .ct
 
 def _owns_memory(x: Stored) -> bool:
     data, root = x._data, x._storage.root
+    if _relaid_owners.get(id(x)) is x:
+        return True
     if x._storage.foreign and not data.flags.owndata:  # a plain NumPy array, which `x` stands for
         return root.flags.owndata and geometry_of(x) == (0, root.shape, root.strides, root.dtype)
     return data is root or data.flags.owndata
@@ -123,10 +128,16 @@ def _changeable(x: Array) -> numpy.ndarray:
     """Return the host view of `x`, ready to have its layout or its flags changed in place."""
     if (trace := current().trace) is not None:
         trace.abandon("an array's layout or flags were changed in place")
-    tape.protect(x._storage)  # a rule needs the layout that its operand had
-    if x._data is x._storage.root:
-        x._storage.root = x._data.view()
+    tape.protect(x._storage)  # a rule needs its operand as it was
     return x._data
+
+
+def _relaid(x: Array, data: numpy.ndarray) -> None:
+    """Make `x` another view of its storage, whose root keeps its layout."""
+    _changeable(x)
+    if _owns_memory(x):
+        _relaid_owners[id(x)] = x
+    x._data = data
 
 
 def _settable(name: str) -> property:
@@ -134,7 +145,7 @@ def _settable(name: str) -> property:
         value, probe = convert.plain(value), self._data.view()
         setattr(probe, name, value)
         _check_reinterpretation(self, probe)
-        setattr(_changeable(self), name, value)
+        _relaid(self, probe)
 
     return property(operator.attrgetter(f"_data.{name}"), set_)
 
@@ -190,8 +201,7 @@ def resize(self: Array, *new_shape: Any, refcheck: bool = True) -> None:
     blank = numpy.zeros_like(data) if data.flags.forc else data.view()
     blank.resize(*convert.plain(new_shape), refcheck=False)
     if blank.size == data.size:
-        _changeable(self).resize(blank.shape, refcheck=False)
-        return
+        return _relaid(self, data.reshape(blank.shape, order="F" if data.flags.fnc else "C"))
     _changeable(self)
     if not _owns_memory(self):
         raise ValueError("A view cannot be resized, since it does not own its memory. Use np.resize, or a copy.")
@@ -200,3 +210,4 @@ def resize(self: Array, *new_shape: Any, refcheck: bool = True) -> None:
     resized, kept = own(blank), min(blank.size, data.size)
     ravel(resized, "K")[:kept] = ravel(self, "K")[:kept]
     self._data, self._storage = resized._data, resized._storage
+    return None

@@ -236,7 +236,7 @@ def _kept_ours(name: str) -> Any:
 _KEPT_OURS = """real imag T __copy__ __deepcopy__ all any argmax argmin argsort byteswap choose clip compress conj
     conjugate copy cumprod cumsum getfield max mean min prod repeat round searchsorted squeeze std sum take transpose
     var view"""
-for _name in _KEPT_OURS.split():
+for _name in _KEPT_OURS.split() + ["ptp"] * _HAS("ptp"):
     attach(HostScalar, name=_name)(_kept_ours(_name))
 for _plain, _ours in HOST_SCALARS.items():
     if hasattr(_plain, "__round__"):

@@ -32,7 +32,8 @@ def sigmoid(x: Any) -> Any:
     negative = x.real < 0
     # Unlike abs, this has the right derivatives at zero.
     small = lift_ufunc(numpy.exp)(lift(numpy.where)(negative, x, -x))
-    return convert.as_result(lift(numpy.where)(negative, small, small.dtype.type(1)) / (1 + small))
+    one = small.dtype.type(1)
+    return convert.as_result(lift(numpy.where)(negative, small, one) / (one + small))
 
 
 def onehot_encode(indices: Any, out: Any) -> Any:
