@@ -84,6 +84,12 @@ def test_fromiter_stops_reading_at_its_count():
     assert next(numbers) == 2
 
 
+def test_fromiter_goes_on_where_a_flat_iterator_stands():
+    flat = np.array(X).flat
+    next(flat)
+    assert np.fromiter(flat, float).tolist() == X.ravel()[1:].tolist()
+
+
 def test_fromiter_takes_each_item_as_it_was_when_yielded():
     def powers(x):
         state = x.copy()

@@ -10,7 +10,7 @@ import numpy
 from minipy import layout, tape
 from minipy.array import Array, HostScalar, Stored, attach, fresh, geometry_of, view_of
 from minipy.dispatch.scope import current
-from minipy.host_call import map_nested, stored_in
+from minipy.host_call import Proxy, stored_in, without_proxies
 from minipy.numpy import _convert as convert
 from minipy.numpy._positions import unravelled
 from minipy.numpy._rearranging import cycled
@@ -97,7 +97,7 @@ def _flat_key(x: Array, key: Any) -> Any:
 
 def assign_flat(x: Array, key: Any, value: Any) -> None:
     """Do `x.flat[key] = value`."""
-    value = _resolved(value)
+    key, value = without_proxies((key, value))
     if _left_to_numpy(x, value):
         return pass_through(_set_flat, (x, key, value), {})
     if not x.flags.writeable or type(key) is tuple:
@@ -116,18 +116,14 @@ def assign_flat(x: Array, key: Any, value: Any) -> None:
     return None
 
 
-def _resolved(x: Any) -> Any:
-    return map_nested(lambda member: member.copy() if type(member) is FlatIterator else member, x)
-
-
-class FlatIterator:
+class FlatIterator(Proxy):
     """minipy's `numpy.flatiter`. As an operand it stands for all the elements, wherever the iteration has got to."""
 
-    __slots__ = ("base", "index")
+    __slots__ = ("_data", "_storage", "base", "index")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, base: Any) -> None:
-        self.base = base
+        self.base, self._data, self._storage = base, base._data, base._storage
         self.index = 0
 
     @property  # type: ignore[misc]
@@ -158,7 +154,7 @@ class FlatIterator:
         return element
 
     def __getitem__(self, key: Any) -> Any:
-        x, self.index = self.base, 0
+        x, key, self.index = self.base, without_proxies(key), 0
         if _left_to_numpy(x):
             return pass_through(_get_flat, (x, key), {})
         view, index = locate(x, _flat_key(x, key))
@@ -176,14 +172,14 @@ class FlatIterator:
         return self.copy().__array__(dtype, copy=True)
 
     def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return getattr(lift_ufunc(ufunc), method)(*_resolved(inputs), **_resolved(kwargs))
+        return getattr(lift_ufunc(ufunc), method)(*without_proxies(inputs), **without_proxies(kwargs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call(function, _resolved(args), _resolved(kwargs))
+        return call(function, *without_proxies((args, kwargs)))
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[FlatIterator, Any], Any]:
-    return lambda self, other: compare(self.copy(), _resolved(other))
+    return lambda self, other: compare(self.copy(), without_proxies(other))
 
 
 for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):

@@ -13,7 +13,7 @@ from minipy.errors import Unsupported
 from minipy.host_call import INERT, map_nested, stored_in
 from minipy.numpy import _convert as convert
 from minipy.numpy._creation import zeros_of
-from minipy.numpy._registry import composite
+from minipy.numpy._registry import composite, direct
 
 
 def _argument(x: Any) -> Any:
@@ -82,8 +82,8 @@ def _fromfunction(
     return convert.array(result) if type(result) is numpy.ndarray else result
 
 
-@composite(numpy.fromiter, always=True, verify=False)
-def _fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
+@direct(numpy.fromiter)  # a composite would get a flat iterator as a whole array, however far it had run
+def _fromiter(original: Any, /, iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
     kind = numpy.dtype(dtype).base
     later = []
 
@@ -95,7 +95,7 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> An
                 item = map_nested(host, item)
             yield item
 
-    result = fresh(numpy.fromiter(screened(iter) if kind.kind in "biufc" else iter, dtype, count))
+    result = fresh(original(screened(iter) if kind.kind in "biufc" else iter, dtype, count))
     for position, item in later:
         result[position, ...] = item
     return result

@@ -9,7 +9,7 @@ from minipy import tape
 from minipy.array import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, over, scalar
 from minipy.dispatch.scope import current
 from minipy.errors import NoGradientFuncError, PrimitivePolicyError
-from minipy.host_call import Exchange, map_nested, settle, stored_in
+from minipy.host_call import Exchange, map_nested, settle, stored_in, without_proxies
 from minipy.numpy import _convert as convert
 from minipy.numpy._pointwise import select
 from minipy.numpy._registry import composite, pass_through, rehearse
@@ -133,6 +133,7 @@ def getitem(x: Array, key: Any) -> Any:
         return _element_or_view(x, items)
     if _is_field(x, key):
         return over(data[key], storage)
+    key = without_proxies(key)
     if _unobserved(x) or data.dtype.kind not in "biufc":
         return pass_through(operator.getitem, (x, key), {})
     try:
@@ -171,6 +172,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
             # The object itself, so its gradient is kept. NumPy unpacks an array that has no axes.
             share(x)[items] = getitem(value, ()) if type(value) is Array and not value.ndim else value
             return
+    value = without_proxies(value)
     if _unobserved(x, value):
         unwrap = Exchange().unwrap
         key, value = map_nested(unwrap, key), map_nested(unwrap, value)

@@ -93,6 +93,19 @@ CASES = [
     writes("ndarray.flat", whole_flat_overlapping, real(3, 4)),
     Case("ndarray.flat flatiter ndenumerate", iteration, real(2, 3)),
     Case("ndarray.flat", lambda np, x: (np.sum(x.flat), numpy.sin(x.T.flat), np.dot(x.flat, x.flat)), real(2, 3)),
+    Case(
+        "ndarray.flat",
+        lambda np, x: (
+            np.array(x.T.flat),
+            x.ravel() * x.T.flat,
+            np.concatenate([x.flat, x[0].flat]),
+            np.array([x.flat]),
+        ),
+        real(2, 3),
+    ),
+    writes(
+        "ndarray.flat", lambda np, x, v: (v.__setitem__(s_[:], x.T.flat), np.put(x, [1], v.flat)), real(2, 2), real(4)
+    ),
     Case("nditer", walks, real(2, 3), real(3)),
     Case("broadcast", pairs, real(2, 1), cplx(3)),
 ]
