@@ -22,7 +22,9 @@ def write_raw(target: numpy.ndarray, value: Any, index: Sequence[Any] = (), accu
     if not accumulate:
         target[tuple(index) if len(index) else ...] = value
     elif len(index):
-        numpy.add.at(target, tuple(index), value)
+        # Given a flat value for an index of more dimensions, NumPy's fast path reads past the value's end.
+        flat = target.ndim == 1 and numpy.ndim(value) == 1 and numpy.ndim(index[0]) > 1
+        numpy.add.at(target, tuple(index), value[None] if flat else value)
     else:
         numpy.add(target, value, out=target)
 

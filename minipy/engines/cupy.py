@@ -8,6 +8,7 @@ import numpy
 
 from minipy import layout
 from minipy.engines.base import Call, Device
+from minipy.engines.cuda_driver import CudaDriver
 from minipy.engines.strided import StridedEngine
 from minipy.errors import EngineError, Unsupported
 
@@ -78,6 +79,7 @@ class CuPyEngine(StridedEngine):
         import cupyx
 
         self.errstate = cupyx.errstate
+        self._driver: CudaDriver | None = None
         self._generic = dict(self.special)
         self._kernels = {
             name: self.xp.ElementwiseKernel("T x, T y", "T z", body, f"minipy_{name}") for name, body in _FUSED.items()
@@ -87,6 +89,11 @@ class CuPyEngine(StridedEngine):
     def card(self) -> Any:
         """Return a context manager that makes this card the thread's current one."""
         return self.xp.cuda.Device(self.device.number)
+
+    def cuda_driver(self) -> CudaDriver:
+        """Return what compiled code needs of this card."""
+        self._driver = self._driver or CudaDriver(self.xp, self.card)
+        return self._driver
 
     def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
         super().check(name, operands, params)

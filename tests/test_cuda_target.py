@@ -1,0 +1,165 @@
+"""Compiled calls on a GPU; and everywhere, the same generated code run on the host and built by nvcc."""
+
+import shutil
+import subprocess
+from functools import partial
+
+import numpy
+import pytest
+from cuda_on_host import DRIVER, CudaOnHostPolicy
+from oracle import assert_same
+
+import minipy
+import minipy.numpy as np
+from minipy.compiler import cuda
+from minipy.compiler.formulas import FORMULAS
+from minipy.compiler.jit import jit
+
+
+@pytest.fixture
+def on_host():
+    minipy.set_global_policy(CudaOnHostPolicy())
+    yield
+    minipy.set_global_policy("auto")
+
+
+@pytest.fixture(params=["on_host", "gpu"])
+def target(request):
+    request.getfixturevalue(request.param)
+
+
+def reductions(np, x):
+    results = [f(x, axis=axis) for f in (np.sum, np.max) for axis in (None, 0, 1, 2, (0, 2), (1, 2))]
+    return results + [np.any(x > 2, axis=1), np.sum(x > 0, axis=0), np.min(x.T, axis=0), np.prod(x[:, :3], axis=1)]
+
+
+def rows(np, x):
+    x = x - np.mean(x, axis=-1, keepdims=True)
+    scale = np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + 1e-5)
+    weights = np.exp(x / scale - np.max(x / scale, axis=-1, keepdims=True))
+    return weights / np.sum(weights, axis=-1, keepdims=True), scale
+
+
+def products(np, a, b):
+    square = a[0, 0] @ b[0]
+    return a @ b, a @ b[0], b.swapaxes(1, 2) @ a.swapaxes(2, 3), square + a[1, 1] @ b[1], a[::-1] @ b, a @ b[0, :, 0]
+
+
+def writes(np, u, v):
+    for _ in range(3):
+        u[1:-1, 1:-1] += 0.2 * (u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 1:-1])
+        u[0] = u[1] * v[0]
+    v[np.argmax(v)] = 0
+    np.add.at(v, np.argmax(u, axis=0), u[0])
+    v[[1, 1, 2]] = u[1, :3]
+    return u[np.argmin(u, axis=0)], np.cumsum(v), np.linalg.solve(u + 9 * np.eye(7), v), np.fft.fft(v).imag
+
+
+def every_formula(np, x, y):
+    names = [name for name in FORMULAS if isinstance(getattr(numpy, name, None), numpy.ufunc)]
+    ufuncs = [getattr(np, name) for name in names if "f" in FORMULAS[name].kinds]
+    whole = (5 * x).astype(int), (5 * y).astype("int32")
+    return [f(*(x, y)[: f.nin]) for f in ufuncs] + [whole[0] // whole[1], whole[0] % whole[1], abs(~whole[1])]
+
+
+PROGRAMS = [
+    (reductions, [(3, 70, 5)]),
+    (reductions, [(2, 3, 5000)]),
+    (reductions, [(700, 3, 2)]),
+    (rows, [(9, 7)]),
+    (rows, [(2, 3, 300)]),
+    (products, [(2, 3, 4, 5), (3, 5, 6)]),
+    (writes, [(7, 7), (7,)]),
+    (every_formula, [(40,), (40,)]),
+]
+
+
+def compare(function, shapes, dtype=float):
+    compiled = jit(partial(function, np))
+    with numpy.errstate(all="ignore"):
+        for seed in range(3):
+            inputs = [
+                numpy.random.default_rng([seed, k]).standard_normal(s).astype(dtype) for k, s in enumerate(shapes)
+            ]
+            given = [np.array(x) for x in inputs]
+            assert_same(compiled(*given), function(numpy, *inputs), scale=10)
+            assert_same(given, inputs)
+    assert "2 compiled calls" in compiled.explain(), compiled.explain()
+
+
+@pytest.mark.parametrize(("function", "shapes"), PROGRAMS)
+def test_programs_match_numpy(target, function, shapes):
+    compare(function, shapes)
+
+
+def test_single_precision(target):
+    compare(*PROGRAMS[4], dtype="float32")
+    compare(*PROGRAMS[5], dtype="float32")
+
+
+def loss(params, x, labels):
+    scores = np.maximum(x @ params["w"] + params["b"], 0) @ params["v"]
+    scores = scores - np.max(scores, axis=1, keepdims=True)
+    return np.mean(np.log(np.sum(np.exp(scores), axis=1)) - scores[np.arange(len(x)), labels])
+
+
+def train(params, x, labels, rate):
+    value, gradients = minipy.value_and_grad(loss)(params, x, labels)
+    for name in params:
+        params[name] -= rate * gradients[name]
+    return value
+
+
+def test_training_step_stays_on_the_card_and_checks_its_labels(target):
+    rng = numpy.random.default_rng(0)
+    start = {"w": rng.normal(size=(5, 8)), "b": rng.normal(size=8), "v": rng.normal(size=(8, 3))}
+    ours, theirs = ({name: np.array(x) for name, x in start.items()} for _ in range(2))
+    x, labels = np.array(rng.normal(size=(24, 5))), np.array(rng.integers(3, size=24))
+    step = jit(train)
+    step(ours, x[:6], labels[:6], 0.1)
+    np.record_op_stat()
+    values = [step(ours, x[k : k + 6], labels[k : k + 6], 1 / k) for k in (6, 12, 18)]
+    assert not [route for route in np.policy.op_stat()["bytes_moved"] if route[1] == "NumPy"]
+    assert "3 compiled calls" in step.explain()
+    with pytest.raises(IndexError):
+        step(ours, x[:6], labels[:6] + 3, 0.1)
+    expected = [train(theirs, x[k : k + 6], labels[k : k + 6], 1 / k if k else 0.1) for k in (0, 6, 12, 18)]
+    assert [float(v) for v in values] == pytest.approx([float(v) for v in expected[1:]])
+    for name in start:
+        numpy.testing.assert_allclose(ours[name], theirs[name])
+
+
+def test_failed_guard_commits_nothing_to_plain_or_resident_arrays(target):
+    def halve(x, calls):
+        calls += 1
+        if np.sum(x) > 1:
+            x /= 2
+        return x * 1
+
+    compiled, calls = jit(halve), numpy.zeros(1)
+    for value, expected in [(4.0, 2.0), (8.0, 4.0), (0.25, 0.25), (6.0, 3.0), (0.5, 0.5)]:
+        x = np.full(2, value)
+        assert compiled(x, calls).tolist() == x.tolist() == [expected] * 2
+    assert calls[0] == 5 and "3 compiled calls" in compiled.explain()
+
+
+def test_a_call_is_one_graph(on_host):
+    step = jit(minipy.grad(lambda w, x: np.sum(np.tanh(np.tanh(x @ w) @ w))))
+    step(np.eye(4), np.ones((3, 4)))
+    before = DRIVER.graphs_launched
+    step(np.eye(4), np.ones((3, 4)))
+    assert DRIVER.graphs_launched == before + 1
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_generated_cuda_builds_with_nvcc(on_host, tmp_path):
+    DRIVER.sources.clear()
+    for function, shapes in (PROGRAMS[k] for k in (1, 4, 6, 7)):
+        with numpy.errstate(all="ignore"):
+            jit(partial(function, np))(*(np.ones(shape) for shape in shapes))
+    assert len(DRIVER.sources) == 4
+    for number, source in enumerate(DRIVER.sources):
+        (tmp_path / f"{number}.cu").write_text(source)
+        command = ["nvcc", *cuda.OPTIONS, "-arch=sm_90", "-cubin", f"{number}.cu"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
