@@ -180,3 +180,38 @@ def test_importing_minipy_does_not_load_it():
     code = "import sys, numpy; old = {*sys.modules}; import minipy.numpy; "
     code += "print('numpy.random' in sys.modules.keys() - old)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def noisy_loss(rng, w):
+    batch = rng.permutation(w)[:2] + rng.choice(w)
+    return np.sum(np.sin(rng.normal(batch, w[0] ** 2)) * rng.random(2))
+
+
+@kinds
+def test_a_compiled_function_draws_anew_on_each_call(kind):
+    def run(wrap):
+        rng = seeded(np, kind)
+        step = wrap(minipy.grad(lambda w: noisy_loss(rng, w)))
+        return [numpy.asarray(step(np.arange(1.0, 5.0) + k)) for k in range(4)] + [numpy.full(4, rng.random())]
+
+    numpy.testing.assert_allclose(run(minipy.jit), run(lambda f: f))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.random.default_rng(3),
+        lambda: np.random.RandomState(3),
+        lambda: np.random.Generator(np.random.PCG64(3)),
+        lambda: np.random.seed(3) or np.random,
+    ],
+)
+def test_a_generator_seeded_in_a_compiled_function_starts_over(make):
+    compiled, x = minipy.jit(lambda x: x + make().standard_normal(3)), np.zeros(3)
+    for _ in range(4):
+        numpy.testing.assert_array_equal(compiled(x), make().standard_normal(3))
+
+
+def test_an_unseeded_generator_in_a_compiled_function_never_repeats():
+    compiled = minipy.jit(lambda x: x + np.random.default_rng().random(1))
+    assert len({compiled(np.zeros(1)).item() for _ in range(4)}) == 4

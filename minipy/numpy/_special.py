@@ -70,7 +70,7 @@ def _bessel_series(q: Any, *, order: int) -> Any:
     return numpy.where(near, series * (1 / math.factorial(order)), tail)[()]
 
 
-BESSEL: Primitive = Primitive("i0", _bessel_series, lambda g, q, *, order: chain(g, BESSEL(q, order=order + 1)))
+BESSEL: Primitive = Primitive("i0_series", _bessel_series, lambda g, q, *, order: chain(g, BESSEL(q, order=order + 1)))
 
 
 @composite(numpy.i0, verify=False)
