@@ -1,27 +1,30 @@
 """Users' own operators, written for raw NumPy or MXNet arrays."""
 
+import collections
 import contextlib
 import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
 
-from minipy import tape, tree
+from minipy import tape
 from minipy.array import Stored, from_other_library, host, read_only
 from minipy.dispatch import scope as scopes
 from minipy.dispatch.stats import HOST
 from minipy.engines import mxnet_engine
 from minipy.errors import NoGradientFuncError, TrackedValueError, user_line
-from minipy.host_call import Exchange, Handle, call_on_host, map_nested, settle, stored_in
+from minipy.host_call import INERT, Exchange, Handle, call_on_host, map_nested, settle, stored_in
 from minipy.storage import count_move
 
 __all__: list[str] = []
 
 Key = int | str
+Path = tuple[Any, ...]
+"""An argument's key, then the keys that lead to an array inside it."""
 Maker = Callable[..., Callable[[Any], Any]]
 
 _MXNET_DTYPES = ("float16", "float32", "float64", "bool", "int8", "uint8", "int32", "int64")
@@ -43,7 +46,8 @@ class _NumPyKind:
         if tape.is_tracked(x):
             raise TrackedValueError(
                 "A custom operator used a tracked value that was not one of its arguments, so its rule "
-                "cannot give that value a gradient. Pass the value as an argument."
+                "cannot give that value a gradient. Pass the value as an argument, bare or in a list, a tuple or "
+                "a plain dict."
             )
         copied = from_other_library(x)
         if copied is not None:
@@ -141,8 +145,8 @@ class CustomOp:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = dict(enumerate(args)) | {self._key(name): value for name, value in kwargs.items()}
-        tracked = {key: value for key, value in arguments.items() if any(map(tape.is_tracked, tree.leaves(value)))}
-        forward = functools.partial(self._forward, tuple(tracked))
+        tracked = dict(_tracked_in(arguments))
+        forward = functools.partial(self._forward, tuple(path[0] for path in tracked))
         outputs, pullbacks = call_on_host(forward, args, kwargs, Exchange(), effects=True)
         scopes.current().policy.stats.calls[self._kind.engine_name][self._name] += 1
         if tracked:
@@ -170,12 +174,10 @@ class CustomOp:
                     pullbacks[rule] = rule[0](kept, *args, **kwargs)
         return tuple(outputs) if several else outputs[0], Handle(pullbacks)
 
-    def _record(self, tracked: dict[Key, Any], inputs: list[Stored], outputs: Any, pullbacks: Handle) -> None:
+    def _record(self, tracked: dict[Path, Stored], inputs: list[Stored], outputs: Any, pullbacks: Handle) -> None:
         line = user_line()
-        slots = [(key, i, leaf) for key, value in tracked.items() for i, leaf in enumerate(tree.leaves(value))]
-        operands = [leaf for _, _, leaf in slots]
-        layouts = [(key, i, leaf.shape if isinstance(leaf, Stored) else None) for key, i, leaf in slots]
-        nested = frozenset(key for key, value in tracked.items() if not isinstance(value, Stored))
+        operands = list(tracked.values())
+        layouts = [(path, x.shape) for path, x in tracked.items()]
         several = isinstance(outputs, tuple)
         members = outputs if several else (outputs,)
         blanks = [(x._data.shape, x._data.dtype) if isinstance(x, Stored) else None for x in members]
@@ -184,7 +186,7 @@ class CustomOp:
 
         def rule(g: Any, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
             asked = tuple(slot for slot, needed in zip(layouts, wanted, strict=True) if needed)
-            backward = functools.partial(self._backward, asked, nested, blanks, line)
+            backward = functools.partial(self._backward, asked, blanks, line)
             gradients = call_on_host(backward, (pullbacks, g if several else g[0]), {}, Exchange(), effects=True)
             scopes.current().policy.stats.calls[self._kind.engine_name][self._operation.backward_name] += 1
             name = f"The gradient rule of the custom operator {self._name}"
@@ -195,15 +197,16 @@ class CustomOp:
         # The backward pass counts an entry with a bare result as NumPy's, and this rule counts itself.
         tape.record(self._operation, operands, members, rule, watched)
 
-    def _backward(self, asked: Any, nested: Any, blanks: Any, line: str, pullbacks: Handle, g: Any) -> Any:
+    def _backward(self, asked: Any, blanks: Any, line: str, pullbacks: Handle, g: Any) -> Any:
         def give(part: Any, blank: Any) -> Any:
             part = numpy.zeros(*blank) if part is None and blank else part
             # A rule may work in place on `g`, so it gets a copy that it can write to.
             given = self._kind.give(part, private=False)
             return numpy.array(given) if isinstance(given, numpy.ndarray) else given
 
-        gradients, done = [], {}
-        for key, position, shape in asked:
+        gradients: list[numpy.ndarray | None] = []
+        done = {}
+        for (key, *inside), shape in asked:
             if key not in self._rules:
                 raise NoGradientFuncError(
                     f"The custom operator {self._name} has no gradient for argument {key!r}, and the result "
@@ -218,8 +221,8 @@ class CustomOp:
                 given = tuple(map(give, g, blanks)) if isinstance(g, tuple) else give(g, blanks[0])
                 done[rule] = self._pull(pullbacks.value.get(rule), given, keys if several else None)
             gradient = done[rule][keys.index(key)] if several else done[rule]
-            if key in nested:
-                gradient = (tree.leaves(gradient)[position:] or [None])[0]
+            for step in inside:
+                gradient = _members(gradient).get(step)
             gradients.append(self._checked(gradient, key, shape, line))
         return tuple(gradients)
 
@@ -247,6 +250,23 @@ class CustomOp:
                 "that were broadcast."
             )
         return array
+
+
+def _members(x: Any) -> dict[Any, Any]:
+    """Return what a container holds, by position or by name; nothing for anything else."""
+    if isinstance(x, (list, tuple, collections.deque)):
+        return dict(enumerate(x))
+    if isinstance(x, dict):
+        return x
+    return {name: getattr(x, name, None) for name in getattr(type(x), "__dataclass_fields__", ())}
+
+
+def _tracked_in(container: Any, path: Path = ()) -> Iterator[tuple[Path, Stored]]:
+    for key, x in _members(container).items():
+        if tape.is_tracked(x):
+            yield (*path, key), x
+        elif type(x) not in INERT:
+            yield from _tracked_in(x, (*path, key))
 
 
 def _position(argnum: Any) -> int:

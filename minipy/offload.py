@@ -43,10 +43,10 @@ class _StandIn(NamedTuple):
 
     def build(self) -> Any:
         """Return values that every function accepts: identity matrices, and zeros as indices."""
-        block = numpy.zeros(2 ** len(self.shape), self.dtype)
+        block = numpy.zeros(2 ** self.shape.count(2), self.dtype)
         array = numpy.ndarray(self.shape, self.dtype, block, 0, self.strides)
         if self.dtype.kind in "fc":
-            array[...] = numpy.eye(*self.shape[-2:]) if array.ndim > 1 else 1
+            array[...] = numpy.eye(self.shape[-2], self.shape[-1]) if array.ndim > 1 else 1
         return array[()] if self.is_scalar else array
 
 

@@ -1,5 +1,6 @@
 """Custom operators of both kinds, under every context and policy."""
 
+import collections
 import pickle
 
 import numpy
@@ -103,6 +104,15 @@ def test_a_list_argument_takes_a_list_of_gradients(kind):
     op = customop(kind)(lambda parts: parts[0] * parts[1] * parts[2])
     op.def_grad(lambda ans, parts: lambda g: [g * ans / part for part in parts])
     assert_same(grad(lambda x: op([Y, x, x * x]))(X), 3 * Y * X**2)
+    assert_same(grad(lambda x: op(collections.deque([Y, x, x])) + x)(X), 2 * Y * X + 1)
+
+
+def test_a_dict_argument_takes_its_gradients_by_name(kind):
+    op = customop(kind)(lambda p: 2 * p["a"] + 3 * p["b"][0])
+    op.def_grad(lambda ans, p: lambda g: {"b": [3 * g], "a": 2 * g})
+    assert_same(grad(lambda x, y: op({"name": "", "a": x, "b": [y]}), (0, 1))(X, Y), (0 * X + 2, 0 * Y + 3))
+    with pytest.raises(ValueError, match="returned None for argument 0"):
+        grad(op.def_grad(lambda ans, p: lambda g: {"a": g}))({"a": X, "b": [Y]})
 
 
 def test_writes_around_the_call_do_not_reach_the_rule(kind, everywhere):

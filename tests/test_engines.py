@@ -63,6 +63,10 @@ def test_scalars_promote_as_in_numpy(engine):
     agree(lambda np, n: (n + 1, n == 2**53, n // -7, np.abs(-n), n.sum()), numpy.array([2**53 + 1, 3]))
 
 
+def test_many_dimensions(engine):
+    agree(lambda np, x: np.exp(x) + x.T, numpy.ones((1,) * 31 + (2,)))
+
+
 def test_negative_zero_is_stored(engine):
     x = np.ones(3) * 2
     x[:2] = -0.0

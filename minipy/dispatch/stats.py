@@ -17,8 +17,10 @@ class Stats:
 
     def reset(self) -> None:
         """Start from zero. The tables stay the same objects, since scopes refer to them."""
-        for table in (*self.calls.values(), self.fallbacks, self.bytes_moved):
+        for table in list(self.calls.values()):
             table.clear()
+        self.fallbacks.clear()
+        self.bytes_moved.clear()
 
     def snapshot(self) -> dict[str, dict]:
         """Return the counts as plain dicts."""

@@ -23,6 +23,7 @@ _REMOVED_CONSTANTS = {
     **dict.fromkeys(("NAN", "NaN"), numpy.nan),
 }
 _REMOVED_FUNCTIONS = "alltrue in1d mirr msort npv pmt ppmt product pv rate round_ sometrue trapz"
+_VERSIONS = "distutils.version"  # gone since Python 3.12
 _lock = threading.Lock()
 
 
@@ -44,17 +45,17 @@ def has_cuda_build() -> bool:
 def _import() -> Any:
     wanted = _REMOVED_CONSTANTS | dict.fromkeys(_REMOVED_FUNCTIONS.split(), _removed)
     lent = {name: value for name, value in wanted.items() if name not in vars(numpy)}
-    versions: Any = types.ModuleType("distutils.version")  # gone since Python 3.12
+    versions: Any = types.ModuleType(_VERSIONS)
     versions.LooseVersion = versions.StrictVersion = lambda text: tuple(map(int, text.split(".")[:2]))
-    sys.modules.setdefault(versions.__name__, versions)
+    sys.modules.setdefault(_VERSIONS, versions)
     vars(numpy).update(lent)
     try:
         mxnet = importlib.import_module("mxnet")
     finally:
         for name in lent:
             delattr(numpy, name)
-        if sys.modules.get(versions.__name__) is versions:
-            del sys.modules[versions.__name__]
+        if sys.modules.get(_VERSIONS) is versions:
+            del sys.modules[_VERSIONS]
     # Three of its modules look old names up at run time. They get a NumPy of their own.
     private = types.ModuleType("numpy")
     vars(private).update(vars(numpy), bool=bool, compat=types.SimpleNamespace(basestring=str))
