@@ -24,7 +24,7 @@ class Context:
 
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_type, device_id = device_type._device
         if device_type not in _TYPES:
             raise ValueError(f"{device_type!r} is no device type. Use one of: {', '.join(_TYPES)}.")
         if operator.index(device_id) < 0:

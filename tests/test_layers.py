@@ -1,6 +1,7 @@
 """Imports point downwards, and only the engines import MXNet or CuPy."""
 
 import ast
+import functools
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ FILES = sorted(PACKAGE.rglob("*.py"))
 
 # From the bottom. A module may import its own layer and those below. One that is not listed is at the top.
 LAYERS = [
-    "errors layout tree array_variants",
+    "errors layout tree array_variants _editor_names",
     "engines",
     "dispatch context",
     "storage array",
@@ -22,7 +23,12 @@ LAYERS = [
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 
 
+@functools.cache
 def imports(path):
+    return list(_imports(path))
+
+
+def _imports(path):
     """Yield the dotted name of all that a file imports, inside functions too."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
