@@ -253,7 +253,7 @@ def from_other_library(x: Any) -> numpy.ndarray | None:
     if mxnet is not None and hasattr(mxnet, "nd") and isinstance(x, mxnet.nd.NDArray):
         return x.asnumpy()
     if cupy is not None and isinstance(x, getattr(cupy, "ndarray", ())):
-        return x.get()
+        return x.get()  # type: ignore[union-attr]
     if not isinstance(x, (Value, type)) and type(getattr(x, "__cuda_array_interface__", None)) is dict:
         return cupy_engine(Device("gpu", 0)).xp.asarray(x).get()  # type: ignore[attr-defined]
     return None
@@ -280,8 +280,9 @@ def _pickled(x: Value) -> tuple[Any, ...]:
     NumPy's own pickles name private modules that change between its versions, so these hold none of them.
     """
     raw = numpy.asarray(peek(x))
-    dtype, order = raw.dtype, "F" if raw.flags.fnc else "C"
-    content = raw.ravel(order).tolist() if dtype.hasobject else raw.tobytes(order)  # type: ignore[call-overload]
+    dtype = raw.dtype
+    order: Any = "F" if raw.flags.fnc else "C"
+    content = raw.ravel(order).tolist() if dtype.hasobject else raw.tobytes(order)
     simple = dtype.kind in "biufcmMSUO" and dtype.metadata is None
     return dtype.str if simple else dtype, raw.shape if type(x) is Array else None, order, content
 

@@ -168,7 +168,7 @@ def primitive(fun: Function) -> Function:
     @functools.wraps(fun, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
         inputs, arguments = tree.leaves((args, kwargs)), tree.skeleton((args, kwargs))
-        answers = []
+        answers: list[Any] = []
 
         def body(*leaves: Any) -> tuple[Any, ...]:
             args, kwargs = tree.with_leaves(arguments, map(read_only, leaves))

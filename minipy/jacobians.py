@@ -15,6 +15,7 @@ from minipy.array import Array, fresh
 from minipy.derivatives import derived, grad, select
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._convert import array
+from minipy.numpy._creation import filled
 from minipy.numpy._registry import lift
 from minipy.recording import Argnum, Recording, check_argnum, matching, numeric
 
@@ -134,7 +135,7 @@ def _block(parts: Sequence[Any], axis: int, y: Any, x: Any) -> Any:
     if x is None or y is None:
         return None
     if not parts:
-        return lift(numpy.zeros)(y.shape + x.shape, x.dtype)
+        return filled(0, y.shape + x.shape, x.dtype)
     joined = parts[0] if len(parts) == 1 else lift(numpy.stack)(parts, axis)
     return array(joined, x.dtype).reshape(y.shape + x.shape)
 

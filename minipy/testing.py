@@ -96,7 +96,8 @@ def _worst(size: int, error: Callable[[numpy.ndarray], float], weights: numpy.nd
 class _Checker:
     def __init__(self, name: str, modes: Sequence[str], precision: float) -> None:
         self.name, self.modes = name, modes
-        self.step, self.tolerance = (1e-6, 1e-6) if precision < 1e-10 else (precision**0.4, 20 * precision**0.6)
+        self.step: float = 1e-6 if precision < 1e-10 else precision**0.4
+        self.tolerance: float = 1e-6 if precision < 1e-10 else 20 * precision**0.6
         self.precision = max(precision, float(numpy.finfo(float).eps))
         self.rng = numpy.random.default_rng(0)  # the user's own stream stays as it was
 

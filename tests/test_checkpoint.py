@@ -155,3 +155,13 @@ def test_an_exception_leaves_no_state_behind():
 
     assert_same(grad(f)(X), numpy.exp(X))
     assert minipy.dispatch.scope.current().trace is None
+
+
+def test_a_write_that_failed_is_not_replayed():
+    def block(x):
+        y = np.exp(x)
+        with pytest.raises(IndexError):
+            y[np.array([0, 9])] = 0
+        return y * y
+
+    assert_same(grad(checkpoint(block))(X), 2 * numpy.exp(2 * X))

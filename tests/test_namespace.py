@@ -131,3 +131,5 @@ def test_softmax_output_has_the_gradient_of_cross_entropy(engine):
     p, onehot = numpy.array([[0.2, 0.8], [0.5, 0.5], [0.9, 0.1]]), numpy.eye(2)[[0, 1, 1]]
     assert_same(np.softmax_output(numpy.log(p) + 900, onehot), p)
     assert_same(minipy.grad(lambda x: 7 * np.softmax_output(x, onehot))(numpy.log(p)), (p - onehot) / 3)
+    with pytest.raises(minipy.NoGradientFuncError, match="softmax_output"):
+        minipy.deriv(np.softmax_output)(p, onehot)

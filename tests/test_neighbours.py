@@ -89,6 +89,7 @@ def test_matplotlib(engine):
     assert picture(np) == picture(numpy)
 
 
+@pytest.mark.filterwarnings("ignore:Treating an array-like object")
 def test_pandas(engine):
     pandas = pytest.importorskip("pandas")
 
@@ -98,12 +99,18 @@ def test_pandas(engine):
         frame["c"] = np.sqrt(x[:, 0])
         frame.loc[0, "a"] = float(x.sum())
         yield from (
-            frame[numpy.asarray(x[:, 0] > 1)],
+            frame[x[:, 0] > 1],
             frame.iloc[np.argsort(x[:, 1])],
-            frame * x.max(),
+            frame * float(x.max()),
             frame["a"] + x[:, 0],
         )
         yield from (x + frame[["a", "b"]], np.exp(frame), np.add(frame["a"], x[:, 0]), x.T @ frame, x[0, 0] - frame)
+        mask = x[:, 0] > 1
+        frame["d"] = mask
+        frame.loc[mask, "b"] = 0
+        column = frame["c"].copy()
+        column[mask] = column.iloc[~mask].sum()
+        yield from (frame.iloc[mask], frame.loc[mask], frame.iloc[mask, [0]], column[mask], column, frame.index[mask])
         yield pandas.DataFrame({"x": x[:, 0], "n": np.arange(4), "sums": np.array([row.sum() for row in x])})
         yield pandas.Series(x[:, 0], index=np.arange(4) * 2).groupby(numpy.array([0, 0, 1, 1])).mean()
 
@@ -115,6 +122,7 @@ def test_pandas(engine):
 def test_pandas_takes_scalar_results_as_numbers():
     pandas = pytest.importorskip("pandas")
     assert pandas.Series([row.sum() for row in np.array(X)]).dtype == float
+    assert (pandas.Series([1.0]) * np.array(X).max()).dtype == float
 
 
 def test_scikit_learn(engine):
@@ -296,7 +304,7 @@ def objects(np):
 
 def records(np):
     table = np.zeros(3, [("name", "U3"), ("mass", float), ("at", "f4", 2)])
-    table["mass"] = np.exp(-np.arange(3.0))
+    table["mass"] = np.arange(3.0) / 4
     table["at"][1:] += np.ones(2)
     table[0] = ("abc", 7, (1, 2))
     table[2]["mass"] = 9

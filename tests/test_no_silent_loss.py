@@ -221,3 +221,9 @@ def test_explicit_exits_are_silent(capsys):
 
     numpy.testing.assert_allclose(gradient(route), [X.sum()] * 3)
     assert capsys.readouterr().out == f"{X} 0.70\n"
+
+
+def test_core_grad_warns_of_a_scalar_that_it_cannot_follow():
+    s = np.ones(2).sum()
+    with pytest.warns(minipy.GradientWarning, match="is a scalar"):
+        minipy.core.grad(lambda _: s * s)(s)

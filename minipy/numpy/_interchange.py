@@ -1,6 +1,8 @@
-"""Exchanging arrays with other libraries: DLPack, the CUDA array interface and the array API's namespace."""
+"""Exchanging arrays with other libraries: DLPack, the CUDA array interface, the array API, pandas' masks."""
 
+import itertools
 import sys
+import traceback
 import weakref
 from typing import Any
 
@@ -53,9 +55,7 @@ def __dlpack__(self: Array, /, **options: Any) -> Any:
         return copied.__dlpack__(**{name: value for name, value in options.items() if name != "copy"})
 
 
-@attach(Array)
-@property
-def __cuda_array_interface__(self: Array) -> dict[str, Any]:
+def _cuda_array_interface(self: Array) -> dict[str, Any]:
     engine, storage = _card_of(self), self._storage
     if engine is None:
         raise AttributeError("An array on the host has no __cuda_array_interface__.")
@@ -67,6 +67,23 @@ def __cuda_array_interface__(self: Array) -> dict[str, Any]:
     storage.written_on(engine, buffer)
     _lent.setdefault(storage, {})[id(buffer)] = buffer
     return interface | {"data": (interface["data"][0], not self._data.flags.writeable)}
+
+
+attach(Array, name="__cuda_array_interface__")(property(_cuda_array_interface))
+
+
+def _kind_for_pandas(self: Array) -> str:
+    """Pass pandas' test for a mask, which knows only NumPy's class and those that give it this tag.
+
+    Otherwise `iloc[mask]` takes True and False for positions. Anywhere else the tag would promise too much.
+    """
+    callers = itertools.islice(traceback.walk_stack(sys._getframe(1)), 3)
+    if self._data.dtype == bool and any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers):
+        return "extension"
+    raise AttributeError("_typ")
+
+
+attach(Array, name="_typ")(property(_kind_for_pandas))
 
 
 def _from_card(x: Any, number: int) -> Any:

@@ -115,13 +115,14 @@ def _others(x: Stored) -> list[Any]:
     return [found for found in gc.get_referrers(x._storage) if type(found) is Array and found is not x]
 
 
-@attach(Stored)
-@property
 def base(self: Stored) -> Any:
     """The array that owns the memory of a view; None for one that owns its own."""
     if type(self) is not Array or _owns_memory(self):
         return None
     return next(filter(_owns_memory, _others(self)), over(self._storage.root, self._storage))
+
+
+attach(Stored)(property(base))
 
 
 def _changeable(x: Array) -> numpy.ndarray:
@@ -157,7 +158,7 @@ for _name in ("shape", "dtype", "strides"):
 @attach(Array)
 def setflags(self: Array, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
     """Set the flags WRITEABLE, ALIGNED and WRITEBACKIFCOPY."""
-    _changeable(self).setflags(write, align, uic)
+    _changeable(self).setflags(write=write, align=align, uic=uic)
 
 
 attach(Scalar, name="setflags")(lambda self, *args, **kwargs: self.dtype.type().setflags(*args, **kwargs))

@@ -5,10 +5,12 @@ from typing import Any
 import numpy
 
 from minipy.dispatch.policy import get_global_policy, set_global_policy
+from minipy.errors import no_derivative, user_line
 from minipy.numpy import _convert as convert
 from minipy.numpy._registry import EXTRAS, lift, target
 from minipy.numpy._ufuncs import lift_ufunc
 from minipy.primitive import Primitive
+from minipy.tape import is_tracked
 
 
 def record_op_stat() -> None:
@@ -59,9 +61,13 @@ def _softmax(x: Any) -> Any:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-_with_gradient = Primitive(
-    "with_gradient", lambda value, x, slope: value.copy(), None, lambda g, slope: slope.copy(), None
-)
+def _fixed_gradient(g: Any, slope: Any) -> Any:
+    if is_tracked(g):  # a rule that ignores its cotangent would give a forward product of zero
+        raise no_derivative("The fixed gradient of softmax_output", user_line())
+    return slope.copy()
+
+
+_with_gradient = Primitive("with_gradient", lambda value, x, slope: value.copy(), None, _fixed_gradient, None)
 
 
 def softmax_output(x: Any, onehot: Any) -> Any:

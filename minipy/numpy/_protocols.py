@@ -118,7 +118,7 @@ for _name, _method in {
 }.items():
     setattr(Stored, f"__{_name}__", _method)
 for _name, _conversion in {"hash": hash, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
-    setattr(Scalar, f"__{_name}__", _exact(_conversion))
+    setattr(Scalar, f"__{_name}__", _exact(_conversion))  # type: ignore[arg-type]
 
 # One class serves every dtype, so this is the closest fit. It also makes `numpy.isscalar` true.
 numbers.Real.register(Scalar)
