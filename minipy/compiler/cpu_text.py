@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from minipy.compiler import render
 from minipy.compiler.formulas import LIBM_BINARY, LIBM_UNARY
@@ -12,6 +12,7 @@ from minipy.compiler.fuse import LONGEST_ROW
 from minipy.compiler.kernel import Statement
 from minipy.compiler.render import type_name
 
+_SHORT = 4
 _CLAUSES = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
 
 # `pick` works on bits. From `?:` the compiler makes branches, threads them together, and cannot vectorise.
@@ -99,15 +100,35 @@ class CpuText(render.Text):
         kind = type_name(s.dtype)
         return f"(nan{k} ? {kind}(from_bits(0x7ff8000000000000LL)) : r{k})" if self._watches_nan(s) else f"{kind}(r{k})"
 
-    def _innermost(self, stage: int, slot: str = "") -> Iterator[str]:
+    @property
+    def _short(self) -> bool:
+        """Whether the innermost loop is too short for vectors, as over x, y and z. It is then unrolled."""
+        last = self.rank - 1
+        return last > 0 and self.specialized.largest[last] <= _SHORT and last not in self.specialized.varying
+
+    def _vector_pragma(self, reductions: Sequence[tuple[int, Statement]] = ()) -> Iterator[str]:
         if not self.kernel.ordered:
             clauses = ["reduction(|:bad)"] * self.checks
-            for k, s in self.reductions(stage) if self.kernel.reduced[-1] else ():
+            for k, s in reductions:
                 clauses += [f"reduction({_CLAUSES[s.how]}:r{k})"] + [f"reduction(|:nan{k})"] * self._watches_nan(s)
             yield " ".join(["#pragma omp simd", *clauses])
+
+    def _innermost(self, stage: int, slot: str = "") -> Iterator[str]:
+        if self._short:
+            for position in range(self.specialized.largest[-1]):
+                yield from ("{", f"const i64 i{self.rank - 1} = {position};", *self.body(stage, False, slot), "}")
+            return
+        yield from self._vector_pragma(self.reductions(stage) if self.kernel.reduced[-1] else ())
         yield self._loop(self.rank - 1)
         yield from self.body(stage, per_row=False, slot=slot)
         yield "}"
+
+    def _loops(self, start: int, stop: int, independent: bool = False) -> Iterator[str]:
+        """Open loops. Around an unrolled one, the last takes the vectors if its steps are `independent`."""
+        for axis in range(start, stop):
+            if independent and self._short and axis == self.rank - 2:
+                yield from self._vector_pragma()
+            yield self._loop(axis)
 
     def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:
         if not self.kernel.reduced[-1]:
@@ -129,14 +150,19 @@ class CpuText(render.Text):
             for _, s in reductions:
                 yield f"{self.element(s.pointer)} = {self.identity(s, type_name(s.dtype))};"
             yield from "}" * len(kept)
-        yield from map(self._loop, range(self.rank - 1))
+        outer = self.rank - 1
+        while in_register and outer and self.kernel.reduced[outer - 1]:
+            outer -= 1
+        yield from self._loops(0, outer, independent=not reductions)
         if in_register:
             yield from self._start(0)
+        yield from self._loops(outer, self.rank - 1)
         yield from self._innermost(0)
+        yield from "}" * (self.rank - 1 - outer)
         for k, s in reductions if in_register else ():
             element = self.element(s.pointer)
             yield f"{element} = {self.combine(s.how, f'{type_name(s.dtype)}({element})', self._total(k, s))};"
-        yield from "}" * (self.rank - 1)
+        yield from "}" * outer
 
     def _rows(self) -> Iterator[str]:
         """Each row is passed over once for each stage, while it is in the nearest cache."""
@@ -144,8 +170,8 @@ class CpuText(render.Text):
         slot = f"i{first}"
         for axis in range(first + 1, self.rank):
             slot = f"({slot}) * n{axis} + i{axis}"
+        yield from self._loops(0, first, independent=True)
         yield from self.carry_arrays(min(math.prod(self.specialized.largest[first:]), LONGEST_ROW))
-        yield from map(self._loop, range(first))
         for stage in self.stages:
             yield from self.body(stage, per_row=True)
             if any(s.stage == stage and not s.per_row and s.op != "number" for s in self.statements):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy
 
 from minipy.compiler.graph import NATIVE, Const, Kind, Node, View, covers, dense, disjoint, same_places, size_of
+from minipy.compiler.recompute import recompute
 
 _GIVEN = (Kind.INPUT, Kind.FLOAT, Kind.CONSTANT)
 _MAY_RAISE = (Kind.CHECK, Kind.CALL, Kind.RESULT, Kind.GATHER, Kind.SCATTER)
@@ -68,7 +69,7 @@ def _stage_inputs(nodes: list[Node]) -> list[Node]:
 
 def _optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
     """Return the nodes that `kept` and the guards need, with every write made in place."""
-    nodes = _drop_dead(nodes, kept)
+    nodes = _drop_dead(recompute(_drop_dead(nodes, kept)), kept)
     users: dict[Node, list[Node | None]] = defaultdict(list)
     for node in nodes:
         for source in sources(node):
