@@ -11,13 +11,13 @@ FILES = sorted(PACKAGE.rglob("*.py"))
 
 # From the bottom. A module may import its own layer and those below. One that is not listed is at the top.
 LAYERS = [
-    "errors layout tree array_variants _editor_names",
+    "errors layout tree array_variants",
     "engines",
     "dispatch context",
     "storage array",
     "tape offload host_call arguments",
     "custom primitive writes backward",
-    "numpy scipy",
+    "numpy scipy _editor_names",
     "compiler kernels",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
