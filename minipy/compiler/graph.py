@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from minipy import layout
 from minipy.layout import Geometry, Shape
 
-BOOL = numpy.dtype(bool)
+BOOL, BYTE = numpy.dtype(bool), numpy.dtype("u1")
 NATIVE = frozenset(map(numpy.dtype, "?bBhHiIlLqQfd"))
 """The dtypes that kernels compute in. NumPy handles the rest, between kernels."""
 
@@ -121,6 +121,11 @@ def covers(where: Geometry, nbytes: int) -> bool:
     )
 
 
+def is_aligned(where: Geometry) -> bool:
+    """Tell whether kernels, which count in elements, can walk a view. A field of packed records is one they cannot."""
+    return not math.gcd(where.offset, *where.strides) % where.dtype.itemsize
+
+
 def same_places(a: Geometry, b: Geometry) -> bool:
     """Tell whether two views of one shape put each element at the same offset."""
     return a == b or (
@@ -206,6 +211,8 @@ class Graph:
 
     def read(self, node: Node, where: Geometry) -> Operand:
         """Return part of a node: a constant if it still holds what it was filled with."""
+        if where.dtype in NATIVE and not is_aligned(where):
+            return self._realigned(node, where)
         origin: Any = node
         for _ in range(_FORWARDING_DEPTH):
             if origin.kind is not Kind.WRITE:
@@ -216,6 +223,14 @@ class Graph:
         if origin.op == "cast" and type(origin.args[0]) is Const and origin.args[0].dtype == where.dtype:
             return origin.args[0]
         return View(node, where)
+
+    def _realigned(self, node: Node, where: Geometry) -> View:
+        """Return a dense copy of a view, made byte by byte."""
+        packed = dense(where.shape, where.dtype, layout.axis_order(where.strides))
+        source, target = (
+            Geometry(x.offset, (*x.shape, x.dtype.itemsize), (*x.strides, 1), BYTE) for x in (where, packed)
+        )
+        return View(self.map("cast", (View(node, source),), target), packed)
 
     def write(self, node: Node, where: Geometry, value: Operand) -> Node:
         """Return the version of `node` that has `value` at `where`."""

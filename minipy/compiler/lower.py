@@ -8,7 +8,7 @@ import numpy
 
 from minipy import layout
 from minipy.compiler.formulas import COMPARISONS, FORMULAS, ON_BOOLEANS, REDUCTIONS
-from minipy.compiler.graph import BOOL, NATIVE, Const, Graph, Kind, Node, Operand, View, broadcast, dense, stretched
+from minipy.compiler.graph import BOOL, NATIVE, Const, Graph, Kind, Node, Operand, View, broadcast, dense, is_aligned, stretched
 from minipy.layout import Geometry, Shape
 
 _LARGEST_UNROLLED_POWER = 16
@@ -202,6 +202,8 @@ class Lowering:
         """Return the version of `node` after a write to its part `where`."""
         graph, x = self.graph, value.operand
         if where.dtype not in NATIVE or x.dtype not in NATIVE or not _castable(x.dtype, where.dtype):
+            return None
+        if not is_aligned(where):
             return None
         if (
             where.dtype.kind in "iu"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy
 
-from minipy.compiler.graph import NATIVE, Const, Kind, Node, View, covers, dense, disjoint, same_places, size_of
+from minipy.compiler.graph import BOOL, BYTE, NATIVE, Const, Kind, Node, View, covers, dense, disjoint, same_places, size_of
 from minipy.compiler.recompute import recompute
 
 _GIVEN = (Kind.INPUT, Kind.FLOAT, Kind.CONSTANT)
@@ -152,7 +152,9 @@ def _place_writes(nodes: list[Node], users: dict[Node, list[Node | None]]) -> li
 def copy_of_memory(node: Node) -> Node:
     """Return a new node with the same bytes."""
     dtype = node.where.dtype
-    if dtype not in NATIVE or node.nbytes % dtype.itemsize:
+    if dtype == BOOL:
+        dtype = BYTE  # a cast to bool would change the bytes between the elements of a strided view
+    elif dtype not in NATIVE or node.nbytes % dtype.itemsize:
         dtype = numpy.dtype(next(f"u{size}" for size in (8, 4, 2, 1) if not node.nbytes % size))
     where = dense((node.nbytes // dtype.itemsize,), dtype)
     if not node.nbytes:

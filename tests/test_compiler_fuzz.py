@@ -1,0 +1,100 @@
+"""Compiled random programs give the eager values, writes and gradients as their inputs change."""
+
+import warnings
+
+import compiler_programs
+import numpy
+import pytest
+import random_programs
+from conftest import using
+
+import minipy
+import minipy.numpy as np
+
+
+@pytest.fixture(params=["numpy", "gpu"])
+def target(request):
+    with using(request.param):
+        yield request.param
+
+
+def assert_close(got, expected, note):
+    assert len(got) == len(expected)
+    for position, (a, b) in enumerate(zip(map(numpy.asarray, got), map(numpy.asarray, expected), strict=True)):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {position} of {note}"
+        bound = 100 * float(numpy.finfo(b.dtype).eps) if b.dtype.kind in "fc" else 0
+        size = float(numpy.abs(b[numpy.isfinite(b)].astype(complex)).max(initial=1))
+        numpy.testing.assert_allclose(a, b, rtol=0, atol=min(bound, 4e-3) * size, err_msg=f"result {position} of {note}")
+
+
+def check(programs, step, makers, guarded=False):
+    """Run `step(program, inputs)` for all the programs in one compiled call, since each build takes a while."""
+    functions = [step(program) for program in programs]
+
+    def run(everything):
+        return [function(inputs) for function, inputs in zip(functions, everything, strict=True)]
+
+    compiled = minipy.jit(run)
+    with numpy.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        calls = []
+        for make in makers:
+            given, twin = ([[np.asarray(x) for x in make(program)] for program in programs] for _ in range(2))
+            calls.append((compiled(given), given, run(twin), twin))
+    # Only now, so that a call that overwrote an earlier one's results shows.
+    for number, call in enumerate(calls):
+        for program, got, given, expected, twin in zip(programs, *call, strict=True):
+            assert_close([*got, *given], [*expected, *twin], f"call {number}, {program}")
+    report = compiled.explain()
+    assert guarded or f"{len(makers) - 1} compiled calls, 1 traces, 0 eager calls" in report, report
+    assert " 0 compiled calls" not in report, report
+
+
+def values(program):
+    run = program.run
+    return lambda inputs: list(run(np, *inputs))
+
+
+def gradients(program):
+    run = program.run
+
+    def loss(floating, inputs):
+        total = 0.0
+        for y in run(np, *(np.array(floating.get(i, x)) for i, x in enumerate(inputs))):
+            total = total + np.sum(np.real(y) * (numpy.arange(y.size).reshape(y.shape) % 3 - 1.0))
+        return total
+
+    return lambda inputs: list(
+        minipy.grad(loss)({i: x for i, x in enumerate(inputs) if x.dtype.kind in "fc"}, inputs).values()
+    )
+
+
+def check_values(seeds, size):
+    programs = [compiler_programs.Program(seed, size) for seed in seeds]
+    check(programs, values, [lambda p, k=k: p.inputs(k, special=k == 2) for k in range(4)])
+
+
+def check_gradients(seeds, size):
+    programs = [compiler_programs.Program(seed, size, 10, ["f8"] * 5 + ["i8", "?", "c16"]) for seed in seeds]
+    check(programs, gradients, [lambda p, k=k: p.inputs(k) for k in range(3)])
+
+
+def check_views(seeds, step):
+    programs = [random_programs.Program(seed) for seed in seeds]
+    # A mask's count is a guard, so only the last call is sure to find its program.
+    check(programs, step, [lambda p, k=k: p.other_inputs(p.seed + k) for k in (0, 1, 0)], guarded=True)
+
+
+@pytest.mark.parametrize(("size", "count"), [("small", 24), ("large", 8)])
+def test_values(target, size, count):
+    check_values(range(count), size)
+
+
+@pytest.mark.parametrize(("size", "count"), [("small", 10), ("large", 4)])
+def test_gradients(target, size, count):
+    check_gradients(range(100, 100 + count), size)
+
+
+@pytest.mark.parametrize("step", [values, gradients])
+def test_views_and_overlapping_writes(target, step):
+    check_views(range(4), step)
