@@ -98,7 +98,7 @@ def test_mixed_dtypes():
 @pytest.mark.parametrize("dtype", ["u1", "i8", "f4", "f8"])
 def test_constant_operands(dtype):
     x = special(dtype)
-    calls = [("power", c) for c in (0, 1, 2, 3, 0.5, -1.0, -2.0, 16, 2.5)]
+    calls = [("power", c) for c in (0, 1, 2, 3, 0.5, -1.0, -2.0, 16, 2.5, -0.5, -1.5, 7.5, 0.3)]
     calls += itertools.product(["multiply", "floor_divide", "remainder", "less", "equal"], [0, 1, -1, 300, 0.1, -0.0])
     calls = [(name, c) for name, c in calls if accepted([name], x, c)]
     got, _ = compiled(lambda x: [x**c if name == "power" else getattr(np, name)(x, c) for name, c in calls], x)

@@ -32,6 +32,7 @@ FORMULAS = {
     "negative": Formula("-{0}", "iuf"),
     "square": Formula("{0} * {0}", "iuf"),
     "reciprocal": Formula("1 / {0}", "f", 3),
+    "root": Formula("m_sqrt(pick({0} == -infinity<{T}>(), -{0}, {0} + 0))", "f", 3),  # pow(x, 0.5), even at -inf and -0
     "absolute": Formula("magnitude({0})", "iuf"),
     "copysign": Formula("m_copysign({0}, {1})", "f"),
     "sign": Formula("pick({0} != {0}, {0}, {T}(pick({0} > 0, {T}(1), {T}(0)) - pick({0} < 0, {T}(1), {T}(0))))", "iuf"),

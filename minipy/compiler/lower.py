@@ -74,9 +74,15 @@ class Lowering:
                 return None
         elif compute == BOOL:
             name = ON_BOOLEANS.get(name, name)
+        args = [_cast(x.operand, compute) for x in operands]
+        if compute.kind in "iu" and not all(numpy.can_cast(x.dtype, compute) for x in args[name == "where" :]):
+            return None  # NumPy 1 narrowed a scalar because of its value, and the next call's may not fit
+        if name == "power" and type(args[1]) is Const and compute != BOOL:
+            power = self._constant_power(args[0], float(args[1].value), out, not operands[1].shape)
+            if power is not None:
+                return power
         if compute.kind not in FORMULAS[name].kinds:
             return None
-        args = [_cast(x.operand, compute) for x in operands]
         if name == "where":
             args[0] = _cast(operands[0].operand, BOOL)
         if name in ("multiply", "chain"):
@@ -87,18 +93,18 @@ class Lowering:
                     name = "multiply"
         elif name == "chain_over" and type(args[1]) is Const and 0 < abs(args[1].value) < math.inf:
             name = "divide"
-        elif name == "power" and type(args[1]) is Const:
-            power = self._constant_power(args[0], float(args[1].value), out)
-            if power is not None:
-                return power
         return self.graph.map(name, args, out, compute)
 
-    def _constant_power(self, x: Operand, exponent: float, out: Geometry) -> Node | None:
+    def _constant_power(self, x: Operand, exponent: float, out: Geometry, is_scalar: bool) -> Node | None:
         graph = self.graph
-        if exponent == 0.5:
+        if exponent == 0.5 and is_scalar and out.shape:  # as in NumPy; the two differ at -inf
             return graph.map("sqrt", (x,), out)
+        halves = exponent % 1 == 0.5
+        exponent *= 1 + halves
         if not (exponent.is_integer() and 0 < abs(exponent) <= _LARGEST_UNROLLED_POWER):
             return None
+        if halves:
+            x = View(graph.map("root", (x,), out), out)
         if exponent < 0:
             x = View(graph.map("reciprocal", (x,), out), out)
         result = x

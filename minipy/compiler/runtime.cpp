@@ -127,27 +127,33 @@ void launch(Kernel kernel, i64* table, const i64* arguments, i64 chunks, int thr
   __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
 }
 
+void lock_blas() { pthread_mutex_lock(&blas.mutex); }
+void unlock_blas() { pthread_mutex_unlock(&blas.mutex); }
+
 // A forked child has this thread alone, whatever the others were doing.
 void forget_threads() {
   pool = Pool();
-  blas.mutex = PTHREAD_MUTEX_INITIALIZER;
-  if (blas.users) blas.set_threads(blas.threads_before);
+  if (blas.users && blas.threads_before > 1) blas.set_threads(blas.threads_before);
   blas.users = 0;
+  unlock_blas();
 }
 
-// Keeps BLAS to the calling thread while any table runs, and returns the limit that the user had set on it.
-int enter_blas() {
-  pthread_mutex_lock(&blas.mutex);
-  if (!blas.users++ && (blas.threads_before = blas.get_threads()) > 1) blas.set_threads(1);
+// Returns the limit that the user has set on BLAS. With `hold`, BLAS keeps to the calling thread until the
+// last holder lets go.
+int enter_blas(bool hold) {
+  lock_blas();
+  if (!blas.users) blas.threads_before = blas.get_threads();
   const int threads = blas.threads_before;
-  pthread_mutex_unlock(&blas.mutex);
+  if (hold && !blas.users++ && threads > 1) blas.set_threads(1);
+  unlock_blas();
   return threads;
 }
 
 void leave_blas() {
-  pthread_mutex_lock(&blas.mutex);
-  if (!--blas.users && blas.threads_before > 1) blas.set_threads(blas.threads_before);
-  pthread_mutex_unlock(&blas.mutex);
+  lock_blas();
+  // Any count but 1 is a limit that another thread has set meanwhile, and it stays.
+  if (!--blas.users && blas.threads_before > 1 && blas.get_threads() == 1) blas.set_threads(blas.threads_before);
+  unlock_blas();
 }
 
 struct Product {
@@ -195,7 +201,7 @@ extern "C" void minipy_product(i64* table, const i64* arguments, i64 chunk) {
 extern "C" void minipy_start(void* sgemm, void* dgemm, i64 wide, void* get_threads, void* set_threads) {
   blas.gemm[0] = sgemm, blas.gemm[1] = dgemm, blas.wide = wide;
   blas.get_threads = (int (*)())get_threads, blas.set_threads = (void (*)(int))set_threads;
-  pthread_atfork(nullptr, nullptr, forget_threads);
+  pthread_atfork(lock_blas, unlock_blas, forget_threads);
 }
 
 // `words` is: the count of launches, whether any is a product, the thread limit; then for each launch its
@@ -203,9 +209,7 @@ extern "C" void minipy_start(void* sgemm, void* dgemm, i64 wide, void* get_threa
 extern "C" i64 minipy_run(const i64* words, i64* table) {
   const bool products = words[1] && blas.set_threads;
   int threads = words[2] < kMostThreads ? int(words[2]) : kMostThreads;
-  const int limit = products ? enter_blas()
-                    : blas.get_threads && !__atomic_load_n(&blas.users, __ATOMIC_RELAXED) ? blas.get_threads()
-                                                                                           : threads;
+  const int limit = blas.set_threads ? enter_blas(products) : threads;
   if (limit < threads) threads = limit;
   const i64* next = words + 3;
   for (i64 count = words[0]; count && !table[0]; --count, next += 3 + next[2]) {

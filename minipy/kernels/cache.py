@@ -7,6 +7,7 @@ processes and killed builds leave nothing half-written. Any trouble with the fol
 import contextlib
 import hashlib
 import os
+import re
 import stat
 import tempfile
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 
 _FORMAT = b"minipy cache 1"
 _SUFFIX, _PARTIAL = ".built", ".partial"
+_OURS = re.compile("[0-9a-f]{40}")  # the folder may hold other files of the user's
 _DIGEST_SIZE = 32
 _DEFAULT_MEGABYTES = 256
 _ABANDONED_AFTER = 3600  # seconds
@@ -92,6 +94,8 @@ def save(name: str, data: bytes) -> None:
 def _trim(place: Path, limit: float) -> None:
     entries = []
     for entry in os.scandir(place):
+        if not _OURS.match(entry.name):
+            continue
         with contextlib.suppress(OSError):  # another process may be trimming too
             status = entry.stat()
             if entry.name.endswith(_SUFFIX):

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from minipy.kernels import cache
 
-_loaded: dict[str, ctypes.CDLL] = {}
+_loaded: dict[str, ctypes.CDLL] = {}  # the first to arrive stays, so that racing threads share one runtime
 
 
 class BuildError(RuntimeError):
@@ -24,13 +24,14 @@ def compiler() -> list[str]:
     """Return the command of the C++ compiler: `$CXX`, or else the first of the usual names on the path."""
     chosen = os.environ.get("CXX", "").strip()
     if chosen:
-        program, *options = [chosen] if shutil.which(chosen) else shlex.split(chosen)
-        if path := shutil.which(program):
-            return [path, *options]
+        with contextlib.suppress(ValueError):  # an unbalanced quote
+            program, *options = [chosen] if shutil.which(chosen) else shlex.split(chosen)
+            if path := shutil.which(program):
+                return [os.path.abspath(path), *options]
         raise BuildError(f"The C++ compiler CXX={chosen!r} was not found. Correct or unset that variable.")
     for name in ("g++", "c++", "clang++"):
         if path := shutil.which(name):
-            return [path]
+            return [os.path.abspath(path)]
     raise BuildError("No C++ compiler was found. Install g++, or set CXX to a compiler.")
 
 
@@ -51,16 +52,16 @@ def _processor() -> str:
 
 
 def _identity(command: Sequence[str]) -> str:
-    """Tell compilers apart without the cost of running one."""
-    path = os.path.realpath(command[0])
-    status = os.stat(path)
-    return repr((path, status.st_size, status.st_mtime_ns, command[1:]))
+    """Tell compilers apart without the cost of running one. In `ccache g++`, both words are programs."""
+    paths = [os.path.realpath(path) for path in map(shutil.which, command) if path]
+    return repr(([(path, os.path.getsize(path), os.path.getmtime(path)) for path in paths], command[1:]))
 
 
 def libraries(sources: Sequence[str], flags: Sequence[str]) -> list[ctypes.CDLL]:
     """Return each source as a loaded library. Those that the cache lacks are built side by side."""
     command = compiler()
-    names = [cache.key(source, repr(flags), _identity(command), _processor()) for source in sources]
+    setting = repr(flags), _identity(command), _processor()
+    names = [cache.key(source, *setting) for source in sources]
     missing = {}
     for name, source in zip(names, sources, strict=True):
         if name not in _loaded:
@@ -68,11 +69,11 @@ def libraries(sources: Sequence[str], flags: Sequence[str]) -> list[ctypes.CDLL]
             if data is None:
                 missing[name] = source
             else:
-                _loaded[name] = _load(name, data)
+                _loaded.setdefault(name, _load(name, data))
     if missing:
         for name, data in zip(missing, _build(command, list(missing.values()), flags), strict=True):
             cache.save(name, data)
-            _loaded[name] = _load(name, data)
+            _loaded.setdefault(name, _load(name, data))
     return [_loaded[name] for name in names]
 
 
