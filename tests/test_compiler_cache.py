@@ -75,7 +75,7 @@ def assert_compiled(process):
 
 
 def test_a_second_process_compiles_nothing(setting, monkeypatch):
-    setting.folder = setting.place / "it's a \"cache\" $HOME"
+    setting.folder = setting.place / 'it\'s a "cache" $HOME'
     (setting.place / "temporary 'files'").mkdir()
     monkeypatch.setenv("MINIPY_CACHE_DIR", str(setting.folder))
     monkeypatch.setenv("TMPDIR", str(setting.place / "temporary 'files'"))

@@ -117,7 +117,9 @@ def test_casts():
     inputs = [special(dtype) for dtype in DTYPES]
     # What a float out of range becomes is up to the processor.
     inputs += [numpy.array([0.0, -0.0, 0.9, 1.5, 127.9], dtype) for dtype in "fd"]
-    calls = [(k, to) for k, x in enumerate(inputs) for to in DTYPES if x.dtype.kind != "f" or x.size == 5 or to[0] in "f?"]
+    calls = [
+        (k, to) for k, x in enumerate(inputs) for to in DTYPES if x.dtype.kind != "f" or x.size == 5 or to[0] in "f?"
+    ]
     got, _ = compiled(lambda *xs: [xs[k].astype(to) for k, to in calls], *inputs)
     for (k, to), a in zip(calls, got, strict=True):
         assert not mismatch(f"cast to {to}", a, inputs[k].astype(to), inputs[k])

@@ -24,7 +24,9 @@ def assert_close(got, expected, note):
         assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {position} of {note}"
         bound = 100 * float(numpy.finfo(b.dtype).eps) if b.dtype.kind in "fc" else 0
         size = float(numpy.abs(b[numpy.isfinite(b)].astype(complex)).max(initial=1))
-        numpy.testing.assert_allclose(a, b, rtol=0, atol=min(bound, 4e-3) * size, err_msg=f"result {position} of {note}")
+        numpy.testing.assert_allclose(
+            a, b, rtol=0, atol=min(bound, 4e-3) * size, err_msg=f"result {position} of {note}"
+        )
 
 
 def check(programs, step, makers, guarded=False):
@@ -93,6 +95,16 @@ def test_values(target, size, count):
 @pytest.mark.parametrize(("size", "count"), [("small", 10), ("large", 4)])
 def test_gradients(target, size, count):
     check_gradients(range(100, 100 + count), size)
+
+
+def test_a_write_to_an_empty_argument(target):
+    def clear(x):
+        x[...] = 1j
+        return x.sum()
+
+    compiled = minipy.jit(clear)
+    assert [compiled(np.zeros((0, 2), complex)) for _ in range(2)] == [0, 0]
+    assert "1 compiled calls" in compiled.explain()
 
 
 @pytest.mark.parametrize("step", [values, gradients])

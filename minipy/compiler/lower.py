@@ -8,7 +8,20 @@ import numpy
 
 from minipy import layout
 from minipy.compiler.formulas import COMPARISONS, FORMULAS, ON_BOOLEANS, REDUCTIONS
-from minipy.compiler.graph import BOOL, NATIVE, Const, Graph, Kind, Node, Operand, View, broadcast, dense, is_aligned, stretched
+from minipy.compiler.graph import (
+    BOOL,
+    NATIVE,
+    Const,
+    Graph,
+    Kind,
+    Node,
+    Operand,
+    View,
+    broadcast,
+    dense,
+    is_aligned,
+    stretched,
+)
 from minipy.layout import Geometry, Shape
 
 _LARGEST_UNROLLED_POWER = 16

@@ -5,7 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy
 
-from minipy.compiler.graph import BOOL, BYTE, NATIVE, Const, Kind, Node, View, covers, dense, disjoint, same_places, size_of
+from minipy.compiler.graph import (
+    BOOL,
+    BYTE,
+    NATIVE,
+    Const,
+    Kind,
+    Node,
+    View,
+    covers,
+    dense,
+    disjoint,
+    same_places,
+    size_of,
+)
 from minipy.compiler.recompute import recompute
 
 _GIVEN = (Kind.INPUT, Kind.FLOAT, Kind.CONSTANT)
@@ -38,6 +51,7 @@ def finish(
 
     for node in results:
         outputs.append(separate(node) if node.kind in _GIVEN or node in outputs else node)
+    written = [(given, last) for given, last in written if given.nbytes]
     finals = [separate(last) if last.kind is Kind.INPUT else last for _, last in written]
     commits = []
     for (given, _), last in zip(written, finals, strict=True):
