@@ -60,7 +60,8 @@ class _Loan:
         if slots is None:
             stand_in = self.convert(x)
         else:
-            self.stand_ins[id(x)] = x  # for a container that holds itself
+            if not isinstance(x, tuple):
+                self.stand_ins[id(x)] = x  # for a container that holds itself
             new = {key: self.lend(member) for key, member in slots.items()}
             if all(new[key] is member for key, member in slots.items()):
                 return x
@@ -72,7 +73,7 @@ class _Loan:
                 self.copies.append((x, stand_in, new))
         if stand_in is not x:
             self.originals[id(stand_in)] = x
-            if type(x) not in INERT:  # two arguments may be one number object by chance
+            if not isinstance(x, (float, numpy.generic, tuple)):  # two of these may be one object by chance
                 self.stand_ins[id(x)] = stand_in
         return stand_in
 

@@ -28,8 +28,8 @@ def restore(generator: Any, state: Any) -> None:
         source_of(generator).state = state
 
 
-def _fingerprint(source: Any) -> Any:
-    return source.getstate() if isinstance(source, random.Random) else pickle.dumps(source.state)
+def _fingerprint(generator: Any) -> Any:
+    return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(save(generator))
 
 
 class Watch:
@@ -37,13 +37,22 @@ class Watch:
 
     def __init__(self, reachable: Iterable[Any]) -> None:
         shared = (numpy.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
-        self._seen = {source: _fingerprint(source) for source in map(source_of, (*reachable, *shared))}
+        self._seen = {generator: _fingerprint(generator) for generator in (*reachable, *shared)}
+        self._outside = set(map(source_of, self._seen))
+
+    def _sharing(self, generator: Any) -> list[Any]:
+        return [other for other in self._seen if source_of(other) is source_of(generator)]
 
     def moved(self, generator: Any = None) -> bool:
         """Tell whether `generator`, or any that is watched, has moved since it was last noted."""
-        sources = self._seen if generator is None else self._seen.keys() & {source_of(generator)}
-        return any(_fingerprint(source) != self._seen[source] for source in sources)
+        watched = self._seen if generator is None else self._sharing(generator)
+        return any(_fingerprint(other) != self._seen[other] for other in watched)
 
     def note(self, generator: Any) -> None:
         """Accept the present state of `generator`."""
-        self._seen[source_of(generator)] = _fingerprint(source_of(generator))
+        for other in {generator, *self._sharing(generator)}:
+            self._seen[other] = _fingerprint(other)
+
+    def is_private(self, generator: Any) -> bool:
+        """Tell whether a generator was made during the call, so that it belongs to the program."""
+        return source_of(generator) not in self._outside

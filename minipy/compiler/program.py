@@ -1,6 +1,7 @@
 """A compiled call, as every target runs it: bind the arrays, run the segments, make the result."""
 
 import abc
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,6 +46,8 @@ class Program(abc.ABC):
         self.calls_python = any(isinstance(step, Node) for step in plan.steps)
         self.description = _describe(plan)
         self.runs = 0
+        self.read_only: tuple[int, ...] = ()  # the arrays that were read-only in the trace, as its results may be
+        self.turn: Any = contextlib.nullcontext()  # held while the program draws from a generator of its own
         self._frames: list[Frame] = []
 
     @abc.abstractmethod
@@ -53,6 +56,9 @@ class Program(abc.ABC):
 
     def run(self, arrays: Sequence[Stored], floats: Sequence[float]) -> Any:
         """Return the function's result, or `MISSED`."""
+        for position in self.read_only:
+            if arrays[position]._data.flags.writeable:
+                return MISSED
         for position in self.written:
             source = self.inputs[position]
             if not all(arrays[k]._data.flags.writeable for k in source.must_be_writable):
@@ -75,6 +81,10 @@ class Program(abc.ABC):
         return result
 
     def _run_with_python(self, frame: Frame) -> bool:
+        with self.turn:
+            return self._run_or_rewind(frame)
+
+    def _run_or_rewind(self, frame: Frame) -> bool:
         states = [generators.save(generator) for generator in self.generators]
         try:
             # Kernels raise no floating-point warnings, and the steps between them follow suit.

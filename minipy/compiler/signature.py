@@ -64,11 +64,19 @@ class Signature:
                     tokens.append(pickle.dumps(x))
                 else:
                     self._add_all(x)
+            elif kind is dict:
+                tokens += (kind, tuple(x))
+                self._add_all(x.values())
             elif kind in _STATIC:
                 tokens += (kind, x)
+            elif kind is complex:
+                tokens += (kind, repr(x))  # unlike `==`, this tells the zeros apart and matches a NaN
             elif (members := members_of(x, LONGEST_LIST_OF_INPUTS)) is not None:
                 tokens += (kind, tuple(members))
                 self._add_all(members.values())
+                self.others.append(kind)  # for its methods and class attributes
+                if isinstance(x, (list, tuple, dict)) and getattr(x, "__dict__", x) is not x and vars(x):
+                    self.others.append(vars(x))
             else:
                 tokens.append(object)
                 self.others.append(x)

@@ -71,6 +71,7 @@ class Trace:
         self.problem = self.problem or f"{reason} ({user_line()})"
 
     def saw_exception(self) -> None:
+        """A call failed. If the function goes on, it has caught that."""
         self.abandon("a NumPy call raised an exception, so the path taken may depend on the data")
 
     def varies(self, x: Stored) -> bool:
@@ -78,15 +79,22 @@ class Trace:
         buffer = self.buffers.find(x)
         return self.problem is None and buffer is not None and buffer.parts is not None
 
+    def written(self) -> list[int]:
+        """Return the positions of the call's arrays that lie in memory which it has written to."""
+        changed = [part.node is not original for part, original in zip(self.inputs, self.originals, strict=True)]
+        return [k for span, is_changed in zip(self.spans, changed, strict=True) if is_changed for k in span.members]
+
     def saw_text(self, x: Stored) -> None:
         """A value was formatted. That needs no guard, since printing happens only while tracing."""
         self.formatted |= self.varies(x)
 
     @_recording
     def constant(self, x: Stored) -> None:
+        """An array was made from Python objects."""
         self.buffers.define(x)
 
     def _count(self) -> None:
+        """Check what must hold at every step."""
         self._steps += 1
         if self._steps > MOST_STEPS:
             raise Untraceable(f"its trace is past the limit of {MOST_STEPS:,} steps")
@@ -102,7 +110,7 @@ class Trace:
         """A primitive gave `out`."""
         self._count()
         buffers, outs = self.buffers, out if isinstance(out, tuple) else (out,)
-        if not any([buffers.varies(x) for x in operands]):
+        if not any([buffers.varies(x) for x in operands]):  # a list, since each may raise
             uniform = None
             if primitive.name == "fill" and not getattr(operands[0], "ndim", 0) and out.dtype in NATIVE:
                 uniform = UNSET if operands[0] is None else Const.of(host(operands[0]), out.dtype)
@@ -115,6 +123,7 @@ class Trace:
             if node is not None:
                 buffers.define(out, node)
                 return
+        # No kernel does this. A primitive is pure, so a repeat of the call shares the first one's results.
         key = (primitive, tuple((x.operand, x.shape, type(x.seen)) for x in traced), tuple(params.items()))
         if key in self._calls:
             for x, node in zip(stored_in(outs), self._calls[key], strict=True):
@@ -172,6 +181,7 @@ class Trace:
 
     @_recording
     def before_host_call(self, effects: Any) -> None:
+        """A function on NumPy arrays is about to run. `effects` is as for `call_on_host`."""
         if effects not in (None, True) and self.watch.moved(effects):
             raise Untraceable(UNRECORDED_DRAW)
 
@@ -226,6 +236,7 @@ class Trace:
     def _host_step(
         self, name: str, function: Any, args: Any, kwargs: Any, result: Any, primitive: bool = False
     ) -> HostStep:
+        """Record a Python call that each run repeats. What is no array in its result becomes a guard."""
         views: list[View] = []
         args, kwargs = self._template((args, kwargs), views)
         call = self.graph.add(Kind.CALL, name, views, _NOWHERE)
@@ -249,11 +260,13 @@ class Trace:
                 raise Untraceable(f"{name} returned a {type(x).__name__}, which a program cannot follow")
             if x is not None:
                 self._note_guard(f"the result of {name}")
+                self.fragile |= type(x) is complex
             return x
 
         call.info = HostStep(name, function, args, kwargs, rebuilt(member, result), results, primitive)
         if name == "nonzero":
             self._note_guard("the count of a mask")
+            self.fragile = True
         return call.info
 
 

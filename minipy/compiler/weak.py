@@ -1,6 +1,7 @@
 """Python floats as inputs of a compiled function, so that a new learning rate needs no new program."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from minipy.array import Scalar, Stored, own, peek
 from minipy.dispatch.scope import current
 from minipy.host_call import Exchange, call_on_host
 from minipy.numpy._ufuncs import SIMPLE, lift_ufunc
+
+_INSIDERS = ("minipy", "numpy")
 
 
 class Weak(Scalar):
@@ -28,6 +31,23 @@ class Weak(Scalar):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return float, (peek(self),)
+
+    def __copy__(self) -> "Weak":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Weak":
+        return self
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return _among_numbers(round, None, self, ndigits)
+
+    def __getattribute__(self, name: str) -> Any:
+        # It has a float's attributes and no others, as code that asks `hasattr(x, "shape")` expects.
+        if name[0] == "_" or sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] in _INSIDERS:
+            return object.__getattribute__(self, name)
+        if name == "real":
+            return self
+        return getattr(peek(self) if hasattr(float, name) else 0.0, name)
 
 
 def weak(value: float) -> Weak:

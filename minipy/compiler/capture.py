@@ -1,0 +1,177 @@
+"""Running one call for real while it is traced, and making a program of it if a program would do the same."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from minipy import tree
+from minipy.arguments import lent
+from minipy.array import Scalar, Stored, geometry_of
+from minipy.compiler.buffers import Untraceable, spans
+from minipy.compiler.cpu import CpuProgram
+from minipy.compiler.plan import Plan, finished
+from minipy.compiler.program import Program
+from minipy.compiler.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
+from minipy.compiler.state import State
+from minipy.compiler.trace import UNRECORDED_DRAW, Trace
+from minipy.dispatch import scope as scopes
+from minipy.errors import warn
+from minipy.kernels.toolchain import BuildError
+
+_warned: set[str] = set()
+
+
+class Outcome(NamedTuple):
+    """The result of a call, with its program or the reason why it has none."""
+
+    result: Any
+    program: Program | None = None
+    problem: str = ""
+    lasting: bool = False  # whether the problem is with the function, and not just with the path that it took
+
+
+def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
+    """Return the arrays that a program is given, and how those that share memory lie relative to each other."""
+    arrays = signature.arrays + state.arrays
+    storages = {x._storage for x in arrays}
+    # A captured plain array is a constant, unless a trace could not tell it from an input.
+    shared = tuple(k for k, x in enumerate(state.plain) if x._storage in storages) if state.plain else ()
+    if len(storages) == len(arrays) and not shared:
+        return arrays, ()
+    arrays += [state.plain[k] for k in shared]
+    groups = [span for span in spans(arrays) if len(span.members) > 1]
+    return arrays, (*shared, *(tuple((k, geometry_of(arrays[k]).offset - g.low) for k in g.members) for g in groups))
+
+
+def run_eagerly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call a function with NumPy's arrays as minipy's, as a trace would have them."""
+    with lent((args, kwargs)) as (args, kwargs):
+        return function(*args, **kwargs)
+
+
+def capture(function: Callable[..., Any], args: Any, kwargs: Any, state: State, accept_fragile: bool) -> Outcome:
+    """Run the call and compile it. Without `accept_fragile`, no program guards a value that is unlikely to recur."""
+    scope = scopes.current()
+    try:
+        if state.problem:
+            raise Untraceable(state.problem)
+        target = _target(scope)
+        abilities = target.abilities()
+    except (Untraceable, BuildError) as error:
+        problem = _reason(error)
+        return Outcome(run_eagerly(function, args, kwargs), None, problem, lasting=True)
+    with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS) as traced:
+        call = _Call(*traced, state, abilities)
+        outcome = call.run(function) or call.compile(target, scope.engine, accept_fragile)
+    if outcome is _TRY_EAGERLY:
+        return Outcome(run_eagerly(function, args, kwargs), None, _REFUSED_STAND_IN, lasting=True)
+    if outcome.program is None:
+        # What it stored, such as a loss in a history, must be what an eager call would have left there.
+        State([function, args, kwargs]).replace(_finished_tuple)
+    return outcome._replace(result=tree.map_leaves(finished, outcome.result, keep_unchanged=True))
+
+
+_TRY_EAGERLY = Outcome(None)
+_REFUSED_STAND_IN = "it hands a traced number to code that takes only a real float"
+
+
+class _Call:
+    """One traced call."""
+
+    def __init__(self, args: Any, kwargs: Any, state: State, abilities: Any) -> None:
+        self.args, self.kwargs, self.state = args, kwargs, state
+        self.signature = Signature(args, kwargs)
+        self.arrays = inputs_of(self.signature, state)[0]
+        self.trace = Trace(abilities, self.arrays, self.signature.floats, state.generators)
+        self.result: Any = None
+
+    def run(self, function: Callable[..., Any]) -> Outcome | None:
+        """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
+        scopes.push(trace=self.trace)
+        try:
+            self.result = function(*self.args, **self.kwargs)
+        except (TypeError, AttributeError):
+            if self._problem() or self.trace.written() or self.trace.generators:
+                raise
+            return _TRY_EAGERLY
+        finally:
+            scopes.pop()
+        return None
+
+    def compile(self, target: Any, engine: Any, accept_fragile: bool) -> Outcome:
+        """Make the program of a call that has run."""
+        trace = self.trace
+        if problem := self._problem():
+            return Outcome(self.result, None, problem)
+        if trace.fragile and not accept_fragile:
+            return Outcome(self.result, None, failing(list(trace.guards)), lasting=True)
+        known = {k: x for k, x in self.state.objects().items() if not callable(x) and tree.is_leaf(x)}
+        try:
+            program = target(Plan(trace, self.arrays, self.result, known, target.divide, target.fixed_products), engine)
+        except (Untraceable, BuildError) as error:
+            return Outcome(self.result, None, _reason(error), lasting=isinstance(error, BuildError))
+        program.read_only = tuple(k for k, x in enumerate(self.arrays) if not x._data.flags.writeable)
+        if any(map(trace.watch.is_private, trace.generators.values())):
+            program.turn = threading.RLock()
+        return Outcome(self.result, program)
+
+    def _problem(self) -> str | None:
+        """Say what the call did that running its program would not."""
+        trace, state, before = self.trace, self.state, self.signature
+        if trace.problem:
+            return trace.problem
+        plain = {x._storage for x in state.plain}
+        if any(self.arrays[k]._storage in plain for k in trace.written()):
+            return "it writes to memory that it also reaches as a plain NumPy array"
+        if not state.holds():
+            return "it rebinds or changes state that it reaches, which a program would not do again"
+        if not _same(before, Signature(self.args, self.kwargs)):
+            return "it rebinds a member of an argument; write in place, or return the new value"
+        if len(set(map(id, before.floats))) < len(before.floats):
+            return "one container of floats is passed twice"
+        if any(x._data.dtype.hasobject for x in self.arrays):
+            return "it takes an array of Python objects"
+        if any(id(x) in state.plain_ids for x in tree.leaves(self.result)):
+            return "it returns a plain NumPy array that is not an argument"
+        return UNRECORDED_DRAW if trace.watch.moved() else None
+
+
+def _same(a: Signature, b: Signature) -> bool:
+    old, new = ([*s.arrays, *s.floats, *s.others] for s in (a, b))
+    return a.tokens == b.tokens and list(map(id, old)) == list(map(id, new))
+
+
+def _finished_tuple(x: Any) -> Any:
+    """Like `finished`, also for the members of a tuple, which cannot be replaced where they are."""
+    if isinstance(x, tuple):
+        members = [_finished_tuple(member) for member in x]
+        return x if all(a is b for a, b in zip(members, x, strict=True)) else tuple.__new__(type(x), members)
+    return finished(x) if isinstance(x, Scalar) else x
+
+
+def failing(guards: Sequence[str]) -> str:
+    """Return the reason for giving up on these guards."""
+    return "its guards keep failing: " + ("; ".join(guards[:3]) or "the shapes that NumPy's functions return")
+
+
+def _target(scope: scopes.Scope) -> Any:
+    if not scope.policy.falls_back:
+        raise Untraceable(f"{scope.policy.name} leaves every call to MXNet")
+    if scopes.on_cpu():
+        return CpuProgram
+    if not hasattr(scope.engine, "cuda_driver"):
+        raise Untraceable(f"compiling for a GPU needs CuPy, and the engine is {scope.engine}")
+    from minipy.compiler.cuda import CudaProgram
+
+    return CudaProgram
+
+
+def _reason(error: Exception) -> str:
+    """Return why a call runs eagerly. Trouble with the compiler is also worth one warning."""
+    if not isinstance(error, BuildError):
+        return str(error)
+    summary = str(error).splitlines()[0]
+    if summary not in _warned:
+        _warned.add(summary)
+        warn(f"{error} Until then, minipy.jit runs functions eagerly.", RuntimeWarning)
+    return f"it could not be compiled: {summary}"

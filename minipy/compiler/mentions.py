@@ -1,0 +1,60 @@
+"""What code may reach, read from its bytecode; and whose code is worth reading."""
+
+import dis
+import functools
+import os
+import sys
+import types
+from typing import Any, NamedTuple
+
+_LIBRARIES = frozenset(
+    "minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython".split()
+)
+_PLAIN_BASES = ("builtins", "abc", "typing", "types", "argparse")
+_STANDARD = os.path.dirname(os.__file__)
+_GLOBAL_ACCESS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
+
+
+class Mentions(NamedTuple):
+    """The names in a function and in the functions that it defines."""
+
+    globals: tuple[str, ...]
+    imports: tuple[str, ...]  # with a leading dot for each level of a relative import
+    attributes: frozenset[str]  # every name that may be an attribute
+
+
+@functools.lru_cache(maxsize=4096)
+def mentions(code: types.CodeType) -> Mentions:
+    """Return the names in `code`."""
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    named = [i.argval for i in instructions if i.opname in _GLOBAL_ACCESS]
+    # The two instructions before an import load its level and its list of names.
+    imports = [
+        "." * instructions[k - 2].argval + i.argval for k, i in enumerate(instructions) if i.opname == "IMPORT_NAME"
+    ]
+    attributes = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = mentions(constant)
+            named += inner.globals
+            imports += inner.imports
+            attributes |= inner.attributes
+    return Mentions(tuple(dict.fromkeys(named)), tuple(dict.fromkeys(imports)), frozenset(attributes))
+
+
+def package_of(x: Any) -> str:
+    """Return the top-level package of a module, a class or a function."""
+    name = x.__name__ if isinstance(x, types.ModuleType) else getattr(x, "__module__", None)
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def is_library(package: str) -> bool:
+    """Tell whether a package's globals and classes are taken not to change, so that its code is not read."""
+    if package in sys.stdlib_module_names:  # a user's module may have such a name too
+        return (getattr(sys.modules.get(package), "__file__", None) or _STANDARD).startswith(_STANDARD)
+    return package in _LIBRARIES
+
+
+def has_unread_methods(kind: type) -> bool:
+    """Tell whether a class has methods from a library, which may use any attribute without our seeing its name."""
+    return any(is_library(package_of(base)) and base.__module__ not in _PLAIN_BASES for base in kind.__mro__)
