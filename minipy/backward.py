@@ -51,6 +51,9 @@ class _Sweep:
     def constant(self, raw: numpy.ndarray) -> Any:
         return fresh(raw)
 
+    def sum(self, g: Any, axes: layout.Shape) -> Any:
+        return g.sum(axis=axes, keepdims=True)
+
     def run(self, entries: Iterable[Entry]) -> None:
         """Reverse each entry."""
         shadows, owned, raw, add = self.shadows, self.owned, self.raw, self.add
@@ -75,13 +78,16 @@ class _Sweep:
                 if type(source) is not Node:
                     self._apply_rules(g, (step,), params)
                     continue
-                values = [g]
-                for x in saved:
-                    if type(x) is Array:
-                        values.append(x._host() if x._storage.stale else x._data)
-                    else:
-                        values.append(x._host() if isinstance(x, Value) else x)
-                c = rule(*values, **params) if params else rule(*values)
+                if saved or params:
+                    values = [g]
+                    for x in saved:
+                        if type(x) is Array:
+                            values.append(x._host() if x._storage.stale else x._data)
+                        else:
+                            values.append(x if type(x) is float or not isinstance(x, Value) else x._host())
+                    c = rule(*values, **params) if params else rule(*values)
+                else:
+                    c = rule(g)
                 if type(c) is not _ndarray or c.shape != source.shape or c.dtype is not source.dtype:
                     self._deliver(source, c)
                 elif source.dtype.kind == "c":
@@ -136,7 +142,7 @@ class _Sweep:
             wanted = (1,) * extra + shape[max(len(shape) - g.ndim, 0) :]
             axes = tuple(axis for axis, n in enumerate(wanted) if n == 1 and g.shape[axis] != 1)
             if axes:
-                g = g.sum(axis=axes, keepdims=True)
+                g = self.sum(g, axes)
             if extra:
                 g = g.reshape(g.shape[extra:])
         if g.dtype != place.dtype:
@@ -168,7 +174,7 @@ class _Sweep:
         if 0 in strides:
             axes = tuple(axis for axis, n in enumerate(shape) if n > 1 and not strides[axis])
             if axes:
-                g = g.sum(axis=axes, keepdims=True)
+                g = self.sum(g, axes)
                 shape = g.shape
         if dtype == node.dtype and math.prod(shape) == node.size and layout.is_dense(shape, strides, dtype.itemsize):
             # A reshape or a transpose: undo it, which is far cheaper than adding into zeros.
@@ -260,6 +266,13 @@ class _RawSweep(_Sweep):
 
     def constant(self, raw: numpy.ndarray) -> Any:
         return raw
+
+    def sum(self, g: Any, axes: layout.Shape) -> Any:
+        kept = [axis for axis in range(g.ndim) if axis not in axes]
+        if g.size < 4096 or g.shape[-1] > 16 or not kept or g.dtype != float:
+            return g.sum(axis=axes, keepdims=True)
+        # With a short last axis, as of points in space, `sum` is several times slower than this.
+        return numpy.expand_dims(numpy.einsum(g, list(range(g.ndim)), kept), axes)
 
 
 def _conjugate(g: Any) -> Any:

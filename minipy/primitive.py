@@ -66,8 +66,9 @@ class Primitive(tape.Operation):
         def needs(rule: Rule, skip: int) -> tuple[int, ...]:
             return tuple(positions[name] for name in _positional_names(rule)[skip:])
 
-        self.rules = [rule and (rule, needs(rule, 1)) for rule in rules]
+        self.rules: list[Any] = [rule and (rule, needs(rule, 1)) for rule in rules]
         self.joint = joint and (joint, needs(joint, 2))
+        self._has_plain_rules = joint is None and all(rules) and type(self)._record is Primitive._record
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -84,36 +85,71 @@ class Primitive(tape.Operation):
         scope = current()
         if not scope.plain:
             return self._dispatch(scope, operands, params)
+        # The rest is `_dispatch` and `_record` cut down for the commonest call: on NumPy, with one result,
+        # on at most one tape. Anything else is handed to them.
         raws = []
-        tracked = False
+        steps: list[Any] = []
+        recorder = None
+        ordinary = True
         for x in operands:
             kind = type(x)
             if kind is Array or kind is Scalar:
                 storage = x._storage
                 if storage.stale:
                     storage.fetch()
+                data = x._data
                 if storage.nodes:
-                    tracked = True
-                raws.append(x._data if kind is Array else x._data[()])
+                    node = storage.nodes[-1]
+                    if len(storage.nodes) > 1 or node.shared or (recorder or node.recorder) is not node.recorder:
+                        ordinary = False
+                    elif data is storage.root:
+                        steps.append((node, len(raws)))
+                    elif data.dtype is node.dtype:
+                        steps.append((tape.place(x, node), len(raws)))
+                    else:
+                        ordinary = False
+                    recorder = node.recorder
+                if storage.foreign:
+                    ordinary = False
+                raws.append(data if kind is Array else data[()])
             elif kind is float or kind is int:
                 raws.append(x)
             else:
                 return self._dispatch(scope, operands, params)
         raw = self.function(*raws, **params) if params else self.function(*raws)
         scope.host_calls[self.name] += 1
-        if type(raw) is _ndarray and raw.base is None:
+        fresh_array = type(raw) is _ndarray and raw.base is None
+        if fresh_array:
             out: Any = _new(Array)
             out._data = raw
             out._storage = Storage(raw)
-            if tracked and self.differentiable:
-                self._record(operands, out, params)
-            return out
-        if not tracked and isinstance(raw, numpy.generic):
+        elif recorder is None and isinstance(raw, numpy.generic):
             return scalar(raw)
-        out = _own_result(raw, raws)
-        if tracked and self.differentiable:
-            self._record(operands, out, params)
-        return settle(out)
+        else:
+            out = _own_result(raw, raws)
+        if recorder is not None and self.differentiable:
+            if (
+                ordinary
+                and self._has_plain_rules
+                and recorder.entries is not None
+                and isinstance(out, Stored)
+                and steps[-1][1] < len(self.rules)
+            ):
+                if raw.dtype.kind in "fc":
+                    values = (*operands, out)
+                    for k, (source, position) in enumerate(steps):
+                        rule, needs = self.rules[position]
+                        saved = []
+                        for i in needs:
+                            saved.append(values[i])
+                        steps[k] = (source, rule, saved or ())
+                    node = Node(recorder, out._data)
+                    out._storage.nodes = (node,)
+                    recorder.entries.append((self, node, steps, params))
+                    return out
+            else:
+                self._record(operands, out, params)
+        return out if fresh_array else settle(out)
 
     def _dispatch(self, scope: scopes.Scope, operands: Sequence[Any], params: dict[str, Any]) -> Any:
         operands = [_as_operand(x) for x in operands]
@@ -140,47 +176,6 @@ class Primitive(tape.Operation):
         return settle(out)
 
     def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
-        """Record the call. This is `_record_anywhere` cut down for one result on one tape."""
-        if self.joint or not isinstance(out, Stored):
-            return self._record_anywhere(operands, out, params)
-        raw = out._data
-        if raw.dtype.kind not in "fc":
-            return None
-        recorder = None
-        steps = []
-        position = -1
-        for x in operands:
-            position += 1
-            if not isinstance(x, Stored):
-                continue
-            storage = x._storage
-            nodes = storage.nodes
-            if storage.foreign or len(nodes) > 1:
-                return self._record_anywhere(operands, out, params)
-            if not nodes:
-                continue
-            node = nodes[0]
-            if node.recorder is not recorder:
-                if recorder is not None or node.recorder.entries is None:
-                    return self._record_anywhere(operands, out, params)
-                recorder = node.recorder
-            if node.shared or (x._data is not storage.root and x._data.dtype is not node.dtype):
-                return self._record_anywhere(operands, out, params)
-            if self.rules[position] is not None:
-                rule, needs = self.rules[position]  # type: ignore[misc]
-                saved: Any = ()
-                if needs:
-                    saved = []
-                    for i in needs:
-                        saved.append(out if i < 0 else operands[i])
-                steps.append((node if x._data is storage.root else tape.place(x, node), rule, saved))
-        if steps and recorder is not None:
-            node = Node(recorder, raw)
-            out._storage.nodes = (node,)
-            recorder.entries.append((self, node, steps, params))
-        return None
-
-    def _record_anywhere(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
         for recorder, places in tape.sources(operands).items():
             if self.joint:
                 wanted = [tuple(place is not None for place in places)]

@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 from minipy.compiler import render
 from minipy.compiler.formulas import LIBM_BINARY, LIBM_UNARY
 from minipy.compiler.fuse import LONGEST_ROW
-from minipy.compiler.kernel import Statement
+from minipy.compiler.kernel import ZERO, Statement
 from minipy.compiler.render import type_name
 
 _SHORT = 4
 _CLAUSES = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
 
 # `pick` works on bits. From `?:` the compiler makes branches, threads them together, and cannot vectorise.
-_BITS = """template <class To, class From> INLINE To recast(From x) { To y; __builtin_memcpy(&y, &x, sizeof y); return y; }
+_BITS = """template <class To, class From>
+INLINE To recast(From x) { To y; __builtin_memcpy(&y, &x, sizeof y); return y; }
 INLINE f64 from_bits(i64 bits) { return recast<f64>(bits); }
 template <class T> INLINE T pick(bool c, T a, T b) { const T mask = -T(c); return (a & mask) | (b & ~mask); }
 INLINE bool pick(bool c, bool a, bool b) { return (c & a) | (!c & b); }
@@ -106,28 +107,44 @@ class CpuText(render.Text):
         last = self.rank - 1
         return last > 0 and self.specialized.largest[last] <= _SHORT and last not in self.specialized.varying
 
-    def _vector_pragma(self, reductions: Sequence[tuple[int, Statement]] = ()) -> Iterator[str]:
-        if not self.kernel.ordered:
-            clauses = ["reduction(|:bad)"] * self.checks
-            for k, s in reductions:
-                clauses += [f"reduction({_CLAUSES[s.how]}:r{k})"] + [f"reduction(|:nan{k})"] * self._watches_nan(s)
-            yield " ".join(["#pragma omp simd", *clauses])
+    def _vector_pragma(self, reductions: Sequence[tuple[int, Statement]] = ()) -> str:
+        clauses = ["reduction(|:bad)"] * self.checks
+        for k, s in reductions:
+            clauses += [f"reduction({_CLAUSES[s.how]}:r{k})"] + [f"reduction(|:nan{k})"] * self._watches_nan(s)
+        return " ".join(["#pragma omp simd", *clauses])
 
     def _innermost(self, stage: int, slot: str = "") -> Iterator[str]:
         if self._short:
             for position in range(self.specialized.largest[-1]):
                 yield from ("{", f"const i64 i{self.rank - 1} = {position};", *self.body(stage, False, slot), "}")
             return
-        yield from self._vector_pragma(self.reductions(stage) if self.kernel.reduced[-1] else ())
+        fixed = self._invariant()
+        yield "{"
+        yield from self.body(stage, per_row=False, among=fixed)
+        scatter = self.statements[-1]
+        # Only the index can make two points of a scatter meet.
+        if not self.kernel.ordered or fixed.issuperset(scatter.operands[-scatter.indices :]):
+            yield self._vector_pragma(self.reductions(stage) if self.kernel.reduced[-1] else ())
         yield self._loop(self.rank - 1)
-        yield from self.body(stage, per_row=False, slot=slot)
-        yield "}"
+        yield from self.body(stage, per_row=False, slot=slot, among=set(range(len(self.statements))) - fixed)
+        yield from "}}"
+
+    def _invariant(self) -> set[int]:
+        """Return the values that the innermost loop does not change. The compiler cannot tell, for fear of aliases."""
+        fixed: set[int] = set()
+        for position, s in enumerate(self.statements):
+            if s.op in ("store", "reduce", "scatter", "check") or position in self.carried:
+                continue
+            moves = s.pointer is not None and self.kernel.pointers[s.pointer].strides[-1] != ZERO
+            if not moves and all(k in fixed or self.statements[k].op == "reduce" for k in s.operands):
+                fixed.add(position)
+        return fixed
 
     def _loops(self, start: int, stop: int, independent: bool = False) -> Iterator[str]:
         """Open loops. Around an unrolled one, the last takes the vectors if its steps are `independent`."""
         for axis in range(start, stop):
-            if independent and self._short and axis == self.rank - 2:
-                yield from self._vector_pragma()
+            if independent and self._short and axis == self.rank - 2 and not self.kernel.ordered:
+                yield self._vector_pragma()
             yield self._loop(axis)
 
     def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:

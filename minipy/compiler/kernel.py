@@ -18,6 +18,8 @@ from minipy.layout import Shape
 ZERO, ONE = -1, -2
 """Strides that are part of the kernel. Any other is a position in the launch's numbers."""
 
+_INDEX = numpy.dtype("int64")
+
 
 class Pointer(NamedTuple):
     """An array that a kernel reads or writes. Strides count elements."""
@@ -30,9 +32,10 @@ class Pointer(NamedTuple):
 class Statement(NamedTuple):
     """One step at one point; its value is known by its position.
 
-    `op` is "number" (a constant, at position `number`), "load", "store", "check", "reduce", "gather",
-    "scatter", or the name of a formula, computed in `compute`. For "reduce" and "scatter", `how` names the
-    way that values combine. `axes` has, for each index operand, the positions of a length and a stride.
+    `op` is "number" (a constant, at position `number`), "load", "store", "check", "reduce", "position",
+    "gather", "scatter", or the name of a formula, computed in `compute`. For "reduce" and "scatter", `how`
+    names the way that values combine. A "position" checks an index against the length at `number` and
+    scales it by the stride after that; "gather" and "scatter" add their last `indices` operands to the address.
     """
 
     op: str
@@ -44,7 +47,7 @@ class Statement(NamedTuple):
     compute: Any = None
     number: int = 0
     how: str = ""
-    axes: tuple[tuple[int, int], ...] = ()
+    indices: int = 0
 
 
 class Kernel(NamedTuple):
@@ -165,6 +168,10 @@ class _Writer:
         if kind is Kind.CHECK:
             self.emit(Statement("check", BOOL, operands, stage, per_row))
             return
+        if kind in (Kind.GATHER, Kind.SCATTER):
+            first = len(operands) - len(node.info)
+            pairs = zip(operands[first:], node.info, strict=True)
+            operands = operands[:first] + tuple(self._position(i, n, s // dtype.itemsize, stage) for i, (n, s) in pairs)
         target = None
         if scratch is not None:
             target = self.pointer(scratch, 0, out, dtype, node.nbytes // dtype.itemsize)
@@ -173,21 +180,22 @@ class _Writer:
         if kind is Kind.WRITE:
             self.emit(Statement("store", dtype, operands, stage, per_row, target))
         elif kind is Kind.SCATTER:
-            self.emit(Statement("scatter", dtype, operands, stage, False, target, how=node.op, axes=self._axes(node)))
+            self.emit(Statement("scatter", dtype, operands, stage, False, target, how=node.op, indices=len(node.info)))
         elif kind is Kind.REDUCE:
             self.values[node] = self.emit(Statement("reduce", dtype, operands, stage, False, target, how=node.op))
         else:
             if kind is Kind.GATHER:
                 source = self.pointer(node.args[0].node.memory, node.args[0].where.offset, reads[0], dtype)  # type: ignore[arg-type]
-                value = self.emit(Statement("gather", dtype, operands, stage, False, source, axes=self._axes(node)))
+                value = self.emit(Statement("gather", dtype, operands, stage, False, source, indices=len(node.info)))
             else:
                 value = self.emit(Statement(node.op, dtype, operands, stage, per_row, None, node.info))
             self.values[node] = value
             if target is not None:
                 self.emit(Statement("store", dtype, (value,), stage, per_row, target))
 
-    def _axes(self, node: Node) -> tuple[tuple[int, int], ...]:
-        return tuple((self.number(n), self.number(stride // node.where.dtype.itemsize)) for n, stride in node.info)
+    def _position(self, index: int, length: int, stride: int, stage: int) -> int:
+        self.numbers += (length, stride)
+        return self.emit(Statement("position", _INDEX, (index,), stage, number=len(self.numbers) - 2))
 
 
 def _cost(node: Node) -> int:

@@ -60,7 +60,7 @@ class Text:
         self.specialized, self.kernel = specialized, specialized.kernel
         self.statements = self.kernel.statements
         self.rank = len(self.kernel.reduced)
-        self.checks = any(s.op in ("check", "gather", "scatter") for s in self.statements)
+        self.checks = any(s.op in ("check", "position") for s in self.statements)
         self.stages = range(max(s.stage for s in self.statements) + 1)
         self.carried = sorted(
             {
@@ -136,15 +136,15 @@ class Text:
         """Return the value of a statement, cast to `dtype`."""
         return f"v{position}" if self.statements[position].dtype == dtype else f"{type_name(dtype)}(v{position})"
 
-    def body(self, stage: int, per_row: bool, slot: str = "") -> Iterator[str]:
+    def body(self, stage: int, per_row: bool, slot: str = "", among: Any = None) -> Iterator[str]:
         """Yield the statements of one stage that run for each point, or once for each row.
 
-        `slot` is where this point keeps its values in the arrays `carry*`.
+        `slot` is where this point keeps its values in the arrays `carry*`. `among` limits it to some positions.
         """
         chosen = [
             (position, s)
             for position, s in enumerate(self.statements)
-            if s.stage == stage and s.per_row == per_row and s.op != "number"
+            if s.stage == stage and s.per_row == per_row and s.op != "number" and (among is None or position in among)
         ]
         if not per_row:
             for position in sorted({k for _, s in chosen for k in s.operands if k in self.carried}):
@@ -170,14 +170,14 @@ class Text:
             yield f"bad |= v{s.operands[0]};"
         elif s.op == "reduce":
             yield from self.accumulate(position, s, self.value(s.operands[0], s.dtype))
+        elif s.op == "position":
+            index, length = f"i64(v{s.operands[0]})", f"n{s.number}"
+            yield f"const i64 j{position} = {index} + pick({index} < 0, {length}, i64(0));"
+            yield f"const bool inside{position} = u64(j{position}) < u64({length});"
+            yield f"bad |= !inside{position};"
+            yield f"const i64 v{position} = pick(inside{position}, j{position}, i64(0)) * n{s.number + 1};"
         elif s.op in ("gather", "scatter"):
-            positions = s.operands[-len(s.axes) :]
-            for k, (index, (length, _)) in enumerate(zip(positions, s.axes, strict=True)):
-                yield f"const i64 j{position}_{k} = i64(v{index}) + (i64(v{index}) < 0 ? n{length} : 0);"
-                yield f"const bool in{position}_{k} = u64(j{position}_{k}) < u64(n{length});"
-                yield f"bad |= !in{position}_{k};"
-            steps = [f"(in{position}_{k} ? j{position}_{k} : 0) * n{stride}" for k, (_, stride) in enumerate(s.axes)]
-            element = self.element(s.pointer, *steps)
+            element = self.element(s.pointer, *(f"v{k}" for k in s.operands[-s.indices :]))
             if s.op == "gather":
                 yield f"const {kind} v{position} = {element};"
             else:

@@ -38,6 +38,8 @@ def _chain_over(g: Any, d: Any) -> Any:
 
 def chain(g: Any, d: Any) -> Any:
     """Return `g * d`, but zero wherever either factor is zero."""
+    if type(d) is float and type(g) is numpy.ndarray and 0 < abs(d) < math.inf:
+        return g * d
     if isinstance(g, Value) or isinstance(d, Value):
         return _CHAIN.apply(g, d)
     return _chain(g, d)
