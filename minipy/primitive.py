@@ -7,21 +7,17 @@ from typing import Any
 import numpy
 
 from minipy import layout, offload, tape
-from minipy.array import PYTHON_SCALARS, Array, Scalar, Stored, Value, borrow, fresh, host, own, scalar
+from minipy.array import PYTHON_SCALARS, Array, Scalar, Stored, Value, borrow, fresh, host, own
 from minipy.custom import customop
-from minipy.dispatch import scope as scopes
 from minipy.dispatch.scope import current
 from minipy.errors import NoGradientFuncError
 from minipy.host_call import settle
-from minipy.storage import Storage
-from minipy.tape import Node
 
 __all__ = ["NoGradientFuncError", "customop"]
 
 Rule = Callable[..., Any]
 
 _ndarray = numpy.ndarray
-_new = object.__new__
 
 
 def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -68,7 +64,6 @@ class Primitive(tape.Operation):
 
         self.rules: list[Any] = [rule and (rule, needs(rule, 1)) for rule in rules]
         self.joint = joint and (joint, needs(joint, 2))
-        self._has_plain_rules = joint is None and all(rules) and type(self)._record is Primitive._record
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -83,79 +78,11 @@ class Primitive(tape.Operation):
     def apply(self, *operands: Any, **params: Any) -> Any:
         """Run the call. Operands are minipy's or NumPy's arrays and scalars, or Python numbers."""
         scope = current()
-        if not scope.plain:
-            return self._dispatch(scope, operands, params)
-        # The rest is `_dispatch` and `_record` cut down for the commonest call: on NumPy, with one result,
-        # on at most one tape. Anything else is handed to them.
-        raws = []
-        steps: list[Any] = []
-        recorder = None
-        ordinary = True
-        for x in operands:
-            kind = type(x)
-            if kind is Array or kind is Scalar:
-                storage = x._storage
-                if storage.stale:
-                    storage.fetch()
-                data = x._data
-                if storage.nodes:
-                    node = storage.nodes[-1]
-                    if len(storage.nodes) > 1 or node.shared or (recorder or node.recorder) is not node.recorder:
-                        ordinary = False
-                    elif data is storage.root:
-                        steps.append((node, len(raws)))
-                    elif data.dtype is node.dtype:
-                        steps.append((tape.place(x, node), len(raws)))
-                    else:
-                        ordinary = False
-                    recorder = node.recorder
-                if storage.foreign:
-                    ordinary = False
-                raws.append(data if kind is Array else data[()])
-            elif kind is float or kind is int:
-                raws.append(x)
-            else:
-                return self._dispatch(scope, operands, params)
-        raw = self.function(*raws, **params) if params else self.function(*raws)
-        scope.host_calls[self.name] += 1
-        fresh_array = type(raw) is _ndarray and raw.base is None
-        if fresh_array:
-            out: Any = _new(Array)
-            out._data = raw
-            out._storage = Storage(raw)
-        elif recorder is None and isinstance(raw, numpy.generic):
-            return scalar(raw)
-        else:
-            out = _own_result(raw, raws)
-        if recorder is not None and self.differentiable:
-            if (
-                ordinary
-                and self._has_plain_rules
-                and recorder.entries is not None
-                and isinstance(out, Stored)
-                and steps[-1][1] < len(self.rules)
-            ):
-                if raw.dtype.kind in "fc":
-                    values = (*operands, out)
-                    for k, (source, position) in enumerate(steps):
-                        rule, needs = self.rules[position]
-                        saved = []
-                        for i in needs:
-                            saved.append(values[i])
-                        steps[k] = (source, rule, saved or ())
-                    node = Node(recorder, out._data)
-                    out._storage.nodes = (node,)
-                    recorder.entries.append((self, node, steps, params))
-                    return out
-            else:
-                self._record(operands, out, params)
-        return out if fresh_array else settle(out)
-
-    def _dispatch(self, scope: scopes.Scope, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-        operands = [_as_operand(x) for x in operands]
+        engine = scope.engine
+        operands = [x if type(x) is Array else _as_operand(x) for x in operands]  # type: ignore[assignment]
         out, reason = None, ""
         # Arithmetic on bare numbers stays on the host under every policy.
-        if scope.engine is not None and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
+        if engine is not None and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
             out, reason = offload.run(scope, self.name, self.function, operands, params)
         if out is None:
             raws = [host(x) for x in operands]
@@ -173,7 +100,7 @@ class Primitive(tape.Operation):
             scope.trace.call(self, operands, params, out)
         if self.differentiable:
             self._record(operands, out, params)
-        return settle(out)
+        return out if type(out) is Array else settle(out)
 
     def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
         for recorder, places in tape.sources(operands).items():
@@ -217,7 +144,7 @@ def _own_result(raw: Any, raws: Sequence[Any]) -> Any:
             or any(isinstance(x, _ndarray) and numpy.may_share_memory(raw, x) for x in raws)
         ):
             raw = raw.copy(order="K")
-        return own(raw.copy(order="K") if any(raw is x for x in raws) else raw)
+        return own(raw.copy(order="K") if id(raw) in map(id, raws) else raw)
     if isinstance(raw, tuple):
         return tuple(_own_result(member, raws) for member in raw)
     return own(raw) if isinstance(raw, (numpy.number, numpy.bool_)) else raw

@@ -12,6 +12,7 @@ from minipy.numpy import _pointwise, _products
 from minipy.numpy._protocols import refuse_if_tracked
 from minipy.numpy._registry import pass_through, rehearse, store
 from minipy.numpy._ufuncs import SIMPLE, lift_ufunc, update
+from minipy.shortcut import shortcut
 
 _ARITHMETIC = {
     "add": numpy.add,
@@ -39,7 +40,7 @@ _COMPARISONS = {
 }
 _UNARY = {"neg": numpy.negative, "pos": numpy.positive, "abs": numpy.absolute, "invert": numpy.invert}
 _OWN_PRIMITIVES = {
-    "pow": _pointwise.power_operator.apply,
+    "pow": shortcut(_pointwise.power_operator),
     "eq": _pointwise.equal_operator.apply,
     "ne": _pointwise.not_equal_operator.apply,
     "matmul": _products.matmul,

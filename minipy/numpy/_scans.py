@@ -24,7 +24,7 @@ _ASSOCIATIVE = {
 
 def primitive_of(ufunc: numpy.ufunc) -> Primitive:
     """Return the primitive that holds a ufunc's rules, or leave the call to NumPy."""
-    primitive = getattr(lift_ufunc(ufunc).apply, "__self__", None)
+    primitive = lift_ufunc(ufunc).primitive
     if not isinstance(primitive, Primitive) or primitive.joint or ufunc.signature or ufunc.nout != 1:
         raise Unsupported("")
     return primitive

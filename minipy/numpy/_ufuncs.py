@@ -14,6 +14,7 @@ from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
 from minipy.numpy._registry import CONSTANT, call, composite, rehearse, store, target
 from minipy.primitive import Primitive, Rule
+from minipy.shortcut import shortcut
 from minipy.writes import writable_host, write
 
 SIMPLE: set[type] = {Array, Scalar, numpy.ndarray, numpy.bool_, *PYTHON_SCALARS, *HOST_SCALARS, *HOST_SCALARS.values()}
@@ -29,6 +30,7 @@ class Ufunc:
         self.original = original
         self.nin = original.nin
         self.apply: Any = None
+        self.primitive: Primitive | None = None
         self.__name__ = original.__name__
         self.__doc__ = original.__doc__
         self.__wrapped__ = original
@@ -93,7 +95,9 @@ def lift_ufunc(original: numpy.ufunc) -> Ufunc:
 def pointwise(original: numpy.ufunc, *rules: Rule | None) -> Primitive:
     """Make a ufunc a primitive, with a rule for each of its operands `x`, `y`, `z`; or none if it is constant."""
     primitive = Primitive(original.__name__, original, *rules, names="xyz")
-    lift_ufunc(original).apply = primitive.apply
+    lift_ufunc(original).primitive = primitive
+    usual = len(rules) == original.nin <= 2 and all(rules) and original.nout == 1
+    lift_ufunc(original).apply = shortcut(primitive) if usual else primitive.apply
     if not any(rules):
         CONSTANT.add(original)
     return primitive
