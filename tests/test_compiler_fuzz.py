@@ -1,4 +1,4 @@
-"""Compiled random programs give the eager values, writes and gradients as their inputs change."""
+"""Compiled random programs, and a sample of the tables, give the eager results as their inputs change."""
 
 import warnings
 
@@ -7,6 +7,7 @@ import numpy
 import pytest
 import random_programs
 from conftest import using
+from oracle import assert_same, collect, flatten
 
 import minipy
 import minipy.numpy as np
@@ -110,3 +111,17 @@ def test_a_write_to_an_empty_argument(target):
 @pytest.mark.parametrize("step", [values, gradients])
 def test_views_and_overlapping_writes(target, step):
     check_views(range(4), step)
+
+
+@pytest.mark.parametrize("topic", collect("CASES"))
+def test_a_case_of_each_table(target, topic):
+    cases = [case for case in collect("CASES")[topic] if case.available and case.floating]
+    case = cases[len(cases) // 2]
+    function = case.function
+    compiled = minipy.jit(lambda *inputs: flatten(function(np, *inputs)))
+    for scale in (1, 1.001, 1):
+        inputs = [numpy.asarray(x * scale) if i in case.floating else x for i, x in enumerate(case.inputs)]
+        with numpy.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            assert_same(compiled(*map(np.array, inputs)), flatten(case.on_numpy(inputs)), 100 * case.tolerance)
+    assert " 0 compiled calls" not in compiled.explain(), compiled.explain()
