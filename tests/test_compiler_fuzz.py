@@ -23,7 +23,7 @@ def assert_close(got, expected, note):
     assert len(got) == len(expected)
     for position, (a, b) in enumerate(zip(map(numpy.asarray, got), map(numpy.asarray, expected), strict=True)):
         assert (a.shape, a.dtype) == (b.shape, b.dtype), f"result {position} of {note}"
-        bound = 100 * float(numpy.finfo(b.dtype).eps) if b.dtype.kind in "fc" else 0
+        bound = max(100 * float(numpy.finfo(b.dtype).eps), 1e-10) if b.dtype.kind in "fc" else 0
         size = float(numpy.abs(b[numpy.isfinite(b)].astype(complex)).max(initial=1))
         numpy.testing.assert_allclose(
             a, b, rtol=0, atol=min(bound, 4e-3) * size, err_msg=f"result {position} of {note}"

@@ -147,7 +147,7 @@ def disjoint(a: Geometry, b: Geometry) -> bool:
         for x in (a, b)
     ]
     try:
-        return not numpy.shares_memory(*shadows, max_work=2000)  # type: ignore[call-overload,call-arg,misc]
+        return not numpy.shares_memory(*shadows, max_work=2000)  # type: ignore[arg-type,call-overload,call-arg,misc]
     except numpy.exceptions.TooHardError:
         return False
 
