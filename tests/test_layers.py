@@ -16,7 +16,7 @@ LAYERS = [
     "dispatch context",
     "storage array",
     "tape offload host_call arguments",
-    "custom primitive writes backward",
+    "custom primitive shortcut writes backward",
     "numpy scipy _editor_names",
     "compiler kernels",
 ]

@@ -388,4 +388,5 @@ def test_memory_is_flat_over_many_calls(no_collector, differentiate):
         for _ in range(steps):
             w[:] -= 1e-3 * differentiate(f)(w)
 
+    train(2500)  # Python keeps up to 2,000 freed tuples of each size
     assert peak_bytes(lambda: train(500)) < peak_bytes(lambda: train(50)) + 20_000

@@ -124,7 +124,11 @@ class CpuText(render.Text):
         scatter = self.statements[-1]
         # Only the index can make two points of a scatter meet.
         if not self.kernel.ordered or fixed.issuperset(scatter.operands[-scatter.indices :]):
-            yield self._vector_pragma(self.reductions(stage) if self.kernel.reduced[-1] else ())
+            reductions = self.reductions(stage) if self.kernel.reduced[-1] else []
+            pragma = self._vector_pragma(reductions)
+            # Clang starts a vector maximum at the lowest finite value, and so loses -inf.
+            extremes = any(self._watches_nan(s) for _, s in reductions)
+            yield from ("#ifndef __clang__", pragma, "#endif") if extremes else (pragma,)
         yield self._loop(self.rank - 1)
         yield from self.body(stage, per_row=False, slot=slot, among=set(range(len(self.statements))) - fixed)
         yield from "}}"

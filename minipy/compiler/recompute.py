@@ -1,6 +1,7 @@
 """Computing cheap values again where they are needed, instead of keeping them in memory until then."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from minipy.compiler.formulas import FORMULAS
@@ -8,6 +9,7 @@ from minipy.compiler.graph import Kind, Node, View, size_of
 
 _SMALLEST = 4096  # elements
 _BUDGET = 4  # in additions. It rules out the C library's functions, whose vector and scalar forms round differently
+_SHARED = 8  # readers. One such array is worth keeping, to stand in for the many that are made from it
 _ENDS_A_KERNEL = (Kind.REDUCE, Kind.MATMUL, Kind.CALL)
 _ALWAYS_THERE = (Kind.INPUT, Kind.CONSTANT)
 
@@ -17,6 +19,7 @@ class _Pass:
         self.overwritten = {node.previous for node in nodes}
         self.era: dict[Node, int] = {}  # how many nodes that may end a kernel come before it
         self.last_needed: dict[Node, int] = {}
+        self.readers = Counter(x.node for node in nodes for x in set(node.args) if type(x) is View)
         era = 0
         for node in nodes:
             self.era[node] = era
@@ -38,7 +41,7 @@ class _Pass:
             if self.worthwhile(x, era, budget - int(cost)):
                 more = self.price(x.node, era, budget - int(cost))
                 cost, reads = cost + more[0], reads + more[1]
-            elif x.node.kind in _ALWAYS_THERE or self.last_needed[x.node] >= era:
+            elif x.node.kind in _ALWAYS_THERE or self.last_needed[x.node] >= era or self.readers[x.node] >= _SHARED:
                 reads += 1
             else:
                 return math.inf, 0  # it would only keep another array alive in its place

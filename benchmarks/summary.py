@@ -1,0 +1,40 @@
+"""The figures of `measure.py` as Markdown tables, with the ratios between systems."""
+
+import statistics
+
+RATIOS = {
+    "jit / best peer": ("minipy.jit", ("torch", "torch.compile", "jax.jit")),
+    "eager / autograd": ("minipy", ("autograd",)),
+    "eager / torch": ("minipy", ("torch",)),
+}
+
+
+def figure(row, system, field="ms"):
+    return row.get(system, {}).get(field)
+
+
+def ratio(row, ours, peers):
+    best = min((figure(row, peer) for peer in peers if figure(row, peer)), default=None)
+    return figure(row, ours) / best if best and figure(row, ours) else None
+
+
+def markdown(header, rows):
+    def cell(x):
+        return "-" if x is None else x if isinstance(x, str) else f"{x:.0f}" if x >= 100 else f"{x:.3g}"
+
+    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in (header, ["---"] * len(header), *rows))
+
+
+def summary(table):
+    """Return the times in ms with their ratios, then the first calls and the peak memory."""
+    systems = list(dict.fromkeys(system for row in table.values() for system in row))
+    ratios = {name: [ratio(row, *pair) for pair in RATIOS.values()] for name, row in table.items()}
+    times = [[name, *(figure(row, s) for s in systems), *ratios[name]] for name, row in table.items()]
+    columns = [list(filter(None, column)) for column in zip(*ratios.values(), strict=True)]
+    times.append(
+        ["geometric mean", *[""] * len(systems), *(statistics.geometric_mean(c) if c else None for c in columns)]
+    )
+    fields = [("minipy.jit", "first_s"), ("minipy.jit", "warm_s"), ("minipy.jit", "mb"), ("torch", "mb")]
+    costs = [[name, *(figure(row, *field) for field in fields)] for name, row in table.items()]
+    header = ["", "first call, empty cache (s)", "warm cache (s)", "jit's peak memory (MB)", "torch's (MB)"]
+    return markdown(["ms", *systems, *RATIOS], times) + "\n\n" + markdown(header, costs)
