@@ -9,7 +9,7 @@ import pytest
 import minipy
 import minipy.numpy as np
 from minipy import tree
-from minipy.array import Array, Value
+from minipy.array import Value, wrap
 
 compiling_engines = pytest.mark.parametrize("engine", ["numpy", "mxnet", "gpu"], indirect=True)
 
@@ -31,7 +31,7 @@ def counts(jitted):
 def assert_same(got, expected):
     assert tree.skeleton(got) == tree.skeleton(expected)
     for a, b in zip(tree.leaves(got), tree.leaves(expected), strict=True):
-        assert type(a) is type(b) or {type(a), type(b)} == {Array, numpy.ndarray}
+        assert type(a) is type(b) or (isinstance(b, (numpy.ndarray, numpy.generic)) and type(a) is type(wrap(b)))
         if isinstance(b, (Value, numpy.ndarray, float)):
             a, b = numpy.asarray(a), numpy.asarray(b)
             assert (a.shape, a.dtype) == (b.shape, b.dtype)

@@ -83,6 +83,7 @@ def test_floats_in_lists():
 
 def test_float_arithmetic_raises_as_python_does():
     check(lambda r: 1 / r, [(2.0,), (0.0,), (4.0,)], traces=2)
+    check(lambda r, k: r * k, [(2.0, 1), (2.0, [1]), (3.0, 1)], traces=2)
     check(lambda r: r**-1, [(2.0,), (0.0,), (4.0,)], traces=2)
     check(lambda r: r**0.5, [(4.0,), (-4.0,), (9.0,)], traces=2)
 
@@ -94,6 +95,7 @@ def test_a_float_that_python_reads_is_guarded(read):
 
 def test_code_that_needs_a_real_float():
     check(lambda r: json.dumps(r), [(0.5,), (2.0,)], because="real float")
+    check(lambda r: type(r) is float, [(0.5,), (2.0,)], because="isinstance")
 
 
 def test_numpy_scalars_are_inputs():

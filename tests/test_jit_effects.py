@@ -109,6 +109,7 @@ PLAIN = numpy.random.default_rng(0)
         lambda: new_generator().random(),
         lambda: random.Random().random(),
         lambda: PLAIN.random(),
+        lambda: PLAIN.spawn(1)[0].random(),
         lambda draw=PLAIN.random: draw(),
         lambda: np.random.default_rng(np.random.SeedSequence()).random(),
         lambda: np.random.Generator(np.random.PCG64()).random(),
@@ -150,7 +151,7 @@ def test_an_operator_runs_in_each_call_and_sees_its_own_state():
     count = minipy.customop("numpy")(lambda x: (seen.append(x), x * len(seen))[1])
     jitted = minipy.jit(lambda x: count(x + 1))
     assert_same([jitted(X * k) for k in range(3)], [(X * k + 1) * (k + 1) for k in range(3)])
-    assert_same(seen, [X * k + 1 for k in range(3)])
+    assert_same(seen, [X.asnumpy() * k + 1 for k in range(3)])
     assert_ran(jitted)
 
 

@@ -1,12 +1,14 @@
 """Branches, loops, masks and exceptions under `jit`, and what a failed guard leaves behind."""
 
+import logging
+
 import numpy
 import pytest
 from jit_oracle import assert_ran, assert_same, check, counts, vector, vectors
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler import trace
+from minipy.compiler import capture, trace
 
 UP, DOWN = np.arange(1.0, 5.0), -np.arange(1.0, 5.0)
 
@@ -151,6 +153,11 @@ def test_size_limit(monkeypatch):
     check(lambda x: sum(x * k for k in range(30)), vectors(), because="limit of 20 steps")
 
 
+def test_a_fault_of_the_compiler_loses_no_answer(monkeypatch):
+    monkeypatch.setattr(capture, "Plan", None)
+    check(lambda x: np.add(x, 1, out=x), vectors(), because="the compiler failed")
+
+
 def test_changing_ints_stop_tracing_and_a_settled_one_compiles():
     jitted = minipy.jit(lambda x, k: (x, k))
     x = vector(0)
@@ -165,3 +172,24 @@ def test_values_read_by_python():
     check(lambda x: x * float(x[0]), vectors(5), because="guards keep failing")
     check(lambda x: numpy.asarray(x).cumsum(), vectors(5), because="guards keep failing")
     check(lambda x: f"{x[0]:.3f}", vectors(), because="text")
+    check(lambda x: float(f"{x[0]:.1f}"), vectors(5), because="guards keep failing")
+
+
+def test_printing_is_no_guard_and_happens_only_in_a_trace(capsys, caplog):
+    log = logging.getLogger("training")
+
+    @minipy.jit
+    def report(x):
+        print(f"sum {x.sum():.1f}", x)
+        log.warning("first %s", x[0])
+        return x
+
+    report(UP), report(DOWN)
+    assert (capsys.readouterr().out, caplog.messages) == ("sum 10.0 [1. 2. 3. 4.]\n", ["first 1.0"])
+    assert_ran(report)
+
+
+def test_a_dtype_that_depends_on_a_value():
+    jitted, small = minipy.jit(lambda x, y: x + y.max()), np.arange(3, dtype="int8")
+    for top in (1, 2, 1000, 3):  # NumPy 1 promotes by value
+        assert_same(jitted(small, np.array([top])), small + np.array([top]).max())

@@ -340,6 +340,16 @@ def test_writes_to_a_captured_plain_array_stay_eager():
     assert [jitted(np.full(4, k)) for k in (0.0, 1.0, 1.0)] == [0, 4, 8]
 
 
+def test_functions_and_methods_as_arguments():
+    model = Model(1)
+    apply = minipy.jit(lambda function, x: function(x))
+    for seed in range(3):
+        model.weight = weight = vector(seed)
+        assert_same(apply(model.predict, X), weight * X)
+        assert_same(apply(lambda x, w=weight: x + w, X), weight + X)
+    assert_ran(apply, traces=2)
+
+
 def test_iterators_stay_eager():
     counter = itertools.count()
     jitted = minipy.jit(lambda: next(counter))

@@ -1,5 +1,6 @@
 """Running one call for real while it is traced, and making a program of it if a program would do the same."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -55,19 +56,25 @@ def capture(function: Callable[..., Any], args: Any, kwargs: Any, state: State, 
     try:
         if state.problem:
             raise Untraceable(state.problem)
+        if state.compares_types and Signature(args, kwargs).floats:
+            raise Untraceable("it may ask for the `type` of a float argument; use `isinstance`")
         target = _target(scope)
         abilities = target.abilities()
     except (Untraceable, BuildError) as error:
         problem = _reason(error)
         return Outcome(run_eagerly(function, args, kwargs), None, problem, lasting=True)
-    with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS) as traced:
-        call = _Call(*traced, state, abilities)
-        outcome = call.run(function) or call.compile(target, scope.engine, accept_fragile)
+    outcome = None
+    try:
+        with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS) as (traced_args, traced_kwargs):
+            call = _Call(traced_args, traced_kwargs, state, abilities)
+            outcome = call.run(function) or call.compile(target, scope.engine, accept_fragile)
+    finally:
+        if outcome is None or outcome.program is None:
+            # What it stored, such as a loss in a history, must be what an eager call would have left there.
+            with contextlib.suppress(Exception):  # state that cannot be read must not fail the call
+                State([function, args, kwargs]).replace(_finished_tuple)
     if outcome is _TRY_EAGERLY:
         return Outcome(run_eagerly(function, args, kwargs), None, _REFUSED_STAND_IN, lasting=True)
-    if outcome.program is None:
-        # What it stored, such as a loss in a history, must be what an eager call would have left there.
-        State([function, args, kwargs]).replace(_finished_tuple)
     return outcome._replace(result=tree.map_leaves(finished, outcome.result, keep_unchanged=True))
 
 
@@ -110,6 +117,8 @@ class _Call:
             program = target(Plan(trace, self.arrays, self.result, known, target.divide, target.fixed_products), engine)
         except (Untraceable, BuildError) as error:
             return Outcome(self.result, None, _reason(error), lasting=isinstance(error, BuildError))
+        except Exception as error:  # the call has run and has its answer, which a fault of the compiler must not lose
+            return Outcome(self.result, None, f"the compiler failed: {error!r}", lasting=True)
         program.read_only = tuple(k for k, x in enumerate(self.arrays) if not x._data.flags.writeable)
         if any(map(trace.watch.is_private, trace.generators.values())):
             program.turn = threading.RLock()

@@ -13,6 +13,8 @@ _LIBRARIES = frozenset(
 _PLAIN_BASES = ("builtins", "abc", "typing", "types", "argparse")
 _STANDARD = os.path.dirname(os.__file__)
 _GLOBAL_ACCESS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
+_PRINTERS = frozenset("print pprint write warn log debug info warning error set_description set_postfix".split())
+_USES_A_VALUE = ("STORE_", "RETURN_", "YIELD_", "JUMP", "POP_JUMP", "FOR_ITER")
 
 
 class Mentions(NamedTuple):
@@ -42,6 +44,21 @@ def mentions(code: types.CodeType) -> Mentions:
     return Mentions(tuple(dict.fromkeys(named)), tuple(dict.fromkeys(imports)), frozenset(attributes))
 
 
+def is_printing() -> bool:
+    """Tell whether the user's code seems to be in a statement like `print(...)`, whose value is dropped."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
+        frame = frame.f_back
+    return _drops_its_value(frame.f_code, frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=1024)
+def _drops_its_value(code: types.CodeType, offset: int) -> bool:
+    later = (i.opname for i in dis.get_instructions(code) if i.offset > offset)
+    ending = next((name for name in later if name == "POP_TOP" or name.startswith(_USES_A_VALUE)), None)
+    return ending == "POP_TOP" and not _PRINTERS.isdisjoint(code.co_names)
+
+
 def package_of(x: Any) -> str:
     """Return the top-level package of a module, a class or a function."""
     name = x.__name__ if isinstance(x, types.ModuleType) else getattr(x, "__module__", None)
@@ -58,3 +75,10 @@ def is_library(package: str) -> bool:
 def has_unread_methods(kind: type) -> bool:
     """Tell whether a class has methods from a library, which may use any attribute without our seeing its name."""
     return any(is_library(package_of(base)) and base.__module__ not in _PLAIN_BASES for base in kind.__mro__)
+
+
+@functools.lru_cache(maxsize=1024)
+def names_in_methods(kind: type) -> frozenset[str]:
+    """Return the names in a class's own methods: what a library's object may use of the user's objects."""
+    methods = [member for member in vars(kind).values() if isinstance(member, types.FunctionType)]
+    return frozenset(name for method in methods for name in method.__code__.co_names)

@@ -1,6 +1,7 @@
 """A call's arguments, split into what a program takes as input and what selects the program."""
 
 import pickle
+import types
 from typing import Any
 
 import numpy
@@ -15,7 +16,7 @@ LONGEST_LIST_OF_INPUTS = 32
 
 _NUMPY_SCALARS = frozenset({numpy.bool_, *HOST_SCALARS, *HOST_SCALARS.values()})
 _STATIC = INERT - _NUMPY_SCALARS - {float, complex, type}
-_PROMOTES_BY_VALUE = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
+PROMOTES_BY_VALUE = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 
 
 def as_input(x: Any) -> Any:
@@ -53,10 +54,10 @@ class Signature:
                 data = x._data
                 tokens += (kind, data.shape, data.strides, data.dtype)
                 self.arrays.append(x)
-                if _PROMOTES_BY_VALUE and not data.ndim:
+                if PROMOTES_BY_VALUE and not data.ndim:
                     tokens.append(numpy.min_scalar_type(x._host()))
             elif kind is float or kind is Weak:
-                tokens.append(numpy.min_scalar_type(x if kind is float else x._host()) if _PROMOTES_BY_VALUE else float)
+                tokens.append(numpy.min_scalar_type(x if kind is float else x._host()) if PROMOTES_BY_VALUE else float)
                 self.floats.append(x)
             elif kind is list or kind is tuple:
                 tokens += (kind, len(x))
@@ -71,6 +72,11 @@ class Signature:
                 tokens += (kind, x)
             elif kind is complex:
                 tokens += (kind, repr(x))  # unlike `==`, this tells the zeros apart and matches a NaN
+            elif kind is types.MethodType:  # made anew for each call, so its parts say which state it has
+                tokens.append(kind)
+                self.others += (x.__func__, x.__self__)
+            elif kind is slice and _STATIC.issuperset(map(type, (x.start, x.stop, x.step))):
+                tokens += (kind, repr(x))
             elif (members := members_of(x, LONGEST_LIST_OF_INPUTS)) is not None:
                 tokens += (kind, tuple(members))
                 self._add_all(members.values())

@@ -21,7 +21,7 @@ import numpy
 
 from minipy.array import Stored, borrow
 from minipy.compiler.buffers import Untraceable
-from minipy.compiler.mentions import has_unread_methods, is_library, mentions, package_of
+from minipy.compiler.mentions import has_unread_methods, is_library, mentions, names_in_methods, package_of
 from minipy.compiler.snapshot import MISSING, Snapshot
 from minipy.custom import CustomOp
 from minipy.dispatch.policy import Policy
@@ -39,12 +39,14 @@ _SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, enum.Enum, io.IOBase
 _SEALED_PACKAGES = frozenset("logging threading _thread tqdm _pytest matplotlib IPython re typing pathlib".split())
 _CONCURRENT_PACKAGES = frozenset({"concurrent", "multiprocessing", "joblib", "dask"})
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)
+_SPAWNERS = (numpy.random.SeedSequence, numpy.random.Generator, numpy.random.BitGenerator)
 
 # Names that change what the code which mentions them may reach.
 _ANY_ATTRIBUTE = frozenset("getattr setattr hasattr vars __dict__ attrgetter methodcaller deepcopy".split())
 _ANY_CLASS = frozenset({"type", "__class__"})  # it may make an instance of a class that it does not name
 _MAKES_GENERATOR = frozenset({"default_rng", "RandomState", "Generator", "Random", "SystemRandom"})
-_UNFOLLOWED = frozenset("Thread globals eval exec urandom SeedSequence spawn uuid4 secrets".split())
+_UNFOLLOWED = frozenset("Thread urandom SeedSequence uuid4 secrets".split())
+_UNFOLLOWED_BUILTINS = frozenset({"globals", "eval", "exec"})
 
 _MAKERS = (numpy.random.default_rng, numpy.random.RandomState, numpy.random.Generator, random.Random)
 _HOMES_OF_MAKERS = (numpy, numpy.random, random)
@@ -63,6 +65,7 @@ class State:
         walk = _Walk(roots)
         self.problem, self.key = walk.problem, (walk.problem,) if walk.problem else tuple(walk.tokens)
         self.arrays, self.generators, self.identified = walk.arrays, walk.generators, walk.identified
+        self.compares_types = walk.compares_types  # whether its code may ask `type(x) is float`
         self.plain = [borrow(x) for x in walk.plain]
         self.plain_ids = frozenset(map(id, walk.plain))
         self.holds, self.replace = walk.snapshot.holds, walk.snapshot.replace
@@ -97,6 +100,7 @@ class _Walk:
         self.generators: list[Any] = []
         self.identified: dict[int, Any] = {}
         self.problem: str | None = None
+        self.compares_types = False
         self._roots = {id(x): x for x in roots}
         self._queue = collections.deque(roots)
         self._seen: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its `id` is not used again
@@ -119,6 +123,8 @@ class _Walk:
                 self._offer(namespace, name)
             for kind in list(self._classes) if not self._names.isdisjoint(_ANY_CLASS) else ():
                 self._constructors(kind)
+        if "spawn" in self._names and any(isinstance(x, _SPAWNERS) for _, x in self._seen.values()):
+            raise Untraceable(_MAY_MAKE_GENERATOR)
 
     # Following references
 
@@ -233,13 +239,14 @@ class _Walk:
         self._namespace(vars(function))
         named = mentions(code)
         self._names |= named.attributes
+        self.compares_types |= {"type", "float"}.issubset(named.globals)
         for name in named.globals:
             if name in space or name not in function.__builtins__:  # type: ignore[attr-defined]
                 self._entry(space, name)
         modules = [importlib.util.resolve_name(name, space.get("__package__")) for name in named.imports]
         for name in modules:
             self._entry(sys.modules, name)
-        if unfollowed := sorted(named.attributes & _UNFOLLOWED):
+        if unfollowed := sorted(named.attributes & _UNFOLLOWED | _UNFOLLOWED_BUILTINS.intersection(named.globals)):
             raise Untraceable(f"{code.co_name} uses `{unfollowed[0]}`, which a trace cannot follow")
         used = [*enclosed, *map(sys.modules.get, modules), *map(space.get, named.globals)]
         names_maker = not named.attributes.isdisjoint(_MAKES_GENERATOR)
@@ -250,15 +257,18 @@ class _Walk:
         self._identify(x)
         _refuse_concurrency(x)
         if isinstance(x, type):
-            self._class(x)
-            self._constructors(x)
+            if not issubclass(x, enum.Enum):
+                self._class(x)
+                self._constructors(x)
         elif not is_library(package_of(x)):
             self._namespace(vars(x))
 
     def _class(self, kind: type) -> None:
         """Follow what an instance gets from its class."""
         for base in kind.__mro__:
-            if base not in self._classes and not is_library(package_of(base)) and not issubclass(base, enum.Enum):
+            if package_of(base) == "minipy":
+                self._names |= names_in_methods(base) - _ANY_ATTRIBUTE - _ANY_CLASS
+            elif base not in self._classes and not is_library(package_of(base)):
                 self._classes[base] = None
                 self._namespace(vars(base), everything=has_unread_methods(kind))
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
@@ -13,10 +13,12 @@ from minipy.compiler.buffers import UNSET, Buffers, Untraceable, spans
 from minipy.compiler.graph import BOOL, NATIVE, Const, Graph, Kind, Node, View, dense
 from minipy.compiler.host_step import HandleSlot, HostStep, Slot, rebuilt
 from minipy.compiler.lower import Abilities, Lowering, Traced
+from minipy.compiler.mentions import is_printing
+from minipy.compiler.signature import PROMOTES_BY_VALUE
 from minipy.compiler.weak import Weak, weak
 from minipy.errors import user_line
 from minipy.host_call import INERT, Handle, stored_in
-from minipy.primitive import Primitive
+from minipy.primitive import DATA_MOVEMENT, Primitive
 from minipy.writes import write_raw
 
 MOST_STEPS = 200_000
@@ -85,8 +87,10 @@ class Trace:
         return [k for span, is_changed in zip(self.spans, changed, strict=True) if is_changed for k in span.members]
 
     def saw_text(self, x: Stored) -> None:
-        """A value was formatted. That needs no guard, since printing happens only while tracing."""
-        self.formatted |= self.varies(x)
+        """A value was formatted. Text for printing needs no guard, since that happens only while tracing."""
+        if self.varies(x) and not is_printing():
+            self.formatted = True
+            self.peek(x)
 
     @_recording
     def constant(self, x: Stored) -> None:
@@ -118,7 +122,7 @@ class Trace:
                 buffers.define(x, uniform=uniform)
             return
         traced = [self._traced(x) for x in operands if x is not None]
-        if isinstance(out, Stored) and len(traced) == len(operands):
+        if isinstance(out, Stored) and len(traced) == len(operands) and not _dtype_may_vary(primitive, traced, out):
             node = self.lowering.call(primitive.name, traced, params, geometry_of(out))
             if node is not None:
                 buffers.define(out, node)
@@ -169,7 +173,7 @@ class Trace:
         self._note_guard(f"the value of a {x._data.dtype} {'array' if data.ndim else 'scalar'}")
         self.fragile |= data.dtype.kind in "fc"
         if data.dtype not in NATIVE:
-            self._host_step("guard", numpy.ndarray.tobytes, (x[...],), {}, data.tobytes())
+            self._host_step("guard", numpy.ndarray.tobytes, (cast(Any, x)[...],), {}, data.tobytes())
         elif type(operand) is View:
             where = dense(data.shape, BOOL)
             differs = self.graph.map("differs", (operand, self.buffers.constant(data)), where, data.dtype)
@@ -277,6 +281,15 @@ def raises_on_float_errors() -> bool:
     """Tell whether NumPy is set to do more than warn about a floating-point error."""
     modes = numpy.geterr().values()
     return "raise" in modes or "call" in modes
+
+
+def _dtype_may_vary(primitive: Primitive, operands: Sequence[Traced], out: Stored) -> bool:
+    """NumPy 1 widens an array of small integers as far as a scalar's value needs. A host step guards the dtype."""
+    if not PROMOTES_BY_VALUE or out.dtype.kind not in "iu" or primitive.name in DATA_MOVEMENT:
+        return False
+    scalars = [x.operand for x in operands if not x.shape and type(x.operand) is View]
+    arrays = [x.operand.dtype for x in operands if x.shape and x.operand.dtype.kind in "iu"]
+    return any(not numpy.can_cast(scalar.dtype, dtype) for scalar in scalars for dtype in arrays)
 
 
 def _name(function: Any) -> str:

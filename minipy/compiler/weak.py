@@ -21,6 +21,7 @@ class Weak(Scalar):
 
     __slots__ = ()
     __hash__ = Scalar.__hash__
+    __getitem__ = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -91,6 +92,8 @@ def _define(name: str, ufunc: Any, reflected: bool) -> None:
     def binary(self: Weak, other: Any) -> Any:
         if type(other) is complex:
             return python(other, peek(self)) if reflected else python(peek(self), other)
+        if isinstance(other, (list, tuple, str, type(None))):
+            return NotImplemented
         if not _is_number(other):
             return getattr(Scalar, method)(self, other)
         return _among_numbers(python, ufunc, *((other, self) if reflected else (self, other)))
