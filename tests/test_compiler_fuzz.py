@@ -49,6 +49,7 @@ def check(programs, step, makers, guarded=False):
         for program, got, given, expected, twin in zip(programs, *call, strict=True):
             assert_close([*got, *given], [*expected, *twin], f"call {number}, {program}")
     report = compiled.explain()
+    guarded |= numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"  # there the size of a 0-d input picks the program
     assert guarded or f"{len(makers) - 1} compiled calls, 1 traces, 0 eager calls" in report, report
     assert " 0 compiled calls" not in report, report
 
@@ -74,12 +75,12 @@ def gradients(program):
 
 def check_values(seeds, size):
     programs = [compiler_programs.Program(seed, size) for seed in seeds]
-    check(programs, values, [lambda p, k=k: p.inputs(k, special=k == 2) for k in range(4)])
+    check(programs, values, [lambda p, k=k: p.inputs(k, special=k == 2) for k in (0, 1, 2, 0)])
 
 
 def check_gradients(seeds, size):
     programs = [compiler_programs.Program(seed, size, 10, ["f8"] * 5 + ["i8", "?", "c16"]) for seed in seeds]
-    check(programs, gradients, [lambda p, k=k: p.inputs(k) for k in range(3)])
+    check(programs, gradients, [lambda p, k=k: p.inputs(k) for k in (0, 1, 0)])
 
 
 def check_views(seeds, step):
@@ -96,6 +97,29 @@ def test_values(target, size, count):
 @pytest.mark.parametrize(("size", "count"), [("small", 10), ("large", 4)])
 def test_gradients(target, size, count):
     check_gradients(range(100, 100 + count), size)
+
+
+def test_a_scatter_to_one_element(target):
+    def total(x, row):
+        y = np.zeros(3)
+        np.add.at(y, np.broadcast_to(row[:, None], x.shape), x)
+        return y
+
+    compiled = minipy.jit(total)
+    for row in range(2):
+        result = compiled(np.ones((2, 64)), np.array([row, 2]))
+        assert result.tolist() == [64 * (1 - row), 64 * row, 64]
+    assert "1 compiled calls" in compiled.explain()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+def test_an_index_made_of_booleans(target, dtype):
+    """In a vector gather, g++ 12 takes such an index from the comparison's mask, where true is -1."""
+    compiled = minipy.jit(lambda table, x: table[(x > 0).astype(int)])
+    table, x = numpy.array([9, 1, 2], dtype)[1:], numpy.resize(numpy.array([-1, 1, 1], dtype), 64)
+    for sign in (1, -1):
+        assert compiled(table, sign * x).tolist() == table[(sign * x > 0).astype(int)].tolist()
+    assert "1 compiled calls" in compiled.explain()
 
 
 def test_a_write_to_an_empty_argument(target):
