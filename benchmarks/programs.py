@@ -44,7 +44,8 @@ def compare(program, seeds, seconds):
     pairs, deadline = [], time.perf_counter() + seconds
     while len(pairs) < 5 or time.perf_counter() < deadline:
         arguments = next(inputs)
-        pairs.append((timed(compiled, arguments), timed(eager, arguments)))  # in turn, so that noise hits both
+        order = 1 if len(pairs) % 2 else -1  # whichever goes second finds the caches warm
+        pairs.append([timed(function, arguments) for function in (compiled, eager)[::order]][::order])
     ratio = statistics.median(a / b for a, b in pairs)
     eager_ms = 1e3 * statistics.median(b for _, b in pairs)
     counts = compiled.explain().splitlines()[0].partition(": ")[2]

@@ -141,6 +141,10 @@ def test_minibatches_share_a_program(module):
     assert_ran(jitted)
 
 
+def test_a_write_to_an_array_with_no_axes():
+    check(lambda count: np.add(count, 1000, out=count), [(np.array(k),) for k in (1, 2, 3)])
+
+
 def test_read_only_arguments():
     frozen = numpy.ones(3)
     frozen.setflags(write=False)

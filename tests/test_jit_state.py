@@ -2,10 +2,13 @@
 
 import array
 import collections
+import contextvars
 import dataclasses
+import enum
 import functools
 import gc
 import itertools
+import os
 import sys
 import threading
 import types
@@ -152,6 +155,57 @@ def method_that_only_a_library_calls():
 
     table = Table()
     return lambda: collections.abc.Mapping.__eq__(table, {"rate": 2.0}) + 1.0, set_rate
+
+
+@way
+def method_of_an_enum():
+    class Mode(enum.Enum):
+        FAST = 1
+
+        def rate(self):
+            return RATE
+
+    return lambda: Mode.FAST.rate(), set_rate
+
+
+@way
+def metaclass():
+    class Meta(type):
+        rate = property(lambda cls: RATE)
+
+    holder = Meta("Holder", (), {})
+    return lambda: holder.rate, set_rate
+
+
+@way
+def replaced_class():
+    kinds = {rate: type("Holder", (), {"rate": rate}) for rate in (1.0, 2.0)}
+    holder = kinds[1.0]()
+    return lambda: holder.rate, lambda value: setattr(holder, "__class__", kinds[value])
+
+
+@way
+def format_field():
+    holder, template = types.SimpleNamespace(), str
+    return lambda: float(template.format("{0.rate}", holder)), functools.partial(setattr, holder, "rate")
+
+
+@way
+def context_variable():
+    rate = contextvars.ContextVar("rate")
+    return rate.get, rate.set
+
+
+@way
+def environment():
+    return lambda: float(os.getenv("JIT_TEST_RATE")), lambda value: os.environ.update(JIT_TEST_RATE=str(value))
+
+
+@way
+def dictionary_view():
+    table = {}
+    rates = table.values()
+    return lambda: sum(rates), functools.partial(table.__setitem__, "rate")
 
 
 @way

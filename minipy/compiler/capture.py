@@ -87,7 +87,7 @@ class _Call:
 
     def __init__(self, args: Any, kwargs: Any, state: State, abilities: Any) -> None:
         self.args, self.kwargs, self.state = args, kwargs, state
-        self.signature = Signature(args, kwargs)
+        self.signature = Signature(args, kwargs, by_value=False)  # the call may write to a 0-d array
         self.arrays = inputs_of(self.signature, state)[0]
         self.trace = Trace(abilities, self.arrays, self.signature.floats, state.generators)
         self.result: Any = None
@@ -134,7 +134,7 @@ class _Call:
             return "it writes to memory that it also reaches as a plain NumPy array"
         if not state.holds():
             return "it rebinds or changes state that it reaches, which a program would not do again"
-        if not _same(before, Signature(self.args, self.kwargs)):
+        if not _same(before, Signature(self.args, self.kwargs, by_value=False)):
             return "it rebinds a member of an argument; write in place, or return the new value"
         if len(set(map(id, before.floats))) < len(before.floats):
             return "one container of floats is passed twice"

@@ -3,6 +3,7 @@
 import dis
 import functools
 import os
+import re
 import sys
 import types
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 _LIBRARIES = frozenset(
     "minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython".split()
 )
-_PLAIN_BASES = ("builtins", "abc", "typing", "types", "argparse")
+_PLAIN_BASES = ("builtins", "abc", "typing", "types", "argparse", "enum")
 _STANDARD = os.path.dirname(os.__file__)
 _GLOBAL_ACCESS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 _PRINTERS = frozenset("print pprint write warn log debug info warning error set_description set_postfix".split())
@@ -41,6 +42,8 @@ def mentions(code: types.CodeType) -> Mentions:
             named += inner.globals
             imports += inner.imports
             attributes |= inner.attributes
+        elif isinstance(constant, str) and "format" in code.co_names:
+            attributes.update(re.findall(r"\.(\w+)", constant))  # as in "{0.rate}".format(config)
     return Mentions(tuple(dict.fromkeys(named)), tuple(dict.fromkeys(imports)), frozenset(attributes))
 
 

@@ -31,9 +31,11 @@ def as_input(x: Any) -> Any:
 class Signature:
     """`tokens` must match for a program to serve a call. `others` are objects whose state is guarded."""
 
-    __slots__ = ("arrays", "floats", "others", "tokens")
+    __slots__ = ("arrays", "by_value", "floats", "others", "tokens")
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], by_value: bool = PROMOTES_BY_VALUE) -> None:
+        """With `by_value`, tokens also give the range of each scalar, by which NumPy 1 promotes."""
+        self.by_value = by_value
         self.tokens: list[Any] = []
         self.arrays: list[Stored] = []
         self.floats: list[Any] = []
@@ -54,10 +56,10 @@ class Signature:
                 data = x._data
                 tokens += (kind, data.shape, data.strides, data.dtype)
                 self.arrays.append(x)
-                if PROMOTES_BY_VALUE and not data.ndim:
+                if not data.ndim and self.by_value:
                     tokens.append(numpy.min_scalar_type(x._host()))
             elif kind is float or kind is Weak:
-                tokens.append(numpy.min_scalar_type(x if kind is float else x._host()) if PROMOTES_BY_VALUE else float)
+                tokens.append(numpy.min_scalar_type(x if kind is float else x._host()) if self.by_value else float)
                 self.floats.append(x)
             elif kind is list or kind is tuple:
                 tokens += (kind, len(x))

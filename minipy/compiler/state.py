@@ -3,11 +3,12 @@
 import array
 import collections
 import contextlib
-import enum
+import contextvars
 import functools
 import hashlib
 import importlib.util
 import io
+import os
 import pickle
 import random
 import sys
@@ -35,10 +36,11 @@ _PLAIN_VALUES = INERT - {type}
 _LONG = 16  # members; more plain values than this make one token
 
 # Not looked into. A custom operator runs again in each call, so what it reaches needs no guard.
-_SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, enum.Enum, io.IOBase, numpy.dtype)
+_SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, io.IOBase, numpy.dtype)
 _SEALED_PACKAGES = frozenset("logging threading _thread tqdm _pytest matplotlib IPython re typing pathlib".split())
 _CONCURRENT_PACKAGES = frozenset({"concurrent", "multiprocessing", "joblib", "dask"})
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)
+_DICTIONARY_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 _SPAWNERS = (numpy.random.SeedSequence, numpy.random.Generator, numpy.random.BitGenerator)
 
 # Names that change what the code which mentions them may reach.
@@ -84,6 +86,14 @@ class State:
 
 class _WeakRoot(weakref.ref):  # type: ignore[type-arg]
     """An argument such as `self`, which a compiled function must not keep alive."""
+
+
+class _Context:
+    """The values of the context variables, as a mapping that a snapshot can read."""
+
+    @staticmethod
+    def get(variable: contextvars.ContextVar[Any], default: Any) -> Any:
+        return variable.get(default)
 
 
 class _Walk:
@@ -194,6 +204,8 @@ class _Walk:
             self._instance(x, x)
         elif isinstance(x, (dict, types.MappingProxyType)):
             self._dictionary(x)
+        elif isinstance(x, _DICTIONARY_VIEWS):
+            self._queue.append(x.mapping)
         elif isinstance(x, types.FunctionType):
             self._function(x)
         elif isinstance(x, functools.partial):
@@ -246,6 +258,8 @@ class _Walk:
         modules = [importlib.util.resolve_name(name, space.get("__package__")) for name in named.imports]
         for name in modules:
             self._entry(sys.modules, name)
+        if not named.attributes.isdisjoint({"environ", "getenv"}):
+            self._queue.append(os.environ)
         if unfollowed := sorted(named.attributes & _UNFOLLOWED | _UNFOLLOWED_BUILTINS.intersection(named.globals)):
             raise Untraceable(f"{code.co_name} uses `{unfollowed[0]}`, which a trace cannot follow")
         used = [*enclosed, *map(sys.modules.get, modules), *map(space.get, named.globals)]
@@ -257,9 +271,9 @@ class _Walk:
         self._identify(x)
         _refuse_concurrency(x)
         if isinstance(x, type):
-            if not issubclass(x, enum.Enum):
-                self._class(x)
-                self._constructors(x)
+            self._class(x)
+            self._class(type(x))
+            self._constructors(x)
         elif not is_library(package_of(x)):
             self._namespace(vars(x))
 
@@ -297,6 +311,8 @@ class _Walk:
             self.generators.append(x)
         elif isinstance(x, Iterator):
             raise Untraceable(f"it reaches an iterator (a {type(x).__name__}); pass each item as an argument")
+        elif isinstance(x, contextvars.ContextVar) and not x.name.startswith("minipy"):
+            self._queue.append(self.snapshot.entry(_Context, x))
         elif isinstance(x, weakref.ref):
             self._queue.append(x())
         elif callable(x) and hasattr(type(x), "__self__"):  # a method that is written in C
@@ -318,6 +334,8 @@ class _Walk:
     def _instance(self, x: Any, holder: Any) -> None:
         kind = type(x)
         self._class(kind)
+        if kind in self._classes:
+            self.snapshot.attribute(holder, "__class__")
         if isinstance(getattr(x, "__dict__", None), dict):
             # It can be replaced whole, and that of a `threading.local` differs between threads.
             namespace = self.snapshot.attribute(holder, "__dict__")
