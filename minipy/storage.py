@@ -140,6 +140,11 @@ def spanning(owner: numpy.ndarray) -> numpy.ndarray:
     return as_strided(lowest, ((high - low) // root.itemsize,), (root.itemsize,))
 
 
+def known_storage(array: numpy.ndarray) -> Storage | None:
+    """Return the storage of a plain NumPy array's memory, if it has one."""
+    return _by_owner.get(id(owner_of(array)))
+
+
 def storage_of(array: numpy.ndarray) -> Storage:
     """Return the one storage of a plain NumPy array's memory. Two would lose gradients."""
     owner = array if array.base is None else owner_of(array)

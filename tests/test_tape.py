@@ -390,3 +390,14 @@ def test_memory_is_flat_over_many_calls(no_collector, differentiate):
 
     train(2500)  # Python keeps up to 2,000 freed tuples of each size
     assert peak_bytes(lambda: train(500)) < peak_bytes(lambda: train(50)) + 20_000
+
+
+def test_plain_view_taken_earlier_sees_the_gradient_of_a_later_write():
+    buffer = np.ones(2)
+    plain = numpy.asarray(buffer)
+
+    def f(x):
+        buffer[:] = x * x
+        return np.sum(plain)
+
+    same(grad(f)(np.array([1.0, 2.0])), 2, 4)

@@ -121,9 +121,7 @@ class CpuText(render.Text):
         fixed = self._invariant()
         yield "{"
         yield from self.body(stage, per_row=False, among=fixed)
-        scatter = self.statements[-1]
-        # Only the index can make two points of a scatter meet.
-        if not self.kernel.ordered or fixed.issuperset(scatter.operands[-scatter.indices :]):
+        if not self.kernel.ordered or self._scatters_a_row(fixed):
             reductions = self.reductions(stage) if self.kernel.reduced[-1] else []
             pragma = self._vector_pragma(reductions)
             # Clang starts a vector maximum at the lowest finite value, and so loses -inf.
@@ -132,6 +130,12 @@ class CpuText(render.Text):
         yield self._loop(self.rank - 1)
         yield from self.body(stage, per_row=False, slot=slot, among=set(range(len(self.statements))) - fixed)
         yield from "}}"
+
+    def _scatters_a_row(self, fixed: set[int]) -> bool:
+        """Tell whether the innermost loop of a scatter steps through one row, where no two points meet."""
+        scatter = self.statements[-1]
+        steps = scatter.pointer is not None and self.kernel.pointers[scatter.pointer].strides[-1] != ZERO
+        return steps and fixed.issuperset(scatter.operands[-scatter.indices :])
 
     def _invariant(self) -> set[int]:
         """Return the values that the innermost loop does not change. The compiler cannot tell, for fear of aliases."""
