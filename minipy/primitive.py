@@ -104,6 +104,7 @@ class Primitive(tape.Operation):
 
     def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
         for recorder, places in tape.sources(operands).items():
+            plans: list[Any]
             if self.joint:
                 wanted = [tuple(place is not None for place in places)]
                 plans = [(places, *self.joint, wanted)]

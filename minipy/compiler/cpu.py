@@ -59,7 +59,7 @@ def blas() -> Blas | None:
     library = ctypes.CDLL(module.__file__)
 
     def address(name: str) -> int:
-        return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0
+        return _address(getattr(library, name, None))
 
     for prefix, suffix in (("scipy_", "64_"), ("", "64_"), ("scipy_", ""), ("", "")):
         sgemm, dgemm, *threads = (
@@ -164,7 +164,7 @@ class CpuProgram(Program):
             # Each part packs its own copy of the operand that it shares, so the longer side is cut.
             rows, columns = (2 * rows, columns) if p.m // rows > p.n // columns else (rows, 2 * columns)
         per_chunk = min(batches, max(_FLOPS_PER_PART // flops, -(-batches // (4 * threads))))
-        arguments = []
+        arguments: list[int] = []
         for block, offset in p.places:
             arguments += (plan.places[block][0], plan.places[block][1] + offset)
         arguments += (p.is_double, p.accumulate, *p.transposed, p.m, p.n, p.k, *p.leading)
@@ -180,7 +180,7 @@ class _CpuFrame(Frame):
         super().__init__()
         self.inputs, self.outputs, self.written = program.inputs, program.outputs, program.written
         self.first_output = program.first_output
-        self.table = (ctypes.c_int64 * program.table_size)()
+        self.table: Any = (ctypes.c_int64 * program.table_size)()
         self.floats = numpy.frombuffer(self.table, numpy.float64)[program.first_float :]
         self.blocks = {
             SCRATCH: aligned_block(program.scratch_size),

@@ -84,7 +84,7 @@ class CuPyEngine(StridedEngine):
         self._kernels = {
             name: self.xp.ElementwiseKernel("T x, T y", "T z", body, f"minipy_{name}") for name, body in _FUSED.items()
         }
-        self.special |= dict.fromkeys(_FUSED, self._fused)
+        self.special |= dict.fromkeys(_FUSED, self._fused) | {"solve_triangular": self._solve_triangular}
 
     def card(self) -> Any:
         """Return a context manager that makes this card the thread's current one."""
@@ -169,3 +169,12 @@ class CuPyEngine(StridedEngine):
             total = self.xp.ones(rows, x.dtype) @ x.reshape(rows, -1)
             return total.reshape((1,) * len(axes) * params["keepdims"] + kept)
         return x.sum(**params)
+
+    def _solve_triangular(self, call: Call, a: Any, b: Any, lower: bool) -> Any:
+        if a.ndim > 2 or b.ndim > 2 or not b.size:
+            return call.numpy_function(a, b, lower=lower)
+        if not a.diagonal().all():
+            raise Unsupported("the matrix is singular")
+        from cupyx.scipy.linalg import solve_triangular
+
+        return solve_triangular(a.astype(call.dtypes[0], copy=False), b.astype(call.dtypes[0], copy=False), lower=lower)

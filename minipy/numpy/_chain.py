@@ -12,7 +12,7 @@ import numpy
 from minipy.array import Value
 from minipy.primitive import Primitive
 
-_vdot = numpy.vdot.__wrapped__ if hasattr(numpy.vdot, "__wrapped__") else numpy.vdot
+_vdot = getattr(numpy.vdot, "__wrapped__", numpy.vdot)  # without the dispatch, which would double its cost
 
 
 def _has_nan(x: Any) -> bool:

@@ -97,7 +97,7 @@ def _assemble(nested: Any, dtype: Any) -> Any:
             return numpy.broadcast_to(numpy.zeros((), x._data.dtype), x._data.shape) if x.ndim else x.dtype.type()
         return x
 
-    raw = numpy.array(map_nested(stand_in, nested), dtype)
+    raw: Any = numpy.array(map_nested(stand_in, nested), dtype)
     if raw.dtype.kind not in "biufc":
         raise Unsupported(f"the result has dtype {raw.dtype}")
     result = fresh(raw)

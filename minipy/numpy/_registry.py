@@ -261,8 +261,9 @@ def rehearse(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     """Return what NumPy gives for this call, or raise what it raises, leaving every argument as it was."""
     copies = {id(x): _scratch(x) for x in _targets(original, args, kwargs)}
     exchange = Exchange(copies)
+    quiet: Any = {kind: "ignore" for kind, mode in numpy.geterr().items() if mode == "warn"}
     try:
-        with numpy.errstate(**{kind: "ignore" for kind, mode in numpy.geterr().items() if mode == "warn"}):
+        with numpy.errstate(**quiet):
             return original(*map_nested(exchange.unwrap, args), **map_nested(exchange.unwrap, kwargs))
     except Exception:
         current().saw_exception()
