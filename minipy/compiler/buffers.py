@@ -89,7 +89,7 @@ class Buffers:
 
     def define(self, x: Stored, node: Node | None = None, uniform: Any = None) -> Buffer:
         """Note a new storage."""
-        buffer = self._by_id[id(x._storage)] = Buffer(x._storage, node and [Part(node)], uniform)
+        buffer = self._by_id[id(x._storage)] = Buffer(x._storage, None if node is None else [Part(node)], uniform)
         return buffer
 
     def define_input(self, x: Stored, span: Span, position: int) -> Part:

@@ -180,7 +180,8 @@ class _CpuFrame(Frame):
         super().__init__()
         self.inputs, self.outputs, self.written = program.inputs, program.outputs, program.written
         self.first_output = program.first_output
-        self.table: Any = (ctypes.c_int64 * program.table_size)()
+        table_type: Any = ctypes.c_int64 * program.table_size
+        self.table = table_type()
         self.floats = numpy.frombuffer(self.table, numpy.float64)[program.first_float :]
         self.blocks = {
             SCRATCH: aligned_block(program.scratch_size),

@@ -67,6 +67,8 @@ class CpuText(render.Text):
     def _lines(self, name: str) -> Iterator[str]:
         yield f'extern "C" void {name}(i64* table, const i64* a, i64 chunk) {{'
         yield from self.declarations()
+        if self.checks:
+            yield 'i64 zero = 0; asm("" : "+r"(zero));'
         if not self.rank:
             yield from self.body(0, per_row=False)
         else:
@@ -77,6 +79,10 @@ class CpuText(render.Text):
             yield from self._rows() if self.kernel.rows else self._nest()
         yield from self.report()
         yield "}"
+
+    def index(self, value: str) -> str:
+        # If g++ 12 can see that an index is a comparison, its vector gather uses the mask, in which true is -1.
+        return f"({value} ^ zero)"
 
     @staticmethod
     def _loop(axis: int) -> str:

@@ -171,7 +171,7 @@ class Text:
         elif s.op == "reduce":
             yield from self.accumulate(position, s, self.value(s.operands[0], s.dtype))
         elif s.op == "position":
-            index, length = f"i64(v{s.operands[0]})", f"n{s.number}"
+            index, length = self.index(f"i64(v{s.operands[0]})"), f"n{s.number}"
             yield f"const i64 j{position} = {index} + pick({index} < 0, {length}, i64(0));"
             yield f"const bool inside{position} = u64(j{position}) < u64({length});"
             yield f"bad |= !inside{position};"
@@ -188,6 +188,10 @@ class Text:
                 operands[0] = self.value(s.operands[0], numpy.dtype(bool))
             formula = FORMULAS[s.op].text.format(*operands, T=type_name(s.compute))
             yield f"const {kind} v{position} = {kind}({formula});"
+
+    def index(self, value: str) -> str:
+        """Return an index as a gather or a scatter takes it."""
+        return value
 
     def store(self, s: Statement, line: str) -> str:
         """Return the line of a store."""

@@ -48,7 +48,8 @@ lift_ufunc(numpy.matmul).apply = matmul
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = convert.stored(a), convert.stored(b)
     if not a.ndim or not b.ndim:
-        return a * b
+        dtype = numpy.promote_types(a.dtype, b.dtype)  # here even NumPy 1 lets a scalar widen an array
+        return convert.stored(a, dtype) * convert.stored(b, dtype)
     return matmul(a, b) if b.ndim <= 2 else _contract(a, b, [a.ndim - 1], [b.ndim - 2])
 
 

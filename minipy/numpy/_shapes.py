@@ -37,6 +37,8 @@ def _rewrap(raw: Any, arrays: list[Array]) -> Any:
 
 
 def _is_ours(x: Any) -> bool:
+    if isinstance(x, float) and isinstance(x, Stored):
+        return False  # a traced Python float, which NumPy may hand back as one
     return type(x) is numpy.ndarray or bool(stored_in((x,)))
 
 

@@ -94,6 +94,7 @@ if numpy.lib.NumpyVersion(numpy.__version__) < "2.5.0":  # which drops vectors i
     )
 
 VALUES = [
+    Case("dot", lambda np, a: (np.dot(a, 2.0), np.dot(2, a), np.dot(a[0], a)), real(2)),
     Case("matmul", lambda np, a: (a @ a, np.dot(a > 1, a > 1)), [[1, 2], [3, 4]]),
     Case(
         "kron",
