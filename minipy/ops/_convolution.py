@@ -1,0 +1,81 @@
+"""Convolution: one form that is linear in the input, the weight and the output's cotangent, and so three primitives.
+
+Each primitive is that form's derivative in one of the three, so their rules are one another, at any order.
+"""
+
+import operator
+from typing import Any
+
+import numpy
+
+from minipy.numpy import _convert as convert
+from minipy.ops import _columns
+from minipy.ops._windows import Windows, result, spatial_size
+from minipy.primitive import Primitive
+
+
+def _output(x: Any, weight: Any, bias: Any, windows: Windows, groups: int) -> Any:
+    shape = (x.shape[0], weight.shape[0], *windows.count)
+    return _OUTPUT(x, weight, bias, windows=windows, groups=groups, **result(shape, x))
+
+
+def _by_input(g: Any, weight: Any, *, windows: Windows, groups: int, **_: Any) -> Any:
+    shape = (g.shape[0], weight.shape[1] * groups, *windows.size)
+    return _BY_INPUT(g, weight, windows=windows, groups=groups, **result(shape, g))
+
+
+def _by_weight(g: Any, x: Any, *, windows: Windows, groups: int, **_: Any) -> Any:
+    shape = (g.shape[1], x.shape[1] // groups, *windows.kernel)
+    return _BY_WEIGHT(g, x, windows=windows, groups=groups, **result(shape, g))
+
+
+_OUTPUT = Primitive(
+    "convolution",
+    _columns.output,
+    _by_input,
+    _by_weight,
+    lambda g, **_: g.sum(axis=tuple(range(2, g.ndim))).sum(axis=0),
+)
+_BY_INPUT = Primitive(
+    "convolution_by_input",
+    _columns.by_input,
+    lambda h, weight, *, windows, groups, **_: _output(h, weight, None, windows, groups),
+    lambda h, g, **params: _by_weight(g, h, **params),
+)
+_BY_WEIGHT = Primitive(
+    "convolution_by_weight",
+    _columns.by_weight,
+    lambda h, x, *, windows, groups, **_: _output(x, h, None, windows, groups),
+    lambda h, g, **params: _by_input(g, h, **params),
+)
+
+
+def convolution(
+    x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Any:
+    """Return the cross-correlation of `x` with a bank of filters, as a network's convolution layer computes it.
+
+    `x` is `(batch, channels, *size)` with one to three spatial axes, `weight` is
+    `(filters, channels // groups, *kernel)` and `bias` is `(filters,)`. `stride`, `padding` (zeros on both
+    sides) and `dilation` are integers, or have one for each spatial axis.
+
+    >>> convolution([[[1.0, 2.0, 4.0]]], [[[-1.0, 1.0]]])
+    array([[[1., 2.]]])
+    """
+    arrays = [convert.array(a) for a in ((x, weight) if bias is None else (x, weight, bias))]
+    dtype = numpy.result_type(*(a.dtype for a in arrays))
+    if dtype.kind not in "biufc":
+        raise TypeError(f"convolution takes numbers, not arrays of dtype {dtype}.")
+    x, weight, *rest = (convert.array(a, dtype if dtype.kind in "fc" else float) for a in arrays)
+    size, groups = spatial_size("convolution", x), operator.index(groups)
+    if groups < 1:
+        raise ValueError(f"groups must be at least 1, not {groups}.")
+    if weight.ndim != x.ndim or weight.shape[1] * groups != x.shape[1] or weight.shape[0] % groups:
+        raise ValueError(
+            f"A weight of shape {weight.shape} does not suit an input of shape {x.shape} with groups={groups}. "
+            "It must be (filters, channels / groups, *kernel), and groups must divide the filters."
+        )
+    bias = rest[0] if rest else None
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"The bias must have shape {weight.shape[:1]}, one number for each filter, not {bias.shape}.")
+    return _output(x, weight, bias, Windows.over(size, weight.shape[2:], stride, padding, dilation), groups)

@@ -1,0 +1,137 @@
+"""Pooling. Sums and their adjoint are a pair of primitives, and so are the derivative of a maximum and its adjoint."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from minipy.layout import Shape
+from minipy.numpy import _convert as convert
+from minipy.ops._windows import Windows, result, spatial_size, zeros
+from minipy.primitive import Primitive
+
+
+def _pool(x: Any, *, windows: Windows, kind: str, shape: Shape, **_: Any) -> Any:
+    out = numpy.full_like(x, -math.inf if kind == "max" else 0, order="C", shape=shape)
+    combine = numpy.maximum if kind == "max" else numpy.add
+    for _place, where, inputs in windows.taps():
+        combine(out[where], x[inputs], out=out[where])
+    return out
+
+
+def _spread(g: Any, *, windows: Windows, shape: Shape, **_: Any) -> Any:
+    out = zeros(g, shape)
+    for _place, where, inputs in windows.taps():
+        numpy.add(out[inputs], g[where], out=out[inputs])
+    return out
+
+
+def _winners(x: Any, peak: Any, windows: Windows) -> tuple[list[Any], Any]:
+    """Return where each tap holds its window's maximum, or a NaN that made it so, and how many do in each window."""
+    may_be_nan = not isinstance(peak, numpy.ndarray) or numpy.isnan(peak).any()
+    ties = numpy.zeros_like(peak, numpy.uint8 if math.prod(windows.kernel) < 256 else numpy.int32)
+    masks = []
+    for _place, where, inputs in windows.taps():
+        mask = x[inputs] == peak[where]
+        masks.append(mask | numpy.isnan(x[inputs]) if may_be_nan else mask)
+        numpy.add(ties[where], masks[-1].view(numpy.uint8), out=ties[where])
+    return masks, numpy.maximum(ties.astype(x.dtype), 1)
+
+
+def _masking(g: Any) -> Callable[[Any, Any], Any]:
+    """Return a function that zeroes parts of `g`. A product is the quicker way, but turns inf into NaN."""
+    if isinstance(g, numpy.ndarray) and numpy.isfinite(g).all():
+        return numpy.multiply
+    return lambda mask, part: numpy.where(mask, part, part.dtype.type(0))
+
+
+def _share(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: Any) -> Any:
+    masks, ties = _winners(x, peak, windows)
+    out, shares, masked = zeros(g, shape), g / ties, _masking(g)
+    overlap = any(k > s for k, s in zip(windows.kernel, windows.stride, strict=True))
+    for mask, (_place, where, inputs) in zip(masks, windows.taps(), strict=True):
+        if overlap:
+            numpy.add(out[inputs], masked(mask, shares[where]), out=out[inputs])
+        else:
+            out[inputs] = masked(mask, shares[where])
+    return out
+
+
+def _collect(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: Any) -> Any:
+    masks, ties = _winners(x, peak, windows)
+    out, masked = zeros(g, shape), _masking(g)
+    for mask, (_place, where, inputs) in zip(masks, windows.taps(), strict=True):
+        numpy.add(out[where], masked(mask, g[inputs]), out=out[where])
+    return out / ties
+
+
+def _pooled(x: Any, windows: Windows, kind: str) -> Any:
+    primitive = _MAX if kind == "max" else _SUM
+    return primitive(x, windows=windows, kind=kind, **result(x.shape[:2] + windows.count, x))
+
+
+def _shared(g: Any, x: Any, peak: Any, *, windows: Windows, **_: Any) -> Any:
+    return _SHARE(g, x, peak, windows=windows, **result(x.shape, g))
+
+
+_SUM = Primitive(
+    "pooling", _pool, lambda g, *, windows, **_: _SPREAD(g, windows=windows, **result(g.shape[:2] + windows.size, g))
+)
+_SPREAD = Primitive("pooling_spread", _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum"))
+_MAX = Primitive("pooling", _pool, lambda g, x, out, **params: _shared(g, x, out, **params))
+_SHARE = Primitive(
+    "pooling_share",
+    _share,
+    lambda h, x, peak, *, windows, **_: _COLLECT(h, x, peak, windows=windows, **result(peak.shape, h)),
+)
+_COLLECT = Primitive("pooling_collect", _collect, _shared)
+
+
+def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> Any:
+    """Return how many elements each window averages: one number if they all agree."""
+    lengths = []
+    for size, kernel, stride, padding, _dilation, count in zip(*windows, strict=True):
+        starts, margin = numpy.arange(count) * stride - padding, padding * with_padding
+        lengths.append(numpy.maximum(numpy.minimum(starts + kernel, size + margin) - numpy.maximum(starts, -margin), 1))
+    table = functools.reduce(numpy.multiply.outer, lengths)
+    return float(table.max()) if table.min() == table.max() else convert.array(table.astype(dtype))
+
+
+def pooling(
+    x: Any,
+    kernel: Any = None,
+    kind: str = "max",
+    stride: Any = None,
+    padding: Any = 0,
+    *,
+    convention: str = "valid",
+    count_include_pad: bool = True,
+) -> Any:
+    """Return the maximum (`"max"`), mean (`"avg"`) or sum (`"sum"`) of each window of `x`.
+
+    `x` is `(batch, channels, *size)` with one to three spatial axes. `kernel`, `stride` and `padding` are
+    integers, or have one for each spatial axis. `stride` defaults to `kernel`. With `kernel=None`, one window
+    covers all of each channel. The convention `"full"` rounds the number of windows up, where `"valid"` rounds
+    it down. Padding never wins a maximum, and counts towards a mean only with `count_include_pad`.
+
+    >>> pooling([[[1.0, 3.0, 2.0, 0.0]]], 2)
+    array([[[3., 2.]]])
+    """
+    if kind not in ("max", "avg", "sum"):
+        raise ValueError(f"kind must be 'max', 'avg' or 'sum', not {kind!r}.")
+    if convention not in ("valid", "full"):
+        raise ValueError(f"convention must be 'valid' or 'full', not {convention!r}.")
+    x = convert.inexact(convert.array(x))
+    if kind == "max" and x.dtype.kind == "c":
+        raise TypeError("Complex numbers have no maximum to pool.")
+    size = spatial_size("pooling", x)
+    kernel = size if kernel is None else kernel
+    windows = Windows.over(size, kernel, kernel if stride is None else stride, padding, overhang=convention == "full")
+    if windows.kernel == size and not any(windows.padding):
+        reduce = {"max": numpy.max, "avg": numpy.mean, "sum": numpy.sum}[kind]
+        return reduce(x, axis=tuple(range(2, x.ndim)), keepdims=True)  # type: ignore[operator]
+    if kind != "avg":
+        return _pooled(x, windows, kind)
+    return _pooled(x, windows, "sum") / _divisors(windows, bool(count_include_pad), x.dtype)
