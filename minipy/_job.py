@@ -1,0 +1,126 @@
+"""This process's place in an MPI job, kept so that one rank's failure cannot hang the others."""
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+from typing import Any
+
+import numpy
+
+from minipy.dispatch import scope
+
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_FINISHED = 0
+
+
+def _launched() -> bool:
+    several = any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
+    return several or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules
+
+
+class Job:
+    """The ranks of a job of more than one."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._process = mpi, os.getpid()
+        self._world = mpi.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
+        self.rank, self.size = self._world.rank, self._world.size
+        self.local_rank = self._world.Split_type(mpi.COMM_TYPE_SHARED).rank
+        self._rings: dict[Any, Any] = {}
+        atexit.register(self._leave)
+
+    def _leave(self) -> None:
+        """Meet the others once more, so that any which still waits for this rank learns that it has gone."""
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            while self._compare(_FINISHED) != (_FINISHED, _FINISHED):
+                pass
+
+    def _compare(self, code: int) -> tuple[int, int]:
+        bounds = numpy.array([code, -code])
+        self._world.Allreduce(self._mpi.IN_PLACE, bounds, self._mpi.MIN)
+        return int(bounds[0]), -int(bounds[1])
+
+    def agree(self, description: str) -> None:
+        """Raise on every rank unless all are about to do the same thing. MPI itself would hang or mix data up."""
+        code = 1 + int.from_bytes(hashlib.blake2b(description.encode(), digest_size=7).digest())
+        lowest, highest = self._compare(code)
+        if lowest == _FINISHED:
+            raise RuntimeError(f"Another rank has exited while rank {self.rank} waits for it in minipy.distributed.")
+        if lowest != highest:
+            raise ValueError(
+                "The ranks disagree: each must make the same calls of minipy.distributed, in the same order, with "
+                f"the same nesting, shapes and dtypes. Rank {self.rank} has {description[:300]}."
+            )
+
+    def send_to_all(self, data: numpy.ndarray, root: int) -> None:
+        """Overwrite a contiguous array with that of rank `root`."""
+        self._world.Bcast([data.view(numpy.uint8), self._mpi.BYTE], root)
+
+    def summed(self, packed: Any) -> Any:
+        """Replace a new one-dimensional minipy array by its sum over the ranks."""
+        ring = self._ring() if packed.dtype.char in "fd" else None
+        if ring is not None:
+            engine: Any = scope.current().engine
+            buffer = packed._storage.buffer(engine)
+            ring.sum_in_place(buffer)
+            packed._storage.written_on(engine, buffer)
+        else:
+            packed._storage.claim_for_host()
+            self._world.Allreduce(self._mpi.IN_PLACE, packed._host())
+        return packed
+
+    def _ring(self) -> Any:
+        """Return NCCL's ring if every rank has a card of its own under CuPy. All ranks decide this together."""
+        engine = scope.current().engine
+        if engine not in self._rings:
+            from minipy.engines import nccl
+
+            on_card = engine is not None and engine.name == "CuPy"
+            card = nccl.card_identity(engine.device.number) if engine is not None and on_card else None
+            cards = self._world.allgather(card and (self._mpi.Get_processor_name(), card))
+            self._rings[engine] = None
+            if engine is not None and all(cards) and len(set(cards)) == self.size:
+                self._rings[engine] = nccl.Ring(engine.device.number, self.rank, self.size, self._world.bcast)
+        return self._rings[engine]
+
+
+@functools.cache
+def _join() -> Job | None:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            f"This process was started by an MPI launcher, but mpi4py cannot be used ({error}). Install minipy's "
+            "'mpi' extra, with pip install '.[mpi]' in its folder."
+        ) from error
+    if MPI.COMM_WORLD.size == 1 and any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES):
+        raise RuntimeError(
+            "This process was started as one of several ranks, but mpi4py sees only one. Use the mpiexec of the "
+            f"MPI library that mpi4py loads, which is {MPI.get_vendor()[0]}."
+        )
+    return Job(MPI) if MPI.COMM_WORLD.size > 1 else None
+
+
+def current_job() -> Job | None:
+    """Return the job that this process is part of, or None if it runs alone. MPI is loaded only under a launcher."""
+    return _join() if _launched() else None
+
+
+def _end_job(report: Any, process: int, *exception: Any) -> None:
+    """Show an uncaught exception, then have the launcher stop every rank."""
+    try:
+        report(*exception)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        # A rank that has not joined yet must do so now, or the others would wait for it to start.
+        with contextlib.suppress(ImportError, RuntimeError):
+            if os.getpid() == process and current_job():
+                sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(1)
+
+
+if _launched():
+    sys.excepthook = functools.partial(_end_job, sys.excepthook, os.getpid())
