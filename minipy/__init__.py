@@ -57,7 +57,7 @@ __all__ = [
     "wrap_policy",
 ]
 
-_ON_FIRST_USE = ("extend", "ops", "scipy", "testing")
+_ON_FIRST_USE = ("distributed", "extend", "ops", "scipy", "testing")
 
 
 def __getattr__(name: str) -> _typing.Any:
