@@ -11,7 +11,7 @@ import numpy
 
 from minipy import numpy as np
 from minipy import tree
-from minipy.errors import GradientWarning
+from minipy.errors import GradientWarning, NoGradientFuncError
 from minipy.jacobians import make_jvp, make_vjp
 from minipy.recording import Argnum, check_argnum, numeric, positions_of
 
@@ -94,19 +94,33 @@ def _worst(size: int, error: Callable[[numpy.ndarray], float], weights: numpy.nd
 
 
 class _Checker:
-    def __init__(self, name: str, modes: Sequence[str], precision: float) -> None:
-        self.name, self.modes = name, modes
+    def __init__(self, name: str, modes: Sequence[str] | None, order: int | None, precision: float) -> None:
+        self.name, self.modes, self.order = name, modes or ("rev", "fwd"), order or 2
+        self.required_modes, self.required_order = set(modes or ["rev"]), order or 1
         self.step: float = 1e-6 if precision < 1e-10 else precision**0.4
         self.tolerance: float = 1e-6 if precision < 1e-10 else 20 * precision**0.6
         self.precision = max(precision, float(numpy.finfo(float).eps))
         self.rng = numpy.random.default_rng(0)  # the user's own stream stays as it was
 
-    def check(self, problem: _Problem, order: int, depth: int = 1) -> None:
+    def check(self, problem: _Problem, earlier: tuple[str, ...] = ()) -> None:
+        """Check a function that is itself the derivative by the modes `earlier`."""
         value = numpy.array(problem.function(np.array(problem.point)))
+        depth, available = len(earlier) + 1, []
         for mode in self.modes:
-            self._compare(problem, value, mode, depth)
-        for mode in self.modes if depth < order else ():
-            self.check(self._derivative(problem, value.size, mode), order, depth + 1)
+            try:
+                self._compare(problem, value, mode, depth)
+                available.append(mode)
+            except NoGradientFuncError as error:
+                # A derivative that raises cannot be silently wrong, so it fails only if it was asked for.
+                if depth <= self.required_order and self.required_modes >= {*earlier, mode}:
+                    if depth > 1 or mode == "fwd":
+                        error.add_note(
+                            "Forward mode and orders above 1 differentiate the gradient rules themselves. For a "
+                            "function with first derivatives only, leave out check_grads' modes and order."
+                        )
+                    raise
+        for mode in available if depth < self.order else ():
+            self.check(self._derivative(problem, value.size, mode), (*earlier, mode))
 
     def _derivative(self, problem: _Problem, outputs: int, mode: str) -> _Problem:
         """Return a product with the Jacobian as a function of both the point and the vector."""
@@ -158,7 +172,7 @@ class _Checker:
 
 
 def check_grads(
-    fun: Callable[..., Any], argnum: Argnum = 0, modes: Sequence[str] = ("fwd", "rev"), order: int = 2
+    fun: Callable[..., Any], argnum: Argnum = 0, modes: Sequence[str] | None = None, order: int | None = None
 ) -> Callable[..., None]:
     """Return a function of `fun`'s arguments that raises `AssertionError` if a derivative there is wrong.
 
@@ -166,12 +180,15 @@ def check_grads(
     differences, up to `order`, with the differentiated arguments in double precision. The message names the
     worst element. `fun` runs many times, so it must give the same result each time.
 
+    By default both modes are checked to order 2, as far as `fun` has those derivatives: only the gradient must
+    exist. Any `modes` and `order` that are given must exist too.
+
     >>> check_grads(np.tanh)(np.array([0.5, -1.0]))
     """
     argnums = check_argnum(fun, argnum)
-    if isinstance(modes, str) or not modes or not set(modes) <= {"fwd", "rev"}:
+    if modes is not None and (isinstance(modes, str) or not modes or not set(modes) <= {"fwd", "rev"}):
         raise ValueError(f"modes must list 'fwd', 'rev' or both, not {modes!r}.")
-    if order < 1:
+    if order is not None and order < 1:
         raise ValueError(f"order must be at least 1, not {order}.")
 
     def check(*args: Any, **kwargs: Any) -> None:
@@ -188,9 +205,9 @@ def check_grads(
 
         point = numpy.array(inputs.pack(inputs.model))
         outputs = _Packing([call(np.array(point))], ["result"], "The function's results")
-        checker = _Checker(getattr(fun, "__name__", type(fun).__name__), modes, outputs.precision)
+        checker = _Checker(getattr(fun, "__name__", type(fun).__name__), modes, order, outputs.precision)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The result depends on no", GradientWarning)
-            checker.check(_Problem(lambda x: outputs.pack(call(x)), point, inputs.name, outputs.name), order)
+            checker.check(_Problem(lambda x: outputs.pack(call(x)), point, inputs.name, outputs.name))
 
     return check

@@ -1,0 +1,116 @@
+"""Operators written for HIPS autograd, which supplies their rules.
+
+The gradient of such an operator is another one, which runs the body again. That gives every order.
+"""
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import tape
+from minipy.custom.definitions import Call, Operator, Path, members
+from minipy.custom.kinds import NumPyKind
+from minipy.custom.opaque import CustomOp
+from minipy.errors import NoGradientFuncError
+from minipy.host_call import Handle
+
+__all__: list[str] = []
+
+try:
+    from autograd import builtins as boxed
+    from autograd import make_vjp
+    from autograd.tracer import getval, isbox
+except ImportError as error:
+    raise ImportError(
+        f"customop('autograd') needs HIPS autograd ({error}). Install it with pip install autograd."
+    ) from error
+
+
+def _replaced(container: Any, path: Path, value: Any) -> Any:
+    if not path:
+        return value
+    parts = members(container) | {path[0]: _replaced(members(container)[path[0]], path[1:], value)}
+    if isinstance(container, (list, collections.deque)):
+        return type(container)(parts.values())
+    return tuple.__new__(type(container), parts.values()) if isinstance(container, tuple) else parts
+
+
+class _AutogradCall(Call):
+    """A call in which autograd differentiates the arrays at `paths`, and the user's own rules any others."""
+
+    def __init__(self, op: Operator, own: Call, paths: Sequence[Path], args: Any, kwargs: Any) -> None:
+        super().__init__(op)
+        self.own, self.paths, self.args, self.kwargs = own, list(paths), args, kwargs
+        self.point = [functools.reduce(lambda x, key: x[key], path, op._keyed(args, kwargs)) for path in paths]
+        self.vjp, self.outputs = self._linearize(own, self.point)
+        self.several = own.several
+
+    def _linearize(self, call: Call, point: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
+        outputs: list[Any] = []
+        live: list[int] = []
+
+        def flat(values: Any) -> Any:
+            keyed = self.op._keyed(self.args, self.kwargs)
+            for n, path in enumerate(self.paths):
+                keyed = _replaced(keyed, path, values[n])
+            args = [keyed[n] for n in range(len(self.args))]
+            found = call.forward(args, {name: keyed[self.op._key(name)] for name in self.kwargs})
+            outputs.extend(map(getval, found))
+            live.extend(n for n, y in enumerate(found) if isbox(y) and numpy.result_type(outputs[n]).kind in "fc")
+            # Autograd warns of a result that depends on no input, so the inputs go along, and get zeros.
+            return boxed.tuple([values, *(found[n] for n in live)])
+
+        vjp, _ = make_vjp(flat)(boxed.tuple(point))
+        zeros = lambda: tuple(numpy.zeros_like(x) for x in self.point)
+        return lambda g: vjp(boxed.tuple([zeros(), *(g[n] for n in live)])), outputs
+
+    def prepare(self, *args: Any) -> None:  # type: ignore[override]
+        self.own.prepare(*args)
+
+    def gradients(self, paths: Sequence[Path], cotangents: Callable[[], Any], line: str) -> list[Any]:
+        ruled = [path for path in paths if path not in self.paths]
+        found = dict(zip(ruled, self.own.gradients(ruled, cotangents, line), strict=True)) if ruled else {}
+        if len(ruled) < len(paths):
+            found |= zip(self.paths, self.vjp(list(cotangents())), strict=True)
+        return [found[path] for path in paths]
+
+    def again(self, point: Sequence[Any], g: Sequence[Any]) -> Any:
+        """Return the gradients at `point`, which equals the first one but may be followed by autograd."""
+        vjp, outputs = self._linearize(self.op._new_call(), point)
+        for new, old in zip(outputs, self.outputs, strict=True):
+            if numpy.asarray(old).dtype.kind in "fc" and not numpy.allclose(new, old, 1e-6, 0, equal_nan=True):
+                raise NoGradientFuncError(
+                    f"A higher derivative of the custom operator {self.name} runs its body again, and that gave "
+                    "another result. Pass its random numbers and any state that changes as arguments."
+                )
+        return vjp(g)
+
+
+class AutogradOp(CustomOp):
+    """A function or a class that is written with `autograd.numpy`."""
+
+    def __init__(self, definition: Any) -> None:
+        super().__init__(definition, NumPyKind())
+
+    def _start(self, paths: Sequence[Path], args: Any, kwargs: Any) -> tuple[Call, list[Any]]:
+        own = self._new_call()
+        automatic = [path for path in paths if not own.has_rule(path[0])]
+        if not automatic:
+            return own, own.forward(args, kwargs)
+        call = _AutogradCall(self, own, automatic, args, kwargs)
+        return call, call.outputs
+
+    def _pull(self, call: Handle, layouts: Any, wanted: Any, blanks: Any, line: str, g: Any, inputs: Any) -> Any:
+        if len(getattr(call.value, "paths", ())) < len(layouts) or not any(map(tape.is_tracked, (*g, *inputs))):
+            return super()._pull(call, layouts, wanted, blanks, line, g, inputs)
+
+        def gradient(call: Handle, inputs: Sequence[Any], g: Sequence[Any]) -> Any:
+            g = [numpy.zeros(*blank) if x is None and blank else x for x, blank in zip(g, blanks, strict=True)]
+            found = call.value.again(inputs or call.value.point, g)
+            return [found[n] for n, needed in enumerate(wanted) if needed]
+
+        gradient.__name__ = f"{self._name}'s gradient"
+        return AutogradOp(gradient)(call, list(inputs), list(g))

@@ -1,0 +1,179 @@
+"""Operators on minipy's own arrays, whose calls engines run and traces record like any others.
+
+The gradient always comes from the user's rule. When several tapes follow a call, `forward` is recorded too, and
+its outputs are then cut off from that record: it serves only to differentiate what `forward` left for the rule.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy
+
+from minipy import tape
+from minipy.array import Array, Scalar, Stored, Value, over, read_only, wrap
+from minipy.custom.definitions import ZERO, Call, Operator, Path, check_gradient, not_an_argument, tracked_in
+from minipy.dispatch import scope as scopes
+from minipy.errors import user_line
+from minipy.host_call import map_nested, settle, stored_in
+from minipy.primitive import copy_of, fill, hold
+from minipy.writes import WRITE
+
+__all__: list[str] = []
+
+
+class _Lookout:
+    """Stands before any trace, to notice user code taking the value of a tracked array, as `asnumpy` does."""
+
+    def __init__(self) -> None:
+        self.escaped = False
+        self._trace = scopes.current().trace
+
+    def peek(self, x: Stored) -> None:
+        self.escaped |= tape.is_tracked(x)
+        if self._trace is not None:
+            self._trace.peek(x)
+
+    @property
+    def bystander(self) -> Any:
+        return self._trace and self._trace.bystander
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda *args: None) if self._trace is None else getattr(self._trace, name)
+
+    @contextlib.contextmanager
+    def watching(self, needed: bool) -> Iterator[None]:
+        if needed:
+            scopes.push(trace=self)
+        try:
+            yield
+        finally:
+            if needed:
+                scopes.pop()
+
+
+def _copied(x: Any, detach: bool) -> Any:
+    """Return a copy of an array or a number as a stored value, and anything else as it is."""
+    x = wrap(x) if not isinstance(x, (numpy.ndarray, numpy.number)) else hold(x)
+    if not isinstance(x, Value):
+        return x
+    return copy_of(hold(x), kind=Array if type(x) is Array else Scalar, detach=detach)
+
+
+def _frozen(x: Any) -> Any:
+    return over(read_only(x._data), x._storage) if type(x) is Array else settle(x)
+
+
+def _given(x: Any, private: bool, detach: bool) -> Any:
+    """Return an argument as user code gets it. A `private` one is safe from later writes."""
+    if type(x) not in (Array, Scalar):
+        if isinstance(x, (Value, numpy.generic)):
+            return x
+        x = wrap(x)
+    return _frozen(_copied(x, detach) if private and isinstance(x, Stored) else x)
+
+
+def _node(place: Any) -> Any:
+    return place.node if type(place) is tape.Region else place
+
+
+def _made_from(inputs: Sequence[Any], starts: dict[tape.Recorder, int]) -> set[tape.Node] | None:
+    """Return the nodes recorded since `starts`, or None if a step used a tracked value from outside `inputs`."""
+    given = {node for x in inputs for node in x._storage.nodes}
+    known = {None, *given}
+    for recorder, start in starts.items():
+        for operation, result, steps, params in recorder.entries[start:]:
+            for source, _, _ in steps:
+                if not known.issuperset(map(_node, source if type(source) is list else (source,))):
+                    return None
+            if operation is not WRITE:
+                known.update(result if type(result) is tuple else (result,))
+            elif params[1]:
+                known.add(_node(result))
+    return known - given - {None}  # type: ignore[return-value]
+
+
+class TracedOp(Operator):
+    """A function or a class that is written with `minipy.numpy`."""
+
+    def _reached_by_jit(self) -> tuple[Any, ...]:
+        methods = [getattr(self._definition, name, None) for name in ("forward", "backward") if self._is_class]
+        return self._definition, self._rules, *methods
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        tracked = dict(tracked_in(self._keyed(args, kwargs)))
+        operands = list(tracked.values())
+        recorders = tape.sources(operands)
+        nested = len(recorders) > 1
+        args, kwargs = map_nested(lambda x: _given(x, bool(tracked), detach=not nested), (args, kwargs))
+        inputs = stored_in((args, kwargs))
+        starts = {recorder: len(recorder.entries) for recorder in recorders if nested}
+        call, lookout = self._new_call(), _Lookout()
+        with lookout.watching(nested):
+            answer = call.forward(args, kwargs)
+            outputs = self._cut_off(answer, inputs, starts)
+            if tracked:
+                self._record(call, lookout, tracked, outputs, operands if nested else [])
+                kept = lambda: [_frozen(y if nested else _copied(y, detach=True)) for y in outputs]
+                call.prepare([path[0] for path in tracked], kept, args, kwargs)
+        # Under several tapes the rule may hold the outputs themselves, and the caller may write to its own.
+        return settle(call.grouped([_copied(y, detach=False) for y in outputs] if nested else outputs))
+
+    def _cut_off(self, answer: list[Any], inputs: list[Stored], starts: dict[tape.Recorder, int]) -> tuple[Any, ...]:
+        """Return the outputs, untracked. Those that `forward` made stay themselves, since `self` may hold them."""
+        made = _made_from(inputs, starts)
+        if made is None:
+            raise not_an_argument(self._name)
+        known = made | {node for x in inputs if starts for node in x._storage.nodes}
+        outputs = []
+        for y in answer:
+            nodes = tape.live_nodes(y._storage) if tape.is_tracked(y) else ()
+            if not known.issuperset(nodes):
+                raise not_an_argument(self._name)
+            if nodes and made.issuperset(nodes) and y._data is y._storage.root and not y._storage.foreign:
+                y._storage.nodes = ()
+                outputs.append(y)
+            else:
+                outputs.append(_copied(y, detach=True))
+        return tuple(outputs)
+
+    def _record(self, call: Call, before: _Lookout, tracked: dict[Path, Stored], outputs: Any, watched: Any) -> None:
+        line = user_line()
+        layouts = [(path, x.shape) for path, x in tracked.items()]
+        blanks = [(y._data.shape, y._data.dtype, type(y)) if isinstance(y, Stored) else None for y in outputs]
+
+        def rule(g: Any, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
+            asked = list(itertools.compress(layouts, wanted))
+            followed = [x for x in (*g, *inputs) if tape.is_tracked(x)]
+            lookout = _Lookout()
+            with lookout.watching(bool(followed)):
+                found = call.gradients([path for path, _ in asked], lambda: map(_cotangent, g, blanks), line)
+            escaped = before.escaped or lookout.escaped
+            gradients = tuple(self._taken(x, *slot, line, escaped) for x, slot in zip(found, asked, strict=True))
+            if escaped:
+                name = f"The rule of the custom operator {self._name}, which reads values outside minipy,"
+                tape.record_no_derivative(name, followed, gradients)
+            elif not any(isinstance(part, Value) for part in g) and any(map(tape.is_tracked, gradients)):
+                raise not_an_argument(self._name)
+            supply = iter(gradients)
+            return [next(supply) if needed else None for needed in wanted]
+
+        tape.record(self._operation, list(tracked.values()), outputs, rule, watched)
+
+    def _taken(self, given: Any, path: Path, shape: tuple[int, ...], line: str, detach: bool) -> Any:
+        if given is ZERO:
+            return None
+        found = _copied(given, detach)
+        found = found if isinstance(found, Stored) else hold(numpy.array(found))
+        return check_gradient(found, given, self._name, path[0], shape, line)
+
+
+def _cotangent(g: Any, blank: Any) -> Any:
+    """Return a cotangent that a rule may work on in place; zeros for an output that nothing depends on."""
+    if blank is None:
+        return None
+    shape, dtype, kind = blank
+    g = fill.apply(0 if g is None else g, shape=shape, dtype=dtype, strides=None)
+    g.__class__ = kind
+    return settle(g)
