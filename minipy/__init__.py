@@ -21,7 +21,7 @@ from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, Pri
 from minipy.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
 
 if _typing.TYPE_CHECKING:
-    from minipy import extend, interop, ops, scipy, testing  # noqa: F401
+    from minipy import extend, kernels, interop, ops, scipy, testing  # noqa: F401
 
 __version__ = "0.1.0"
 

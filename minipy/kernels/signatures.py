@@ -95,7 +95,7 @@ def _parameter(text: str, template: list[str]) -> Parameter:
             "where T is a template type, bool, float, double or an integer type such as int64_t"
         )
     is_array = "*" in found[2]
-    kind = base if base in template else _DTYPES[base]
+    kind: numpy.dtype | str = base if base in template else _DTYPES[base]
     return Parameter(found[3], kind, is_array, is_array and "const" not in words, base + "*" * is_array)
 
 

@@ -1,0 +1,31 @@
+"""The focal loss: a cross-entropy of sigmoids that gives easy examples less weight."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import minipy.numpy as np
+from minipy.kernels import build
+from minipy.ops._first_order import constant, differentiable, real_array, real_option
+
+_KERNELS = build(Path(__file__).with_suffix(".cpp"))
+
+
+def focal_loss(logits: Any, targets: Any, alpha: float = 0.25, gamma: float = 2.0) -> Any:
+    """Return `-alpha t (1-p)**gamma log(p) - (1-alpha) (1-t) p**gamma log(1-p)` for each `p = sigmoid(logit)`.
+
+    `targets` has the shape of `logits`, and no gradient.
+
+    >>> focal_loss([0.0, 1000.0], [1, 0], alpha=0.5, gamma=1).round(4)
+    array([1.733e-01, 5.000e+02])
+    """
+    logits = real_array(logits, "The logits of focal_loss")
+    targets = real_array(targets, "The targets of focal_loss", logits.dtype)
+    if logits.shape != targets.shape:
+        raise ValueError(f"focal_loss takes logits and targets of one shape, not {logits.shape} and {targets.shape}.")
+    alpha = real_option(alpha, "The alpha of focal_loss")
+    gamma = real_option(gamma, "The gamma of focal_loss", lowest=0)
+    out = np.zeros(logits.shape, logits.dtype)
+    _KERNELS.focal_loss(logits.size, alpha, gamma, constant(logits), constant(targets), out)
+    backward = functools.partial(_KERNELS.focal_loss_backward, logits.size, alpha, gamma)
+    return differentiable("focal_loss", out, logits, backward, [logits, targets], targets)

@@ -1,0 +1,32 @@
+"""The IoU loss of boxes that are given as distances from a point."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import minipy.numpy as np
+from minipy.kernels import build
+from minipy.ops._first_order import constant, differentiable, real_array
+
+_KERNELS = build(Path(__file__).with_suffix(".cpp"))
+
+
+def iou_loss(preds: Any, targets: Any) -> Any:
+    """Return `-log(intersection / union)` of each pair of boxes, with shape (N, 1).
+
+    A row holds the distances left, top, right and bottom from a point: in `preds` as logarithms, in `targets`
+    as they are. A row with a target of at most 0 gives 0. `targets` has no gradient.
+
+    >>> iou_loss([[0.0, 0.0, 0.0, 0.0]], [[2, 1, 2, 1]]).round(4)
+    array([[0.6931]])
+    """
+    preds = real_array(preds, "The preds of iou_loss")
+    targets = real_array(targets, "The targets of iou_loss", preds.dtype)
+    if preds.ndim != 2 or preds.shape[1] != 4 or targets.shape != preds.shape:
+        raise ValueError(
+            f"iou_loss takes preds and targets of one shape (N, 4), not {preds.shape} and {targets.shape}."
+        )
+    out = np.zeros((len(preds), 1), preds.dtype)
+    _KERNELS.iou_loss(len(preds), constant(preds), constant(targets), out)
+    backward = functools.partial(_KERNELS.iou_loss_backward, len(preds))
+    return differentiable("iou_loss", out, preds, backward, [preds, targets], targets)
