@@ -21,7 +21,7 @@ from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, Pri
 from minipy.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
 
 if _typing.TYPE_CHECKING:
-    from minipy import extend, kernels, interop, ops, scipy, testing  # noqa: F401
+    from minipy import extend, interop, kernels, nn, ops, scipy, testing  # noqa: F401
 
 __version__ = "0.1.0"
 
@@ -57,7 +57,7 @@ __all__ = [
     "wrap_policy",
 ]
 
-_ON_FIRST_USE = ("distributed", "extend", "interop", "ops", "scipy", "testing")
+_ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "ops", "scipy", "testing")
 
 
 def __getattr__(name: str) -> _typing.Any:
