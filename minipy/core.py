@@ -9,8 +9,9 @@ from minipy.array import Array, Value, wrap
 from minipy.derivatives import derived
 from minipy.errors import warn
 from minipy.recording import Argnum, Recording, check_argnum
+from minipy.symbol import Function
 
-__all__ = ["convert_args", "grad", "grad_and_loss", "minpy_to_numpy", "numpy_to_minpy", "return_numpy"]
+__all__ = ["Function", "convert_args", "grad", "grad_and_loss", "minpy_to_numpy", "numpy_to_minpy", "return_numpy"]
 
 
 def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:

@@ -21,6 +21,7 @@ import numpy
 from minipy import layout
 from minipy.engines.base import Call, Device, Engine
 from minipy.engines.mxnet_import import import_mxnet
+from minipy.engines.mxnet_layers import Layers
 from minipy.errors import EngineError, Unsupported
 
 __all__: list[str] = []
@@ -90,6 +91,7 @@ class MXNetEngine(Engine):
             "cumsum": self._cumsum,
             **dict.fromkeys(("sum", "prod", "max", "min", "any", "all"), self._reduce),
             **dict.fromkeys(("argmax", "argmin"), self._locate),
+            **Layers(self.mx, self.upload).table(),
         }
         self._constant = functools.lru_cache(maxsize=256)(self._upload_bytes)
         if device.kind == "gpu":
@@ -108,10 +110,10 @@ class MXNetEngine(Engine):
         raise EngineError(f"This MXNet sees {cards} CUDA cards, so no gpu({self.device.number}). {advice}")
 
     @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
+    def working(self, numpy_shapes: bool = True) -> Iterator[None]:
         """Hold off forks, and allow 0-d arrays in this thread. MXNet's own scope would install a root log handler."""
         switch, before = self.mx.base._LIB.MXSetIsNumpyShape, ctypes.c_int()
-        switch(1, ctypes.byref(before))
+        switch(int(numpy_shapes), ctypes.byref(before))
         try:
             with _busy:
                 yield
@@ -127,7 +129,7 @@ class MXNetEngine(Engine):
         for x in operands:
             if _is_array(x) and x.dtype not in _STORABLE:
                 raise Unsupported(f"MXNet does not compute in {x.dtype}")
-        values = {"where": operands[1:], "gather": operands[:1]}.get(name, operands)
+        values = {"where": operands[1:], "gather": operands[:1], "convolution": operands[:2]}.get(name, operands)
         if name == "fill":
             if operands[0] is None:
                 raise Unsupported("the array is yet to be written")
@@ -144,7 +146,7 @@ class MXNetEngine(Engine):
             raise Unsupported(f"MXNet does not accumulate {dtype} in {params['dtype']}")
 
     def upload(self, host: numpy.ndarray) -> Any:
-        with self._working():
+        with self.working():
             native = self.np.array(numpy.array(host, order="C"), dtype=host.dtype, ctx=self.context)
             native.wait_to_read()
         return native
@@ -160,7 +162,7 @@ class MXNetEngine(Engine):
             raise Unsupported("MXNet has no strided views")
         order = layout.axis_order(strides)
         start, size, stored = offset // dtype.itemsize, math.prod(core), tuple(core[axis] for axis in order)
-        with self._working():
+        with self.working():
             if size != buffer.size:
                 buffer = buffer.reshape(-1)[start : start + size]
             if buffer.shape != stored:
@@ -174,7 +176,7 @@ class MXNetEngine(Engine):
         return native if order == tuple(range(len(order))) else self.np.transpose(native, order)
 
     def pack(self, native: Any, order: layout.Shape) -> Any:
-        with self._working():
+        with self.working():
             native = self._transpose(native, order)
             native.wait_to_read()
         return native
@@ -183,7 +185,7 @@ class MXNetEngine(Engine):
         """Every result has been awaited already."""
 
     def run(self, call: Call) -> Any:
-        with self._working():
+        with self.working():
             if call.name in self.formulas:
                 result = self._pointwise(call)
             else:

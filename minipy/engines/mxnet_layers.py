@@ -1,0 +1,149 @@
+"""The primitives of `minipy.ops` on MXNet. `windows` is that package's description of where the windows lie.
+
+The derivative of a maximum is not MXNet's, which gives a tie to one element and is wrong in float32.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from minipy.engines.base import Call
+from minipy.errors import Unsupported
+
+__all__: list[str] = []
+
+
+class Layers:
+    """Convolution, pooling and the softmax for one engine. Each runs inside the engine's own scope."""
+
+    def __init__(self, mx: Any, upload: Callable[[numpy.ndarray], Any]) -> None:
+        self.mx, self.np, self.upload = mx, mx.np, upload
+
+    def table(self) -> dict[str, Callable[..., Any]]:
+        """Return the operators by the names of their primitives."""
+        return {
+            "convolution": self._convolution,
+            "convolution_by_input": self._by_input,
+            "convolution_by_weight": self._by_weight,
+            "pooling": self._pooling,
+            "pooling_spread": self._spread,
+            "pooling_share": self._share,
+            "pooling_collect": self._collect,
+            **dict.fromkeys(("softmax", "log_softmax"), self._softmax),
+        }
+
+    def _convolve(self, x: Any, weight: Any, bias: Any, windows: Any, groups: int) -> Any:
+        return self.mx.npx.convolution(
+            x,
+            weight,
+            bias,
+            no_bias=bias is None,
+            kernel=windows.kernel,
+            stride=windows.stride,
+            pad=windows.padding,
+            dilate=windows.dilation,
+            num_filter=weight.shape[0],
+            num_group=groups,
+        )
+
+    # MKL-DNN may reorder its operands in place, and leaves results in a layout that cannot be sliced. Hence the copies.
+
+    def _convolution(self, call: Call, x: Any, weight: Any, bias: Any, windows: Any, groups: int, **_: Any) -> Any:
+        return self._convolve(x.copy(), weight.copy(), bias if bias is None else bias.copy(), windows, groups).copy()
+
+    def _adjoint(self, linear: Callable[[Any], Any], shape: tuple[int, ...], g: Any) -> Any:
+        point = self.np.zeros(shape, dtype=g.dtype, ctx=g.ctx)
+        point.attach_grad()
+        with self.mx.autograd.record():
+            out = linear(point)
+        out.wait_to_read()
+        out.backward(g.copy())
+        return point.grad.copy()
+
+    def _by_input(self, call: Call, g: Any, weight: Any, windows: Any, groups: int, shape: Any, **_: Any) -> Any:
+        weight = weight.copy()
+        return self._adjoint(lambda x: self._convolve(x, weight, None, windows, groups), shape, g)
+
+    def _by_weight(self, call: Call, g: Any, x: Any, windows: Any, groups: int, shape: Any, **_: Any) -> Any:
+        x = x.copy()
+        return self._adjoint(lambda weight: self._convolve(x, weight, None, windows, groups), shape, g)
+
+    def _pooling(self, call: Call, x: Any, windows: Any, kind: str, shape: Any, **_: Any) -> Any:
+        last = [(n - 1) * s - p for n, s, p in zip(windows.count, windows.stride, windows.padding, strict=True)]
+        sides = list(zip(last, windows.size, windows.kernel, windows.padding, strict=True))
+        # MXNet's pooling passes over NaN, takes the lowest finite number for -inf, and mistreats an empty window.
+        if any(start >= n or p >= k for start, n, k, p in sides) or (kind == "max" and not self._is_finite(x)):
+            parts = self._unfold(x, windows, -math.inf if kind == "max" else 0)
+            return (self.np.max(parts, axis=1) if kind == "max" else self._total(parts)).reshape(shape)
+        pooled = self.mx.npx.pooling(
+            x.copy(),
+            kernel=windows.kernel,
+            stride=windows.stride,
+            pad=windows.padding,
+            pool_type=kind,
+            pooling_convention="full" if any(start + k > n + p for start, n, k, p in sides) else "valid",
+        )
+        return pooled.copy()
+
+    def _is_finite(self, x: Any) -> bool:
+        return math.isfinite(self.mx.nd.sum(x.as_nd_ndarray()).asnumpy().item())
+
+    def _total(self, parts: Any) -> Any:
+        """Sum over the places in the kernel. `mx.np.sum` turns inf into NaN."""
+        return self.mx.nd.sum(parts.as_nd_ndarray(), axis=1, keepdims=True).as_np_ndarray()
+
+    def _take(self, x: Any, table: numpy.ndarray, blank: float) -> Any:
+        """Return the columns of the matrix `x` that `table` names. One past the last is `blank`."""
+        if len(x) * table.size >= 2**31:
+            raise Unsupported("the windows hold too many elements")
+        margin = self.np.full((len(x), 1), blank, dtype=x.dtype, ctx=x.ctx)
+        return self.np.take(self.np.concatenate([x, margin], axis=1), self.upload(table), axis=1)
+
+    def _unfold(self, x: Any, windows: Any, blank: float) -> Any:
+        """Return the windows of `x`, by plane, place in the kernel and window."""
+        size = math.prod(windows.size)
+        positions = numpy.arange(size).reshape(1, 1, *windows.size)
+        table = numpy.full((math.prod(windows.kernel), 1, 1, *windows.count), size)
+        for place, where, inputs in windows.taps():
+            table[place][where] = positions[inputs]
+        return self._take(x.reshape((-1, size)), table.reshape(len(table), -1), blank)
+
+    def _fold(self, parts: Any, windows: Any) -> Any:
+        """The adjoint of `_unfold`. It gathers too, since MXNet's scatters are unsafe."""
+        places = math.prod(windows.kernel)
+        positions = numpy.arange(places * math.prod(windows.count)).reshape(places, 1, 1, *windows.count)
+        table = numpy.full((places, 1, 1, *windows.size), positions.size)
+        for place, where, inputs in windows.taps():
+            table[place][inputs] = positions[place][where]
+        return self._total(self._take(parts.reshape((len(parts), -1)), table.reshape(places, -1), 0))
+
+    def _spread(self, call: Call, g: Any, windows: Any, shape: Any, **_: Any) -> Any:
+        g = g.reshape((-1, 1, math.prod(windows.count)))
+        parts = self.np.broadcast_to(g, (len(g), math.prod(windows.kernel), g.shape[2]))
+        return self._fold(parts, windows).reshape(shape)
+
+    def _winners_share(self, parts: Any, x: Any, peak: Any, windows: Any) -> Any:
+        """Return `parts` divided among the maxima of each window, and zero elsewhere."""
+        np = self.np
+        unfolded = self._unfold(x, windows, -math.inf)
+        wins = np.equal(unfolded, peak.reshape((len(unfolded), 1, -1))).astype(x.dtype)
+        wins = (wins + np.isnan(unfolded).astype(x.dtype)) * self._unfold(np.ones_like(x[:1, :1]), windows, 0)
+        return np.where(wins > 0, np.broadcast_to(parts / self._total(wins), wins.shape), np.zeros_like(wins))
+
+    def _share(self, call: Call, g: Any, x: Any, peak: Any, windows: Any, shape: Any, **_: Any) -> Any:
+        shares = self._winners_share(g.reshape((-1, 1, math.prod(windows.count))), x, peak, windows)
+        return self._fold(shares, windows).reshape(shape)
+
+    def _collect(self, call: Call, g: Any, x: Any, peak: Any, windows: Any, shape: Any, **_: Any) -> Any:
+        return self._total(self._winners_share(self._unfold(g, windows, 0), x, peak, windows)).reshape(shape)
+
+    def _softmax(self, call: Call, x: Any, axis: int) -> Any:
+        if self._is_finite(x):
+            return getattr(self.mx.npx, call.name)(x.copy(), axis=axis).copy()
+        # MXNet's own operators differ from NumPy, and between dtypes, at inf and NaN.
+        shifted = x - self.np.max(x, axis=axis, keepdims=True)
+        terms = self.np.exp(shifted)
+        total = self.mx.nd.sum(terms.as_nd_ndarray(), axis=axis, keepdims=True).as_np_ndarray()
+        return terms / total if call.name == "softmax" else shifted - self.np.log(total)
