@@ -44,6 +44,12 @@ def axis_order(strides: Shape) -> Shape:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
+@functools.lru_cache(maxsize=4096)
+def is_c_order(strides: Shape) -> bool:
+    """Tell whether the axes lie in memory in the order they are written in."""
+    return axis_order(strides) == tuple(range(len(strides)))
+
+
 def inverse(order: Sequence[int]) -> Shape:
     """Return the permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))

@@ -15,6 +15,10 @@ from minipy.storage import Storage
 
 __all__: list[str] = []
 
+_MOST_APPROVALS = 4096
+_approvals: dict[tuple[Any, ...], Any] = {}
+_dense_strides = functools.lru_cache(maxsize=4096)(layout.dense_strides)
+
 
 class _Sketch(NamedTuple):
     """What NumPy's result would be like, its shape apart."""
@@ -70,22 +74,47 @@ def _sketches(function: Callable[..., Any], operands: Sequence[Any], params: dic
     return _sketch(function, tuple(params.items()), *stand_ins)
 
 
+def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    """Raise if the engine declines a call, else describe its results. A loop asks the same again and again."""
+    key: list[Any] = [engine, function, *params.items()]
+    for x in operands:
+        kind = type(x)
+        if kind is Array or kind is Scalar:
+            key += (kind, x._data.shape, x._data.strides, x._data.dtype)
+        else:
+            key += (kind, repr(host(x)))  # which tells -0.0 from 0.0
+    answer = _approvals.get(signature := tuple(key))
+    if answer is None:
+        engine.check(name, [_meta(x) for x in operands], params)
+        several, sketches = _sketches(function, operands, params)
+        if len(_approvals) >= _MOST_APPROVALS:
+            _approvals.clear()
+        answer = _approvals[signature] = several, sketches, tuple(sketch.dtype for sketch in sketches)
+    return answer
+
+
 def _meta(x: Any) -> Any:
     """Return an operand for its shape and dtype. A traced Python float stays one."""
     return x._data if type(x) in (Array, Scalar) else host(x)
 
 
 def _call(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: Any, dtypes: Any) -> Call:
-    natives = [x._storage.view(engine, x._data) if type(x) in (Array, Scalar) else host(x) for x in operands]
-    on_host = [None if isinstance(x, Stored) and x._storage.stale else _meta(x) for x in operands]
+    natives, on_host = [], []
+    for x in operands:
+        if type(x) is Array or type(x) is Scalar:
+            natives.append(x._storage.view(engine, x._data))
+            on_host.append(None if x._storage.stale else x._data)
+        else:
+            natives.append(host(x))
+            on_host.append(natives[-1])
     return Call(name, function, natives, params, dtypes, on_host)
 
 
 def _adopt(engine: Engine, native: Any, sketch: _Sketch) -> Any:
     """Return a stored value whose only copy is the engine's fresh array `native`."""
     shape = tuple(native.shape)
-    strides = sketch.strides or layout.dense_strides(shape, sketch.dtype.itemsize, sketch.order)
-    root = numpy.ndarray(shape, sketch.dtype, strides=strides)
+    strides = sketch.strides or _dense_strides(shape, sketch.dtype.itemsize, sketch.order)
+    root = numpy.ndarray(shape, sketch.dtype, None, 0, strides)
     storage = Storage(root)
     storage.written_on(engine, engine.pack(native, layout.axis_order(root.strides)))
     return over(root, storage, sketch.kind)
@@ -106,18 +135,19 @@ def run(
     try:
         if "raise" in numpy.geterr().values():
             raise Unsupported("only NumPy raises floating-point errors")
-        engine.check(name, [_meta(x) for x in operands], params)
-        several, sketches = _sketches(function, operands, params)
-        natives = engine.run(_call(engine, name, function, operands, params, tuple(s.dtype for s in sketches)))
-        pairs = zip(natives if several else (natives,), sketches, strict=True)
-        results = tuple(_adopt(engine, native, sketch) for native, sketch in pairs)
+        several, sketches, dtypes = _approved(engine, name, function, operands, params)
+        natives = engine.run(_call(engine, name, function, operands, params, dtypes))
+        if several:
+            result = tuple(_adopt(engine, *pair) for pair in zip(natives, sketches, strict=True))
+        else:
+            result = _adopt(engine, natives, sketches[0])
     except MemoryError:
         raise
     except Exception as error:
         # If the call itself is invalid, NumPy now raises its own exception for it.
         return None, _reason(error)
     scope.policy.stats.calls[engine.name][name] += 1
-    return results if several else results[0], ""
+    return result, ""
 
 
 def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> bool:

@@ -125,6 +125,8 @@ class CuPyEngine(StridedEngine):
             return self.xp.ndarray(shape, dtype, buffer.data + offset, strides)
 
     def pack(self, native: Any, order: layout.Shape) -> Any:
+        if native.flags.c_contiguous and order == tuple(range(native.ndim)):
+            return native
         with self.card():
             return super().pack(native, order)
 

@@ -85,9 +85,12 @@ class StridedEngine(Engine):
         return self._finish(call, result, call.dtypes[0])
 
     def _finish(self, call: Call, result: Any, dtype: numpy.dtype) -> Any:
-        result = self.xp.asarray(result)
-        arrays = [x for x in call.operands if isinstance(x, self.xp.ndarray)]
-        return result.astype(dtype, copy=any(self.same_memory(result, x) for x in arrays))
+        kind = self.xp.ndarray
+        result = result if type(result) is kind else self.xp.asarray(result)
+        for x in call.operands:
+            if type(x) is kind and self.same_memory(result, x):
+                return result.astype(dtype)
+        return result if result.dtype == dtype else result.astype(dtype)
 
     @abc.abstractmethod
     def same_memory(self, a: Any, b: Any) -> bool:
