@@ -3,7 +3,7 @@
 import atexit
 import contextvars
 import functools
-import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy
 
 from minipy import numpy as np
 from minipy import tree
-from minipy.array import Array, Value, borrow, fresh, read_only
+from minipy.array import Array, Value, borrow, fresh, peek, read_only
 from minipy.dispatch.policy import wrap_policy
 from minipy.dispatch.scope import current
 from minipy.engines.mxnet_import import import_mxnet
 from minipy.errors import NoGradientFuncError
-from minipy.numpy._memory import handed_out
+from minipy.numpy._protocols import refuse_if_tracked
 from minipy.recording import Recording, numeric
 
 __all__ = ["to_mxnet", "to_torch"]
@@ -61,7 +61,8 @@ class _Call:
         if not wanted:
             return self.flat(*values)
         self._recording = Recording(self.flat, values, {}, wanted)
-        return self._recording.value
+        results, self._recording.value = self._recording.value, None
+        return results
 
     def within(self, function: Function, *args: Any) -> Any:
         """Run `function` under the context and the policy of the forward pass."""
@@ -88,20 +89,23 @@ def _from_tensor(tensor: Any) -> Any:
     return borrow(read_only(tensor.numpy())) if tensor.device.type == "cpu" else np.from_dlpack(tensor)
 
 
-def _to_tensors(values: Sequence[Any], devices: Sequence[Any]) -> tuple[Any, ...]:
-    """Return tensors that alias neither an input, nor each other, nor anything that a tape has saved."""
+def _to_tensors(values: list[Any], devices: Sequence[Any]) -> tuple[Any, ...]:
+    """Empty `values` into tensors. One takes over its value's memory if no tape or other array still uses that."""
     import torch
 
-    def convert(value: Any, device: Any) -> Any:
-        x = np.asarray(value)
-        if device.type != "cpu" and x.__dlpack_device__()[0] != 1:
-            return torch.from_dlpack(x).to(device)
-        # Handing an array out makes its storage foreign, so a second view of it is copied too.
-        if x._storage.foreign or not (x.flags.writeable and x.flags.forc) or min(x.strides, default=0) < 0:
-            x = x.copy()
-        return torch.from_numpy(handed_out(x, "Conversion to a tensor")).to(device)
-
-    return tuple(itertools.starmap(convert, zip(values, devices, strict=True)))
+    tensors = []
+    for device in devices:
+        x = np.asarray(values.pop(0))
+        refuse_if_tracked(x, "Conversion to a tensor")
+        if device.type != "cpu" and x.context.device_type == "gpu":
+            tensors.append(torch.from_dlpack(x).to(device))
+            continue
+        raw, storage, foreign = peek(x), weakref.ref(x._storage), x._storage.foreign
+        del x
+        if foreign or storage() or not (raw.flags.writeable and raw.flags.forc) or min(raw.strides, default=0) < 0:
+            raw = raw.copy()
+        tensors.append(torch.from_numpy(raw).to(device))
+    return tuple(tensors)
 
 
 def _conjugate(x: Any) -> Any:
@@ -148,7 +152,8 @@ def _torch_layer() -> Any:
         @staticmethod
         def backward(ctx: Any, *cotangents: Any) -> Any:
             found = ctx.call.backward([None if g is None else _conjugate(_from_tensor(g)) for g in cotangents])
-            gradients = _to_tensors([_conjugate(g) for g in found], ctx.devices)
+            found = [_conjugate(g) for g in found]
+            gradients = _to_tensors(found, ctx.devices)
             if torch.is_grad_enabled():
                 gradients = _differentiable_backward(ctx.call, ctx.wanted, ctx.saved_tensors, cotangents, gradients)
             by_position = dict(zip(ctx.wanted, gradients, strict=True))

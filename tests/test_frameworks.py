@@ -9,6 +9,8 @@ import minipy.numpy as np
 from minipy import NoGradientFuncError
 from minipy.interop import to_mxnet, to_torch
 
+pytestmark = pytest.mark.filterwarnings("ignore:Please import `csr_matrix`")  # MXNet's own use of SciPy
+
 X, W = numpy.array([[0.5, -1.0], [2.0, 0.3]]), numpy.array([0.7, -0.2])
 
 
@@ -67,9 +69,13 @@ def test_torch_writes_between_the_passes_leave_the_gradient_right(torch):
 
 def test_torch_shares_memory_where_that_is_safe(torch):
     seen, x = [], torch.tensor(W)
-    y = to_torch(lambda x: seen.extend([x, x + 1]) or seen[1])(x)
-    assert numpy.shares_memory(numpy.asarray(seen[0]), x.numpy())
-    assert numpy.shares_memory(numpy.asarray(seen[1]), y.numpy())
+    address = lambda x: seen.append(x._data.ctypes.data) or x
+    y = to_torch(lambda x: address(address(x) + 1))(x)
+    z = to_torch(lambda x: address(x + 1))(torch.tensor(W, requires_grad=True))
+    assert seen == [x.data_ptr(), y.data_ptr(), z.data_ptr()]
+    scratch = np.zeros(2)
+    reusing = to_torch(lambda x: np.add(x, 1, out=scratch))
+    assert numpy.array_equal([reusing(x).numpy(), reusing(-x).numpy()], [1 + W, 1 - W])
     double = to_torch(lambda x: np.multiply(x, 2, out=x))
     with pytest.raises(ValueError, match="read-only"):
         double(x)
@@ -135,11 +141,22 @@ def test_mxnet_trains_a_gluon_block(mx):
     assert numpy.allclose(net[0].weight.data().asnumpy(), 0.5 - 0.1 * 3 * (X.sum(1) / 2) ** 2 @ X, atol=1e-6)
 
 
+def test_mxnet_trains_a_gluon_block_of_numpy_arrays(mxnet):
+    mx = mxnet
+    with mx.np_shape(True), mx.util.np_array(True):
+        dense = mx.gluon.nn.Dense(1, use_bias=False)
+        dense.initialize(mx.init.Constant(0.5))
+        with mx.autograd.record():
+            loss = to_mxnet(lambda y: np.sum(cube(y)))(dense(mx.np.array(X, dtype="float32")))
+        loss.backward()
+        assert numpy.allclose(dense.weight.grad().asnumpy(), 3 * (X.sum(1) / 2) ** 2 @ X)
+
+
 def test_mxnet_errors_are_loud(mxnet):
     mx, x = mxnet, mxnet.nd.array(W)
     x.attach_grad()
     with pytest.raises(mx.MXNetError, match="non-differentiable"), mx.autograd.record():
-        mx.autograd.grad(to_mxnet(np.sin)(x), [x], create_graph=True)[0].backward()
+        (mx.autograd.grad(to_mxnet(np.sin)(x), [x], create_graph=True)[0] + x).backward()
     with pytest.raises(mx.MXNetError):
         with mx.autograd.record():
             y = to_mxnet(minipy.customop("numpy")(lambda x: x))(x)
