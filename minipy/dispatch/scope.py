@@ -13,16 +13,17 @@ from minipy.engines.base import Device, Engine
 __all__: list[str] = []
 
 
-def _device_from_environment() -> Device:
-    text = os.environ.get("MINIPY_CONTEXT", "").strip().lower() or "cpu"
+def parse_device(text: str, source: str) -> Device:
+    """Return the device that the setting `source` names."""
+    text = text.strip().lower() or "cpu"
     match = re.fullmatch(r"(cpu|gpu)(?::?(\d+)|\((\d*)\))?", text)
     if match is None:
-        raise ValueError(f"MINIPY_CONTEXT={text!r} names no context. Use cpu, gpu, gpu:1 or gpu(1).")
+        raise ValueError(f"{source}={text!r} names no context. Use cpu, gpu, gpu:1 or gpu(1).")
     return Device(match[1], int(match[2] or match[3] or 0))
 
 
 class _Defaults:
-    device = _device_from_environment()
+    device = parse_device(os.environ.get("MINIPY_CONTEXT", ""), "MINIPY_CONTEXT")
     policy: Any = None  # set as `policy.py` is imported
 
 

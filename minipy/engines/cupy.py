@@ -180,3 +180,15 @@ class CuPyEngine(StridedEngine):
         from cupyx.scipy.linalg import solve_triangular
 
         return solve_triangular(a.astype(call.dtypes[0], copy=False), b.astype(call.dtypes[0], copy=False), lower=lower)
+
+
+def describe_cards() -> list[str]:
+    """Return CuPy's version and a line for each card, or raise `EngineError`."""
+    cupy = import_cupy(Device("gpu", 0))
+    runtime = cupy.cuda.runtime
+    lines = [f"{cupy.__version__}, CUDA {runtime.runtimeGetVersion() // 1000}"]
+    for number in range(runtime.getDeviceCount()):
+        card = runtime.getDeviceProperties(number)
+        capability, memory = f"{card['major']}.{card['minor']}", card["totalGlobalMem"] / 2**30
+        lines.append(f"gpu({number}): {card['name'].decode()}, capability {capability}, {memory:.0f} GiB")
+    return lines
