@@ -99,7 +99,7 @@ def _named(arrays: Any, default: str) -> list[tuple[str, numpy.ndarray]]:
     for name, x in pairs:
         if not x.ndim:
             raise TypeError(
-                f"{name!r} must be an array with a row for each example, not {type(arrays[name]).__name__}."
+                f"{name!r} must be an array with a row per example, not {type(arrays[name]).__name__}."
             )
     return pairs
 

@@ -111,10 +111,15 @@ def _check_recurrent(name: str, h: Any, Wh: Any, gates: int) -> None:
         )
 
 
+def _gate(a: Any) -> Any:
+    """Return the sigmoid of `a` in half the work of `sigmoid`, whose relative accuracy near 0 a gate does not need."""
+    return 0.5 * np.tanh(0.5 * a) + 0.5
+
+
 def _lstm_cell(a: Any, prev_c: Any) -> tuple[Any, Any]:
     """Return `(h, c)` from the gates' inputs `a`."""
     size = a.shape[-1] // 4
-    gates = np.sigmoid(a[..., : 3 * size])
+    gates = _gate(a[..., : 3 * size])
     c = gates[..., size : 2 * size] * prev_c + gates[..., :size] * np.tanh(a[..., 3 * size :])
     return gates[..., 2 * size :] * np.tanh(c), c
 
@@ -126,7 +131,7 @@ def rnn_step(x: Any, prev_h: Any, Wx: Any, Wh: Any, b: Any) -> Any:
 
 
 def lstm_step(x: Any, prev_h: Any, prev_c: Any, Wx: Any, Wh: Any, b: Any) -> tuple[Any, Any]:
-    """Return an LSTM's next `(h, c)`. The weights' 4H columns are the input, forget and output gates, then the update."""
+    """Return an LSTM's next `(h, c)`. The 4H columns are the input, forget and output gates, then the update."""
     _check_recurrent("lstm_step", prev_h, Wh, 4)
     return _lstm_cell(affine(x, Wx, b) + np.dot(prev_h, Wh), prev_c)
 
@@ -137,7 +142,7 @@ def gru_step(x: Any, prev_h: Any, Wx: Any, Wh: Any, b: Any, Wxh: Any, Whh: Any, 
     The 2H columns of `Wx`, `Wh` and `b` are the reset gate r, then the update gate z.
     """
     _check_recurrent("gru_step", prev_h, Wh, 2)
-    gates = np.sigmoid(affine(x, Wx, b) + np.dot(prev_h, Wh))
+    gates = _gate(affine(x, Wx, b) + np.dot(prev_h, Wh))
     size = gates.shape[-1] // 2
     reset, keep = gates[..., :size], gates[..., size:]
     return keep * prev_h + (1 - keep) * np.tanh(affine(x, Wxh, bh) + np.dot(reset * prev_h, Whh))

@@ -68,7 +68,10 @@ def sgd(w: Any, dw: Any, config: Config | None = None) -> tuple[Any, Config]:
 
 
 def sgd_momentum(w: Any, dw: Any, config: Config | None = None) -> tuple[Any, Config]:
-    """Step along a decaying sum of past steps. Settings: `learning_rate` (0.01), `momentum` (0.9). State: `velocity`."""
+    """Step along a decaying sum of past steps.
+
+    Settings: `learning_rate` (0.01), `momentum` (0.9). State: `velocity`.
+    """
     config = _with_defaults(config, learning_rate=1e-2, momentum=0.9)
     w, dw, dtype = _operands(w, dw)
     velocity = _factor(config["momentum"], w) * _state(config, "velocity", w) - _factor(config["learning_rate"], w) * dw
