@@ -1,0 +1,179 @@
+"""One step of training, as a function from old values to new ones.
+
+A MinPy model reads `params` and rebinds `aux_params`, which `jit` cannot replay. So the values go in as arguments, sit
+in the model's dicts while it runs, and come out as results. The old values stay intact, to go back to after a NaN.
+"""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy
+
+import minipy
+import minipy.numpy as np
+from minipy import distributed
+from minipy.array import Array
+from minipy.core import grad_and_loss
+from minipy.nn import optim
+from minipy.nn._batches import shard_of
+from minipy.nn._randomness import generators_of, own_stream, set_state_of, state_of
+from minipy.nn.io import DataBatch
+
+Values = dict[str, Any]
+
+
+class State(NamedTuple):
+    """All that a step changes."""
+
+    params: Values
+    aux: Values
+    configs: dict[str, Values]
+
+
+class Steps:
+    """The computations of a Solver on one model."""
+
+    def __init__(self, model: Any, rule: Callable[..., Any], jit: bool, parallel: bool) -> None:
+        self.settings = (model, rule, jit, parallel)
+        self._parallel = parallel
+        self._compiled: list[_Compiled] = []
+
+        def prepared(function: Callable[..., Any], *bound: Any) -> Callable[..., Any]:
+            if not jit:
+                return functools.partial(function, *bound)
+            self._compiled.append(_Compiled(functools.partial(function, *bound), model))
+            return self._compiled[-1]
+
+        if parallel:
+            self._gradients, self._update = prepared(gradients, model), prepared(update, rule)
+        else:
+            self._step = prepared(step, model, rule)
+        self._predict = prepared(predict, model)
+
+    def train(self, state: State, batch: DataBatch, iteration: int) -> tuple[float, State]:
+        """Return the loss at `state`, and the state after the update."""
+        params, aux, configs = state
+        if self._parallel:
+            part, rows = shard_of(batch)
+            with own_stream(iteration, distributed.rank()):
+                loss, grads, aux = self._gradients(params, aux, _fields(part))
+            inexact = {name: x for name, x in aux.items() if x is not None and np.asarray(x).dtype.kind in "fc"}
+            loss, grads, inexact = distributed.mean((loss, grads, inexact), weight=rows)
+            aux |= inexact
+            params, configs = self._update(params, grads, configs)
+        else:
+            loss, params, aux, configs = self._step(params, aux, configs, _fields(batch))
+        return float(loss), State(params, aux, configs)
+
+    def predict(self, params: Values, aux: Values, batch: DataBatch) -> Any:
+        """Return the model's outputs in test mode."""
+        return self._predict(params, aux, _fields(batch))
+
+    def explain(self) -> str:
+        return "\n".join(part.function.explain() for part in self._compiled)
+
+
+def step(model: Any, rule: Any, params: Values, aux: Values, configs: Values, batch: Any) -> tuple[Any, ...]:
+    loss, grads, aux = gradients(model, params, aux, batch)
+    params, configs = update(rule, params, grads, configs)
+    return loss, params, aux, configs
+
+
+def gradients(model: Any, params: Values, aux: Values, fields: Any) -> tuple[Any, Values, Values]:
+    batch = DataBatch(*fields)
+
+    def loss(_: Any) -> Any:
+        return model.loss_batch(batch, model.forward_batch(batch, "train"))
+
+    with holding(model, params, copied(aux)):  # some layers write to their running statistics in place
+        grads, value = grad_and_loss(loss)(params)
+        if late := sorted(model.params.keys() - params.keys()):
+            raise RuntimeError(
+                f"The model made the parameters {late} after its first batch, so they cannot be trained."
+            )
+        aux = {name: _dense(x) for name, x in model.aux_params.items()}
+    return np.sum(value), grads, aux
+
+
+def update(rule: Any, params: Values, grads: Values, configs: Values) -> tuple[Values, Values]:
+    may_write = rule is not getattr(optim, getattr(rule, "__name__", ""), None)
+    new_params, new_configs = {}, {}
+    for name, w in params.items():
+        w, config = (w.copy(), copied(configs[name])) if may_write else (w, dict(configs[name]))
+        w, config = rule(w, grads[name], config)
+        new_params[name], new_configs[name] = np.asarray(w, order="C"), {key: _dense(x) for key, x in config.items()}
+    return new_params, new_configs
+
+
+def predict(model: Any, params: Values, aux: Values, fields: Any) -> Any:
+    with holding(model, params, aux):
+        return model.forward_batch(DataBatch(*fields), "test")
+
+
+def _fields(batch: DataBatch) -> tuple[Any, ...]:
+    return batch.data, batch.label, batch.pad, batch.index
+
+
+def _dense(x: Any) -> Any:
+    """Return an array in the layout that it would have after a checkpoint, since rounding depends on the layout."""
+    return np.asarray(x, order="C") if type(x) is Array else x
+
+
+def copied(values: Values) -> Values:
+    """Return `values` with arrays of their own."""
+    return {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in values.items()}
+
+
+def refill(target: Values, values: Values) -> None:
+    """Replace the contents of a dict, to which layers may hold references."""
+    if target is not values:
+        target.clear()
+        target.update(values)
+
+
+@contextlib.contextmanager
+def holding(model: Any, params: Values, aux: Values) -> Iterator[None]:
+    """Let the model have other values during a block."""
+    dicts = model.params, model.aux_params
+    before = dict(dicts[0]), dict(dicts[1])
+    try:
+        refill(dicts[0], params)
+        refill(dicts[1], aux)
+        yield
+    finally:
+        refill(dicts[0], before[0])
+        refill(dicts[1], before[1])
+        model.params, model.aux_params = dicts
+
+
+class _Compiled:
+    """A jitted function whose result never comes from a traced call.
+
+    A traced call runs eagerly and rounds differently. A resumed run traces at other steps than an unbroken one,
+    so each such call is made again, from the same random state.
+    """
+
+    def __init__(self, function: Callable[..., Any], model: Any) -> None:
+        self.function, self._model = minipy.jit(function), model
+        self._generators = [numpy.random, *generators_of(model).values()]
+        self._counts = [0, 0]
+
+    def __call__(self, *args: Any) -> Any:
+        states = [state_of(generator) for generator in self._generators]
+        # With its dicts empty, the model looks the same to jit's guards in every call.
+        with holding(self._model, {}, {}):
+            result = self.function(*args)
+            if self._has_just_compiled():
+                for generator, state in zip(self._generators, states, strict=True):
+                    set_state_of(generator, state)
+                result = self.function(*args)
+                self._has_just_compiled()
+        return result
+
+    def _has_just_compiled(self) -> bool:
+        found: Any = re.search(r"(\d+) traces, (\d+) eager calls", self.function.explain())
+        (traces, eager), self._counts = self._counts, [int(count) for count in found.groups()]
+        return self._counts[0] > traces and self._counts[1] == eager
