@@ -18,6 +18,7 @@ from minipy.kernels import toolchain
 BLOCKS_AT_ONCE = 3
 
 SHIM = r"""
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -34,8 +35,9 @@ static Fibre* running;
 static void __nanosleep(int) { swapcontext(&running->context, &scheduler); }
 static void __syncthreads() { running->waiting = true; __nanosleep(0); }
 static void __threadfence() {}
+template <class T> static T rsqrt(T x) { return 1 / sqrt(x); }
 template <class T> static T atomicAdd(T* address, T value) { T old = *address; *address += value; return old; }
-static unsigned atomicCAS(unsigned* p, unsigned expected, unsigned x) { return __sync_val_compare_and_swap(p, expected, x); }
+static unsigned atomicCAS(unsigned* p, unsigned old, unsigned x) { return __sync_val_compare_and_swap(p, old, x); }
 """
 
 LAUNCH = r"""

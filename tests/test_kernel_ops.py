@@ -68,6 +68,7 @@ BOXES[2, 1], BOXES[4, 3] = 0, -1
 CASES = {
     "roi_align": (roi_align, plain_roi_align, DATA, ROIS, ((2, 3), 0.5, 2)),
     "roi_align adaptive": (roi_align, plain_roi_align, DATA, ROIS, ((3, 2), 0.5, 0)),
+    "roi_align deep": (roi_align, plain_roi_align, rng.normal(size=(2, 60, 3, 4)), ROIS[:2], ((1, 2), 0.25, 1)),
     "focal_loss": (focal_loss, plain_focal_loss, LOGITS, LABELS, ()),
     "focal_loss unfocused": (focal_loss, plain_focal_loss, LOGITS, LABELS, (0.6, 0)),
     "focal_loss fractional": (focal_loss, plain_focal_loss, LOGITS.T, LABELS.T, (0.5, 0.5)),

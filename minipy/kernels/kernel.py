@@ -11,7 +11,7 @@ import numpy
 
 from minipy import layout, tape
 from minipy.array import Array, Stored, borrow, host, over, own
-from minipy.dispatch.scope import Scope, current
+from minipy.dispatch.scope import Scope, current, on_cpu
 from minipy.dispatch.stats import HOST
 from minipy.engines.cuda_launch import hand_back
 from minipy.errors import TrackedValueError
@@ -108,6 +108,8 @@ class Kernel:
         engine = next(iter(devices), context)
         if engine is None:
             self._run(scope, args, values, None, watched)
+            if context is None and not scope.plain and not on_cpu():
+                scope.policy.stats.fallbacks[self._primitive.name, "this engine cannot launch kernels"] += 1
         else:
             with engine.cuda_driver().card():
                 self._run(scope, args, values, engine, watched)

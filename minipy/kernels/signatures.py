@@ -89,7 +89,7 @@ def _parameter(text: str, template: list[str]) -> Parameter:
     found = _PARAMETER.fullmatch(text.replace("std::", ""))
     words = found[1].split() if found else []
     base = " ".join(word for word in words if word != "const")
-    if not found or not (base in template or base in _DTYPES):
+    if not found or found[3] in _DTYPES or not (base in template or base in _DTYPES):
         raise ValueError(
             f"the parameter `{text}` cannot be passed from Python. Write `T name`, `const T* name` or `T* name`, "
             "where T is a template type, bool, float, double or an integer type such as int64_t"

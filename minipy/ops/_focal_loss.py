@@ -1,14 +1,30 @@
 """The focal loss: a cross-entropy of sigmoids that gives easy examples less weight."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
 import minipy.numpy as np
+from minipy import customop
 from minipy.kernels import build
-from minipy.ops._first_order import constant, differentiable, real_array, real_option
+from minipy.ops._operands import real_array, real_option
 
 _KERNELS = build(Path(__file__).with_suffix(".cpp"))
+
+
+@customop("minipy")
+class FocalLoss:
+    """The two kernels as one operator. `targets` is an option, so that asking for its gradient raises."""
+
+    def forward(self, logits: Any, *, targets: Any, alpha: float, gamma: float) -> Any:
+        self.logits, self.targets, self.numbers = logits, targets, (logits.size, alpha, gamma)
+        out = np.zeros(logits.shape, logits.dtype)
+        _KERNELS.focal_loss(*self.numbers, logits, targets, out)
+        return out
+
+    def backward(self, g: Any) -> Any:
+        gradient = np.zeros(g.shape, g.dtype)
+        _KERNELS.focal_loss_backward(*self.numbers, g, self.logits, self.targets, gradient)
+        return gradient
 
 
 def focal_loss(logits: Any, targets: Any, alpha: float = 0.25, gamma: float = 2.0) -> Any:
@@ -25,7 +41,4 @@ def focal_loss(logits: Any, targets: Any, alpha: float = 0.25, gamma: float = 2.
         raise ValueError(f"focal_loss takes logits and targets of one shape, not {logits.shape} and {targets.shape}.")
     alpha = real_option(alpha, "The alpha of focal_loss")
     gamma = real_option(gamma, "The gamma of focal_loss", lowest=0)
-    out = np.zeros(logits.shape, logits.dtype)
-    _KERNELS.focal_loss(logits.size, alpha, gamma, constant(logits), constant(targets), out)
-    backward = functools.partial(_KERNELS.focal_loss_backward, logits.size, alpha, gamma)
-    return differentiable("focal_loss", out, logits, backward, [logits, targets], targets)
+    return FocalLoss(logits, targets=targets, alpha=alpha, gamma=gamma)

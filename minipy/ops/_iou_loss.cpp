@@ -35,7 +35,8 @@ MINIPY_KERNEL void iou_loss_backward(int64_t n, const T* g, const T* preds, cons
       // A tie shares the minimum's gradient, so a perfect box has none.
       const T side = box.sides[k], target = targets[4 * i + k];
       const T share = side < target ? 1 : side == target ? T(0.5) : 0;
-      const T slope = (box.predicted[1 - k % 2] - share * box.common[1 - k % 2]) / box.whole - share / box.common[k % 2];
+      const int axis = k % 2, other = 1 - axis;
+      const T slope = (box.predicted[other] - share * box.common[other]) / box.whole - share / box.common[axis];
       out[4 * i + k] = box.counts && g[i] != 0 ? g[i] * side * slope : 0;
     }
   });

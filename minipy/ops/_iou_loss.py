@@ -1,14 +1,30 @@
 """The IoU loss of boxes that are given as distances from a point."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
 import minipy.numpy as np
+from minipy import customop
 from minipy.kernels import build
-from minipy.ops._first_order import constant, differentiable, real_array
+from minipy.ops._operands import real_array
 
 _KERNELS = build(Path(__file__).with_suffix(".cpp"))
+
+
+@customop("minipy")
+class IoULoss:
+    """The two kernels as one operator. `targets` is an option, so that asking for its gradient raises."""
+
+    def forward(self, preds: Any, *, targets: Any) -> Any:
+        self.preds, self.targets = preds, targets
+        out = np.zeros((len(preds), 1), preds.dtype)
+        _KERNELS.iou_loss(len(preds), preds, targets, out)
+        return out
+
+    def backward(self, g: Any) -> Any:
+        gradient = np.zeros(self.preds.shape, g.dtype)
+        _KERNELS.iou_loss_backward(len(g), g, self.preds, self.targets, gradient)
+        return gradient
 
 
 def iou_loss(preds: Any, targets: Any) -> Any:
@@ -26,7 +42,4 @@ def iou_loss(preds: Any, targets: Any) -> Any:
         raise ValueError(
             f"iou_loss takes preds and targets of one shape (N, 4), not {preds.shape} and {targets.shape}."
         )
-    out = np.zeros((len(preds), 1), preds.dtype)
-    _KERNELS.iou_loss(len(preds), constant(preds), constant(targets), out)
-    backward = functools.partial(_KERNELS.iou_loss_backward, len(preds))
-    return differentiable("iou_loss", out, preds, backward, [preds, targets], targets)
+    return IoULoss(preds, targets=targets)

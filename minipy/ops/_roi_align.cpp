@@ -70,12 +70,12 @@ struct Regions {
     }
   }
 
-  // Calls `task(region, first channel, bin)` for all of them. A GPU has threads enough to give each one bin,
-  // and its `task` must add atomically. On the CPU one thread has a group of one image's channels to itself.
+  // Calls `task(region, first channel, bin)` for all of them. With `by_planes`, one thread has a group of one
+  // image's channels to itself, which stay in its cache and need no atomic addition. Otherwise it has one bin.
   template <class Task>
-  MINIPY_DEVICE void each_bin(int64_t regions, const Task& task) const {
+  MINIPY_DEVICE void each_bin(int64_t regions, bool by_planes, const Task& task) const {
     const int bins = rows * columns;
-    if (MINIPY_GPU) {
+    if (!by_planes) {
       parfor(regions * groups() * bins, [&](int64_t i) {
         const int64_t region = i / bins / groups();
         if (image(region) >= 0) task(region, i / bins % groups() * kGroup, int(i % bins));
@@ -95,7 +95,8 @@ template <typename T>
 MINIPY_KERNEL void roi_align(int64_t regions, int64_t images, int64_t channels, int height, int width, int rows,
                              int columns, int ratio, T scale, const T* data, const T* rois, T* out) {
   const Regions<T> all{rois, images, channels, height, width, rows, columns, ratio, scale};
-  all.each_bin(regions, [&](int64_t region, int64_t channel, int bin) {
+  const bool by_planes = !MINIPY_GPU && images * all.groups() >= 16;  // enough for the cores
+  all.each_bin(regions, by_planes, [&](int64_t region, int64_t channel, int bin) {
     const int64_t plane = all.plane(), count = channels - channel;
     const T* const source = data + (all.image(region) * channels + channel) * plane;
     T sums[kGroup] = {};
@@ -115,7 +116,7 @@ template <typename T>
 MINIPY_KERNEL void roi_align_backward(int64_t regions, int64_t images, int64_t channels, int height, int width,
                                       int rows, int columns, int ratio, T scale, const T* g, const T* rois, T* out) {
   const Regions<T> all{rois, images, channels, height, width, rows, columns, ratio, scale};
-  all.each_bin(regions, [&](int64_t region, int64_t channel, int bin) {
+  all.each_bin(regions, !MINIPY_GPU, [&](int64_t region, int64_t channel, int bin) {
     const int64_t plane = all.plane(), count = channels - channel;
     T* const target = out + (all.image(region) * channels + channel) * plane;
     T given[kGroup];

@@ -1,16 +1,32 @@
 """ROIAlign: a grid of a fixed size, sampled from each region of a batch of feature maps."""
 
-import functools
 import operator
 from pathlib import Path
 from typing import Any
 
 import minipy.numpy as np
+from minipy import customop, stop_gradient
 from minipy.kernels import build
-from minipy.ops._first_order import constant, differentiable, real_array, real_option
+from minipy.ops._operands import real_array, real_option
 
 _KERNELS = build(Path(__file__).with_suffix(".cpp"))
 _FARTHEST = 2**24  # beyond this, float32 cannot tell one pixel from the next
+
+
+@customop("minipy")
+class ROIAlign:
+    """The two kernels as one operator, on checked arguments."""
+
+    def forward(self, data: Any, rois: Any, *, bins: tuple[int, int], ratio: int, scale: float) -> Any:
+        self.shape, self.rois, self.sizes = data.shape, rois, (len(rois), *data.shape, *bins, ratio, scale)
+        out = np.zeros((len(rois), data.shape[1], *bins), data.dtype)
+        _KERNELS.roi_align(*self.sizes, data, rois, out)
+        return out
+
+    def backward(self, g: Any) -> tuple[Any, None]:
+        gradient = np.zeros(self.shape, g.dtype)
+        _KERNELS.roi_align_backward(*self.sizes, g, self.rois, gradient)
+        return gradient, None
 
 
 def _pair(pooled_size: Any) -> tuple[int, int]:
@@ -46,7 +62,7 @@ def roi_align(data: Any, rois: Any, pooled_size: Any, spatial_scale: float = 1.0
     array([[[[4.5, 5.5]]]])
     """
     data = real_array(data, "The data of roi_align")
-    rois = constant(real_array(rois, "The rois of roi_align", data.dtype))
+    rois = real_array(rois, "The rois of roi_align", data.dtype)
     if data.ndim != 4 or 0 in data.shape[2:]:
         raise ValueError(f"roi_align takes data of shape (N, C, H, W) with some pixels, not {data.shape}.")
     if rois.ndim != 2 or rois.shape[1] != 5:
@@ -56,8 +72,6 @@ def roi_align(data: Any, rois: Any, pooled_size: Any, spatial_scale: float = 1.0
     if sampling_ratio > _FARTHEST:
         raise ValueError(f"sampling_ratio must be at most {_FARTHEST}, not {sampling_ratio}.")
     bins, scale = _pair(pooled_size), real_option(spatial_scale, "The spatial_scale of roi_align", lowest=0)
+    rois = stop_gradient(rois)
     _check_regions(rois, len(data), scale)
-    sizes = (len(rois), *data.shape, *bins, max(operator.index(sampling_ratio), 0), scale)
-    out = np.zeros((len(rois), data.shape[1], *bins), data.dtype)
-    _KERNELS.roi_align(*sizes, constant(data), rois, out)
-    return differentiable("roi_align", out, data, functools.partial(_KERNELS.roi_align_backward, *sizes), [rois])
+    return ROIAlign(data, rois, bins=bins, ratio=max(operator.index(sampling_ratio), 0), scale=scale)
