@@ -57,7 +57,7 @@ __all__ = [
     "wrap_policy",
 ]
 
-_ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "ops", "scipy", "testing")
+_ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "kernels", "ops", "scipy", "testing")
 
 
 def __getattr__(name: str) -> _typing.Any:
