@@ -1,5 +1,6 @@
 """Convolution, pooling and the softmax, against loops in plain NumPy, central differences and PyTorch."""
 
+import functools
 import itertools
 
 import jit_oracle
@@ -10,6 +11,8 @@ from oracle import Case, assert_same, check_derivatives, check_values, cplx, rea
 import minipy
 import minipy.numpy as np
 from minipy import ops
+from minipy.kernels import toolchain
+from minipy.ops import _direct
 
 
 def plain_convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
@@ -139,17 +142,50 @@ def test_jit(engine):
     jit_oracle.check(with_gradients(network), calls)
 
 
-@pytest.mark.parametrize("batch, size", [(7, 40), (70, 9)])
-def test_a_batch_of_several_blocks(batch, size):
-    x, weight, g = real(batch, 16, size, size), real(2, 16, 3, 3), real(batch, 2, size, size)
-    out, (dx, dw) = (
-        ops.convolution(x, weight, padding=1),
-        minipy.grad(lambda x, w: ops.convolution(x, w, padding=1) * g, (0, 1))(x, weight),
-    )
-    assert_same(out, plain_convolution(x, weight, padding=1))
-    u, v = real(*x.shape), real(*weight.shape)
-    assert np.sum(dx * u) == pytest.approx((plain_convolution(u, weight, padding=1) * g).sum())
-    assert np.sum(dw * v) == pytest.approx((plain_convolution(x, v, padding=1) * g).sum())
+@pytest.fixture(params=["kernels", "no compiler"])
+def route(request, monkeypatch):
+    """Send convolutions of any size to the compiled kernels; or let the attempt to build those fail."""
+    if request.param == "no compiler":
+        monkeypatch.setenv("CXX", "no-such-compiler")
+    else:
+        try:
+            toolchain.compiler()
+        except toolchain.BuildError as error:
+            pytest.skip(str(error))
+    monkeypatch.setattr(_direct, "_LEAST_WORK", 1)
+    monkeypatch.setattr(_direct, "_tables", _direct._tables.__wrapped__)
+    monkeypatch.setattr(_direct, "_kernel", functools.cache(_direct._kernel.__wrapped__))
+    yield
+    assert _direct._kernel.cache_info().currsize == 2
+    assert (_direct._kernel("correlate", numpy.dtype("float32")) is None) == (request.param == "no compiler")
+
+
+@pytest.mark.parametrize(
+    "x_shape, weight_shape, options",
+    [
+        ((7, 12, 19, 40), (11, 12, 3, 3), {"padding": 1}),
+        ((70, 16, 9, 9), (2, 16, 3, 3), {"padding": 1}),
+        ((5, 6, 23, 21), (9, 2, 3, 2), {"stride": (2, 3), "padding": (1, 2), "dilation": (2, 1), "groups": 3}),
+        ((3, 4, 12, 12), (4, 1, 3, 3), {"stride": 2, "groups": 4}),
+        ((3, 3, 50), (8, 3, 1), {"stride": 2, "padding": 3}),
+        ((2, 2, 5, 6, 7), (3, 2, 3, 1, 2), {"padding": 1}),
+    ],
+)
+def test_large_convolutions_by_either_route(route, x_shape, weight_shape, options):
+    x, u, weight, v, bias = (real(*s).astype("f") for s in (x_shape, x_shape, *[weight_shape] * 2, weight_shape[:1]))
+    pull, out = minipy.make_vjp(lambda inputs: ops.convolution(*inputs, bias, **options))((x, weight))
+    assert_same(out, plain_convolution(x, weight, bias, **options))
+    g = real(*out.shape)
+    # Convolution is linear in each argument, so these inner products are exact.
+    for gradient, direction, inputs in zip(pull(g), (u, v), ((u, weight), (x, v)), strict=True):
+        expected = (plain_convolution(*inputs, **options) * g).sum()
+        assert (gradient.asnumpy() * direction.astype(float)).sum() == pytest.approx(expected, rel=1e-4, abs=1e-2)
+
+
+@pytest.mark.parametrize("route", ["kernels"], indirect=True)
+def test_jit_around_the_kernels(route):
+    calls = [[np.array(real(*shape), "float32") for shape in ((2, 2, 8, 8), (3, 2, 3, 3))] for _ in range(3)]
+    jit_oracle.check(minipy.grad(lambda x, w: ops.convolution(x, w) ** 2, (0, 1)), calls)
 
 
 def test_third_derivative(engine):

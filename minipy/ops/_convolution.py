@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from minipy.numpy import _convert as convert
-from minipy.ops import _columns
+from minipy.ops import _direct
 from minipy.ops._windows import Windows, result, spatial_size
 from minipy.primitive import Primitive
 
@@ -31,20 +31,20 @@ def _by_weight(g: Any, x: Any, *, windows: Windows, groups: int, **_: Any) -> An
 
 _OUTPUT = Primitive(
     "convolution",
-    _columns.output,
+    _direct.output,
     _by_input,
     _by_weight,
     lambda g, **_: g.sum(axis=tuple(range(2, g.ndim))).sum(axis=0),
 )
 _BY_INPUT = Primitive(
     "convolution_by_input",
-    _columns.by_input,
+    _direct.by_input,
     lambda h, weight, *, windows, groups, **_: _output(h, weight, None, windows, groups),
     lambda h, g, **params: _by_weight(g, h, **params),
 )
 _BY_WEIGHT = Primitive(
     "convolution_by_weight",
-    _columns.by_weight,
+    _direct.by_weight,
     lambda h, x, *, windows, groups, **_: _output(x, h, None, windows, groups),
     lambda h, g, **params: _by_input(g, h, **params),
 )
