@@ -98,9 +98,7 @@ def _named(arrays: Any, default: str) -> list[tuple[str, numpy.ndarray]]:
     pairs = [(name, numpy.asarray(wrap(x))) for name, x in arrays.items()]
     for name, x in pairs:
         if not x.ndim:
-            raise TypeError(
-                f"{name!r} must be an array with a row per example, not {type(arrays[name]).__name__}."
-            )
+            raise TypeError(f"{name!r} must be an array with a row per example, not {type(arrays[name]).__name__}.")
     return pairs
 
 

@@ -70,7 +70,10 @@ class ModelBase:
         missing = [name for name in self.param_configs if self.params.get(name) is None]
         if missing:
             raise ValueError(f"Cannot save: {_listed(missing)} not initialised. Call the solver's init(), or load().")
-        _hdf5.write(f"{os.fspath(prefix)}.params", self._datasets())
+        datasets = self._datasets()
+        if not datasets:
+            raise ValueError("Cannot save: the model has no parameters yet. Layers make theirs in their first call.")
+        _hdf5.write(f"{os.fspath(prefix)}.params", datasets)
 
     def load(self, prefix: str | os.PathLike[str]) -> None:
         """Read `<prefix>.params`, before or after initialisation. After an error the model is as it was.
@@ -89,8 +92,8 @@ class ModelBase:
     def _prepare_load(self, datasets: Mapping[str, numpy.ndarray], path: str) -> Callable[[], None]:
         """Check all of a file's arrays against the model, and return the function that stores them."""
         foreign = [name for name in datasets if not name.startswith((_PARAM, _AUX))]
-        if foreign:
-            cause = f"{_listed(foreign)} not named param_* or aux_param_*"
+        if foreign or not datasets:
+            cause = f"{_listed(foreign)} not named param_* or aux_param_*" if foreign else "it holds no arrays"
             raise ValueError(f"Cannot load {path}: it is not a model's file, since {cause}.")
         params, aux = (
             {name.removeprefix(kind): x for name, x in datasets.items() if name.startswith(kind)}
@@ -104,16 +107,16 @@ class ModelBase:
         aux_shapes = {name: None if x is None else np.shape(x) for name, x in known.items()}
         problems = [
             *_mismatches("parameter", params, shapes, self.params, (), open_ended=not shapes),
-            *_mismatches("auxiliary parameter", aux, aux_shapes, self.aux_params, unset, open_ended=not shapes),
+            *_mismatches("auxiliary parameter", aux, aux_shapes, known, unset, open_ended=not shapes),
         ]
         if problems:
             more = f"; and {len(problems) - 5} more" if len(problems) > 5 else ""
             raise ValueError(f"Cannot load {path}: {'; '.join(problems[:5])}{more}.")
         # Converted now, since a cast can raise, and in the model's order, since HDF5 sorts names.
-        steps = [
-            (held, name, _converted(found[name], held.get(name)) if name in found else None)
-            for held, found, names in ((self.params, params, shapes), (self.aux_params, aux, aux_shapes))
-            for name in {**names, **found}
+        steps = [(self.params, name, _like(params[name], self.params.get(name))) for name in {**shapes, **params}]
+        steps += [
+            (self.aux_params, name, _like(aux[name], known.get(name)) if name in aux else None)
+            for name in {**known, **aux}
         ]
 
         def store() -> None:
@@ -135,7 +138,8 @@ def _is_writable(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.flags.writeable
 
 
-def _converted(value: numpy.ndarray, held: Any) -> Any:
+def _like(value: numpy.ndarray, held: Any) -> Any:
+    """Return a file's array as the kind of value that the model holds."""
     if type(held) in (bool, int, float, complex):
         return value.item()
     return np.array(value, dtype=held.dtype if isinstance(held, np.ndarray) else None)
