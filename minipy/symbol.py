@@ -43,7 +43,7 @@ class Function:
         graph = self._graph()
         if strangers := [key for key in self._input_shapes if key not in graph.inputs]:
             raise ValueError(f"input_shapes names {strangers}, but the arguments of {name} are {graph.arguments}.")
-        self._shapes, self._output_shapes = graph.shapes(self._input_shapes)
+        self._shapes, self._output_shapes = graph.shapes(self._input_shapes) if self._input_shapes else ({}, {})
         for key in graph.states:
             if key in self._shapes:
                 self._own_state(key, self._shapes[key])

@@ -156,6 +156,11 @@ def test_bare_repeated_unused_and_scalar_variables(sym):
     assert_same(minipy.value_and_grad(lambda a0: Function(a * a)(a=a0))(3.0)[1], numpy.float64(6))
 
 
+def test_a_loop_in_the_graph(sym):
+    f = Function(sym.contrib.foreach(lambda row, total: (row * total, total + row), sym.var("x"), sym.var("start"))[0])
+    check_gradients(lambda v: np.sum(np.sin(f(**v))), {"x": real(3, 2), "start": real(2)})
+
+
 def test_a_write_after_the_call_does_not_reach_the_gradient(dense):
     x = np.array(real(2, 4))
     expected = numpy.ones((3, 2)) @ x.asnumpy()

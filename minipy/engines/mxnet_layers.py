@@ -71,7 +71,7 @@ class Layers:
         return self._adjoint(lambda weight: self._convolve(x, weight, None, windows, groups), shape, g)
 
     def _pooling(self, call: Call, x: Any, windows: Any, kind: str, shape: Any, **_: Any) -> Any:
-        last = [(n - 1) * s - p for n, s, p in zip(windows.count, windows.stride, windows.padding, strict=True)]
+        last = [(n - 1) * s - p for n, s, p in zip(windows.grid, windows.stride, windows.padding, strict=True)]
         sides = list(zip(last, windows.size, windows.kernel, windows.padding, strict=True))
         # MXNet's pooling passes over NaN, takes the lowest finite number for -inf, and mistreats an empty window.
         if any(start >= n or p >= k for start, n, k, p in sides) or (kind == "max" and not self._is_finite(x)):
@@ -105,7 +105,7 @@ class Layers:
         """Return the windows of `x`, by plane, place in the kernel and window."""
         size = math.prod(windows.size)
         positions = numpy.arange(size).reshape(1, 1, *windows.size)
-        table = numpy.full((math.prod(windows.kernel), 1, 1, *windows.count), size)
+        table = numpy.full((math.prod(windows.kernel), 1, 1, *windows.grid), size)
         for place, where, inputs in windows.taps():
             table[place][where] = positions[inputs]
         return self._take(x.reshape((-1, size)), table.reshape(len(table), -1), blank)
@@ -113,14 +113,14 @@ class Layers:
     def _fold(self, parts: Any, windows: Any) -> Any:
         """The adjoint of `_unfold`. It gathers too, since MXNet's scatters are unsafe."""
         places = math.prod(windows.kernel)
-        positions = numpy.arange(places * math.prod(windows.count)).reshape(places, 1, 1, *windows.count)
+        positions = numpy.arange(places * math.prod(windows.grid)).reshape(places, 1, 1, *windows.grid)
         table = numpy.full((places, 1, 1, *windows.size), positions.size)
         for place, where, inputs in windows.taps():
             table[place][inputs] = positions[place][where]
         return self._total(self._take(parts.reshape((len(parts), -1)), table.reshape(places, -1), 0))
 
     def _spread(self, call: Call, g: Any, windows: Any, shape: Any, **_: Any) -> Any:
-        g = g.reshape((-1, 1, math.prod(windows.count)))
+        g = g.reshape((-1, 1, math.prod(windows.grid)))
         parts = self.np.broadcast_to(g, (len(g), math.prod(windows.kernel), g.shape[2]))
         return self._fold(parts, windows).reshape(shape)
 
@@ -133,7 +133,7 @@ class Layers:
         return np.where(wins > 0, np.broadcast_to(parts / self._total(wins), wins.shape), np.zeros_like(wins))
 
     def _share(self, call: Call, g: Any, x: Any, peak: Any, windows: Any, shape: Any, **_: Any) -> Any:
-        shares = self._winners_share(g.reshape((-1, 1, math.prod(windows.count))), x, peak, windows)
+        shares = self._winners_share(g.reshape((-1, 1, math.prod(windows.grid))), x, peak, windows)
         return self._fold(shares, windows).reshape(shape)
 
     def _collect(self, call: Call, g: Any, x: Any, peak: Any, windows: Any, shape: Any, **_: Any) -> Any:

@@ -25,9 +25,9 @@ class _Blocks:
         self.places = math.prod(windows.kernel)
         self.is_identity = self.places == 1 and max(windows.stride) == 1 and not any(windows.padding)
         on_host = isinstance(like, numpy.ndarray)
-        image = channels * self.places * math.prod(windows.count) * like.itemsize
+        image = channels * self.places * math.prod(windows.grid) * like.itemsize
         self.step = max((_HOST_BLOCK if on_host else _CARD_BLOCK) // max(image, 1), 1)
-        self.images_last = on_host and windows.count[-1] < _SHORT_ROW and len(like) >= 8 and not self.is_identity
+        self.images_last = on_host and windows.grid[-1] < _SHORT_ROW and len(like) >= 8 and not self.is_identity
         if self.images_last:
             self.step = max(self.step, _IMAGES_LAST)
         self._buffer: Any = None
@@ -54,7 +54,7 @@ class _Blocks:
 
     def _columns(self, block: Any) -> tuple[Any, Any]:
         """Return room for a block's columns, by place in the kernel and as matrices. Padding is never written."""
-        shape = (len(block), self.channels, self.places, *self.windows.count, *block.shape[self.like.ndim :])
+        shape = (len(block), self.channels, self.places, *self.windows.grid, *block.shape[self.like.ndim :])
         if self._buffer is None or self._buffer.shape != shape:
             self._buffer = zeros(self.like, shape)
         rows = self.channels // self.groups * self.places

@@ -15,7 +15,7 @@ from minipy.primitive import Primitive
 
 
 def _output(x: Any, weight: Any, bias: Any, windows: Windows, groups: int) -> Any:
-    shape = (x.shape[0], weight.shape[0], *windows.count)
+    shape = (x.shape[0], weight.shape[0], *windows.grid)
     return _OUTPUT(x, weight, bias, windows=windows, groups=groups, **result(shape, x))
 
 

@@ -69,7 +69,7 @@ def _collect(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: 
 
 def _pooled(x: Any, windows: Windows, kind: str) -> Any:
     primitive = _MAX if kind == "max" else _SUM
-    return primitive(x, windows=windows, kind=kind, **result(x.shape[:2] + windows.count, x))
+    return primitive(x, windows=windows, kind=kind, **result(x.shape[:2] + windows.grid, x))
 
 
 def _shared(g: Any, x: Any, peak: Any, *, windows: Windows, **_: Any) -> Any:
@@ -79,14 +79,14 @@ def _shared(g: Any, x: Any, peak: Any, *, windows: Windows, **_: Any) -> Any:
 _SUM = Primitive(
     "pooling", _pool, lambda g, *, windows, **_: _SPREAD(g, windows=windows, **result(g.shape[:2] + windows.size, g))
 )
-_SPREAD = Primitive("pooling_spread", _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum"))
+_SPREAD: Primitive = Primitive("pooling_spread", _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum"))
 _MAX = Primitive("pooling", _pool, lambda g, x, out, **params: _shared(g, x, out, **params))
 _SHARE = Primitive(
     "pooling_share",
     _share,
     lambda h, x, peak, *, windows, **_: _COLLECT(h, x, peak, windows=windows, **result(peak.shape, h)),
 )
-_COLLECT = Primitive("pooling_collect", _collect, _shared)
+_COLLECT: Primitive = Primitive("pooling_collect", _collect, _shared)
 
 
 def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> Any:

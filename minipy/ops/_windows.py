@@ -21,7 +21,8 @@ class Windows(NamedTuple):
     stride: Shape
     padding: Shape
     dilation: Shape
-    count: Shape
+    grid: Shape
+    """How many windows there are."""
 
     @classmethod
     def over(
