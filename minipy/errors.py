@@ -54,7 +54,10 @@ def _user_frame() -> tuple[FrameType, int]:
 def user_line() -> str:
     """Return `file.py:line` of the innermost caller outside minipy and NumPy."""
     frame, _ = _user_frame()
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    folder, file = os.path.split(frame.f_code.co_filename)
+    if os.path.basename(folder).startswith("ipykernel_") or file.startswith("<ipython-input"):
+        return f"line {frame.f_lineno} of a cell"
+    return f"{file}:{frame.f_lineno}"
 
 
 def warn(message: str, category: type[Warning] = GradientWarning) -> None:

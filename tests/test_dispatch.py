@@ -258,3 +258,17 @@ def test_a_training_step_copies_no_array_to_the_host(device_engine, digits):
     assert downloaded() == 0 and np.policy.op_stat()["fallbacks"] == {}
     assert uploaded() < 2000  # the indices of the batch
     assert_same(params, on_numpy(digits))
+
+
+def test_only_mxnet_handles_masks_and_labels_exactly(mxnet):
+    def work(np, n, x):
+        mask = (x > 0) & ~(x > 2) | (x < -1) ^ np.logical_not(n == 0)
+        ordered = [n[:, None] < n, n[:, None] == n, n >= 2**53 + 1, n != 0]
+        return [mask, mask == (x > 0), np.where(mask, n, 2**62 + 1), *ordered, np.isclose(x, x + 1e-12)]
+
+    n, x = numpy.array([0, 2**53, 2**53 + 1, -(2**63), 2**63 - 1]), numpy.array([-2.0, -0.5, 1.0, 3.0, numpy.nan])
+    minipy.set_global_policy("only_mxnet")
+    for got, expected in zip(work(np, np.array(n), np.array(x)), work(numpy, n, x), strict=True):
+        assert (got.dtype, got.tolist()) == (expected.dtype, expected.tolist())
+    scores, labels = np.zeros((2, 4)), np.array([3, 0])
+    assert minipy.nn.layers.softmax_loss(scores, labels) == pytest.approx(numpy.log(4))

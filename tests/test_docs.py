@@ -4,6 +4,7 @@ The `python` blocks of a page share one namespace. A block that follows the line
 `<!-- needs: mxnet -->` is left out where that engine is missing.
 """
 
+import importlib.util
 import os
 import re
 import sys
@@ -19,6 +20,8 @@ BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n+)?```python\n(.*?)^```", re.MUL
 
 
 def is_available(engine):
+    if engine == "torch":
+        return importlib.util.find_spec("torch") is not None
     try:
         with using(engine):
             return True

@@ -39,9 +39,14 @@ _SAME_NAME = """negative absolute fabs sqrt cbrt square reciprocal exp expm1 log
     logical_not add subtract multiply divide maximum minimum arctan2 hypot
     less less_equal greater greater_equal equal not_equal"""
 
+# Masks and labels need these, and they are exact.
+_LOGIC = frozenset("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor invert".split())
+_ON_BOOLEANS = _LOGIC | {"any", "all", "logical_not", "equal", "not_equal"}
+_ON_INTEGERS = frozenset("less less_equal greater greater_equal equal not_equal where".split())
+
 
 def _formulas(np: Any) -> dict[str, Callable[..., Any]]:
-    """Return the pointwise operators. Their operands are arrays of one floating dtype."""
+    """Return the pointwise operators. Their operands are arrays of one dtype."""
 
     def select(condition: Any, a: Any, b: Any) -> Any:
         like = a if hasattr(a, "dtype") else b
@@ -52,6 +57,10 @@ def _formulas(np: Any) -> dict[str, Callable[..., Any]]:
         return condition.astype(like.dtype)
 
     return {name: getattr(np, name) for name in _SAME_NAME.split()} | {
+        **dict.fromkeys(("logical_and", "bitwise_and"), lambda x, y: x * y != 0),
+        **dict.fromkeys(("logical_or", "bitwise_or"), lambda x, y: x + y != 0),
+        **dict.fromkeys(("logical_xor", "bitwise_xor"), np.not_equal),
+        "invert": np.logical_not,
         "power": np.power,
         "positive": np.copy,
         "conjugate": np.copy,
@@ -138,8 +147,12 @@ class MXNetEngine(Engine):
                 raise Unsupported("MXNet has no complex numbers")
         else:
             dtype = numpy.result_type(*values)
-        if name in ("any", "all") and dtype == bool:
+        if (dtype == bool and name in _ON_BOOLEANS) or (
+            dtype in _STORABLE and dtype.kind == "i" and name in _ON_INTEGERS
+        ):
             return
+        if name in _LOGIC:
+            raise Unsupported(f"MXNet has no {name} of {dtype}")
         if dtype not in _FLOATS:
             raise Unsupported(f"MXNet does not compute in {dtype} as NumPy does")
         if params.get("dtype") is not None and params["dtype"] != dtype:
@@ -209,6 +222,7 @@ class MXNetEngine(Engine):
         if dtype == bool:
             kinds = [numpy.zeros((1,) * x.ndim, x.dtype) if hasattr(x, "ctx") else x for x in operands]
             dtype = numpy.result_type(*kinds)
+            dtype = _FLOATS[0] if dtype == bool else dtype  # MXNet has next to no boolean arithmetic
         if name == "power" and not hasattr(operands[1], "ctx") and operands[1] == 0.5:
             name, operands = "sqrt", operands[:1]  # NumPy does the same, which shows at -inf
         return self.formulas[name](*(self._as(x, dtype) for x in operands))
