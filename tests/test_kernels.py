@@ -29,8 +29,8 @@ MINIPY_KERNEL void scale(int64_t n, const T* x, T factor, T* out) {
 MINIPY_KERNEL void smooth(int n, double limit, double* u, double* spare, int32_t* rounds) {
     while (reduce_max(n, [&](int64_t i) { return u[i]; }) > limit) {
         parfor(n, [&](int64_t i) { spare[i] = (u[i] + u[(i + 301) % n]) / 2; });
-        const double first = u[0];
-        parfor(n, [&](int64_t i) { u[i] = spare[n - 1 - i] - first / 8; });
+        const double first = u[0] + spare[0];
+        parfor(n, [&](int64_t i) { u[i] = spare[n - 1 - i] - first / 16; });
         atomic_add(rounds, 1);
     }
 }
@@ -100,7 +100,8 @@ def test_each_loop_ends_before_what_follows(device):
     KERNELS.smooth(1000, 0.7, u, np.empty(1000), rounds)
     expected, count = start, 0
     while expected.max() > 0.7:
-        expected, count = ((expected + numpy.roll(expected, -301)) / 2)[::-1] - expected[0] / 8, count + 1
+        spare = (expected + numpy.roll(expected, -301)) / 2
+        expected, count = spare[::-1] - (expected[0] + spare[0]) / 16, count + 1
     assert rounds[0] == count > 1
     numpy.testing.assert_array_equal(u, expected)
 

@@ -17,7 +17,7 @@ CPP_NAMES = {
 """The dtypes that kernels take."""
 
 _SIGNED = {"short": "h", "int": "i", "long": "l", "long long": "q"}
-_DTYPES = {
+_DTYPES: dict[str, numpy.dtype] = {
     **{name: dtype for dtype, name in CPP_NAMES.items()},
     **{name: numpy.dtype(code) for name, code in _SIGNED.items()},
     **{f"unsigned {name}": numpy.dtype(code.upper()) for name, code in _SIGNED.items()},
@@ -95,7 +95,7 @@ def _parameter(text: str, template: list[str]) -> Parameter:
             "where T is a template type, bool, float, double or an integer type such as int64_t"
         )
     is_array = "*" in found[2]
-    kind: numpy.dtype | str = base if base in template else _DTYPES[base]
+    kind = base if base in template else _DTYPES[base]
     return Parameter(found[3], kind, is_array, is_array and "const" not in words, base + "*" * is_array)
 
 

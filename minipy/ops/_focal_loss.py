@@ -11,7 +11,6 @@ from minipy.ops._operands import real_array, real_option
 _KERNELS = build(Path(__file__).with_suffix(".cpp"))
 
 
-@customop("minipy")
 class FocalLoss:
     """The two kernels as one operator. `targets` is an option, so that asking for its gradient raises."""
 
@@ -25,6 +24,9 @@ class FocalLoss:
         gradient = np.zeros(g.shape, g.dtype)
         _KERNELS.focal_loss_backward(*self.numbers, g, self.logits, self.targets, gradient)
         return gradient
+
+
+_FOCAL_LOSS = customop("minipy")(FocalLoss)
 
 
 def focal_loss(logits: Any, targets: Any, alpha: float = 0.25, gamma: float = 2.0) -> Any:
@@ -41,4 +43,4 @@ def focal_loss(logits: Any, targets: Any, alpha: float = 0.25, gamma: float = 2.
         raise ValueError(f"focal_loss takes logits and targets of one shape, not {logits.shape} and {targets.shape}.")
     alpha = real_option(alpha, "The alpha of focal_loss")
     gamma = real_option(gamma, "The gamma of focal_loss", lowest=0)
-    return FocalLoss(logits, targets=targets, alpha=alpha, gamma=gamma)
+    return _FOCAL_LOSS(logits, targets=targets, alpha=alpha, gamma=gamma)

@@ -11,7 +11,6 @@ from minipy.ops._operands import real_array
 _KERNELS = build(Path(__file__).with_suffix(".cpp"))
 
 
-@customop("minipy")
 class IoULoss:
     """The two kernels as one operator. `targets` is an option, so that asking for its gradient raises."""
 
@@ -25,6 +24,9 @@ class IoULoss:
         gradient = np.zeros(self.preds.shape, g.dtype)
         _KERNELS.iou_loss_backward(len(g), g, self.preds, self.targets, gradient)
         return gradient
+
+
+_IOU_LOSS = customop("minipy")(IoULoss)
 
 
 def iou_loss(preds: Any, targets: Any) -> Any:
@@ -42,4 +44,4 @@ def iou_loss(preds: Any, targets: Any) -> Any:
         raise ValueError(
             f"iou_loss takes preds and targets of one shape (N, 4), not {preds.shape} and {targets.shape}."
         )
-    return IoULoss(preds, targets=targets)
+    return _IOU_LOSS(preds, targets=targets)

@@ -13,7 +13,6 @@ _KERNELS = build(Path(__file__).with_suffix(".cpp"))
 _FARTHEST = 2**24  # beyond this, float32 cannot tell one pixel from the next
 
 
-@customop("minipy")
 class ROIAlign:
     """The two kernels as one operator, on checked arguments."""
 
@@ -27,6 +26,9 @@ class ROIAlign:
         gradient = np.zeros(self.shape, g.dtype)
         _KERNELS.roi_align_backward(*self.sizes, g, self.rois, gradient)
         return gradient, None
+
+
+_ROI_ALIGN = customop("minipy")(ROIAlign)
 
 
 def _pair(pooled_size: Any) -> tuple[int, int]:
@@ -74,4 +76,4 @@ def roi_align(data: Any, rois: Any, pooled_size: Any, spatial_scale: float = 1.0
     bins, scale = _pair(pooled_size), real_option(spatial_scale, "The spatial_scale of roi_align", lowest=0)
     rois = stop_gradient(rois)
     _check_regions(rois, len(data), scale)
-    return ROIAlign(data, rois, bins=bins, ratio=max(operator.index(sampling_ratio), 0), scale=scale)
+    return _ROI_ALIGN(data, rois, bins=bins, ratio=max(operator.index(sampling_ratio), 0), scale=scale)
