@@ -25,7 +25,8 @@ class SymbolicNet(ModelBase):
         net = sym.FullyConnected(sym.Flatten(net), name="scores", num_hidden=10)
         self.net = Function(net, input_shapes={"X": (mnist.BATCH, *SHAPE)})
         for name, config in self.net.get_params().items():
-            self.add_param(name, **config, init_rule="constant" if name.endswith("bias") else "xavier")
+            rule = "constant" if name.endswith("bias") else "gaussian"
+            self.add_param(name, **config, init_rule=rule, init_config={"stdvar": 0.05})
 
     def forward(self, X, mode):
         return self.net(X=X, **self.params)

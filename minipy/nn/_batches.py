@@ -120,7 +120,7 @@ def shard_of(batch: DataBatch) -> tuple[DataBatch, int]:
     total = rows_in(batch)
     own = distributed.shard(range(total))
     rows = slice(own.start, own.stop) if own else slice(1)
-    pad = max(0, min(len(own), own.stop - (total - batch.pad)))
+    pad = max(0, min(len(own), own.stop - (total - (batch.pad or 0))))
     part = copy.copy(batch)
     part.data, part.label, part.pad = [x[rows] for x in batch.data], [x[rows] for x in batch.label], pad
     part.index = None if batch.index is None else batch.index[rows]

@@ -65,7 +65,7 @@ def unpack(contents: numpy.ndarray, arrays: Arrays) -> Any:
 
 
 def checksum(array: numpy.ndarray) -> int:
-    return zlib.crc32(numpy.ascontiguousarray(array, array.dtype.newbyteorder("<")))
+    return zlib.crc32(numpy.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
 
 
 def _escaped(key: str | int) -> str:

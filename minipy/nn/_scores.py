@@ -29,7 +29,8 @@ def average(
         if real := rows - (part.pad or 0):
             outputs = predict(DataBatch(part.data, part.label, 0, part.index))
             if part.pad:
-                outputs, part = _first(outputs, real), DataBatch(*_first([part.data, part.label], real), 0, None)
+                outputs, data, label, index = _first([outputs, part.data, part.label, part.index], real)
+                part = DataBatch(data, label, 0, index)
             total += real * measure(outputs, part)
             counted += real
         if seen == limit:
@@ -43,7 +44,10 @@ def average(
 
 def _first(x: Any, rows: int) -> Any:
     if isinstance(x, (list, tuple)):
-        return type(x)(_first(member, rows) for member in x)
+        members = [_first(member, rows) for member in x]
+        return getattr(x, "_make", type(x))(members)
+    if isinstance(x, dict):
+        return {key: _first(member, rows) for key, member in x.items()}
     return x[:rows] if np.ndim(x) else x
 
 

@@ -63,9 +63,10 @@ class Steps:
             inexact = {name: x for name, x in aux.items() if x is not None and np.asarray(x).dtype.kind in "fc"}
             loss, grads, inexact = distributed.mean((loss, grads, inexact), weight=rows)
             aux |= inexact
-            params, configs = self._update(params, grads, configs)
+            params, changes = self._update(params, grads, configs)
         else:
-            loss, params, aux, configs = self._step(params, aux, configs, _fields(batch))
+            loss, params, aux, changes = self._step(params, aux, configs, _fields(batch))
+        configs = {name: configs[name] | changed if keeps else changed for name, (keeps, changed) in changes.items()}
         return float(loss), State(params, aux, configs)
 
     def predict(self, params: Values, aux: Values, batch: DataBatch) -> Any:
@@ -78,8 +79,8 @@ class Steps:
 
 def step(model: Any, rule: Any, params: Values, aux: Values, configs: Values, batch: Any) -> tuple[Any, ...]:
     loss, grads, aux = gradients(model, params, aux, batch)
-    params, configs = update(rule, params, grads, configs)
-    return loss, params, aux, configs
+    params, changes = update(rule, params, grads, configs)
+    return loss, params, aux, changes
 
 
 def gradients(model: Any, params: Values, aux: Values, fields: Any) -> tuple[Any, Values, Values]:
@@ -99,13 +100,20 @@ def gradients(model: Any, params: Values, aux: Values, fields: Any) -> tuple[Any
 
 
 def update(rule: Any, params: Values, grads: Values, configs: Values) -> tuple[Values, Values]:
+    """Return the new parameters; and for each, whether its config keeps all its keys, and the entries to set.
+
+    Settings that stay as they are do not come back, since a compiled call pays for each of its results.
+    """
     may_write = rule is not getattr(optim, getattr(rule, "__name__", ""), None)
-    new_params, new_configs = {}, {}
+    new_params, changes = {}, {}
     for name, w in params.items():
-        w, config = (w.copy(), copied(configs[name])) if may_write else (w, dict(configs[name]))
+        old = configs[name]
+        w, config = (w.copy(), copied(old)) if may_write else (w, dict(old))
         w, config = rule(w, grads[name], config)
-        new_params[name], new_configs[name] = np.asarray(w, order="C"), {key: _dense(x) for key, x in config.items()}
-    return new_params, new_configs
+        keeps = old.keys() <= config.keys()
+        changed = {key: _dense(x) for key, x in config.items() if not (keeps and key in old and x is old[key])}
+        new_params[name], changes[name] = np.asarray(w, order="C"), (keeps, changed)
+    return new_params, changes
 
 
 def predict(model: Any, params: Values, aux: Values, fields: Any) -> Any:
@@ -114,7 +122,7 @@ def predict(model: Any, params: Values, aux: Values, fields: Any) -> Any:
 
 
 def _fields(batch: DataBatch) -> tuple[Any, ...]:
-    return batch.data, batch.label, batch.pad, batch.index
+    return batch.data, batch.label, numpy.intp(batch.pad or 0), batch.index  # each Python int would need a program
 
 
 def _dense(x: Any) -> Any:

@@ -103,6 +103,7 @@ class Solver:
         self._stopped = False  # by the callback
         self._has_finished = False
         self._latest: tuple[dict[str, Any], dict[str, Any]] | None = None  # what the best parameters replaced
+        self._ranks_score_together = False  # only within `train`: elsewhere one rank may ask alone
         self._steps: Steps | None = None
         self._sources: dict[int, Batches] = {}
 
@@ -125,7 +126,11 @@ class Solver:
                 self.epoch = self._epochs_done + 1
                 self._run_epoch(display, is_built)
                 is_built = True
-                scores = self._finish_epoch()
+                self._ranks_score_together = self._is_parallel()
+                try:
+                    scores = self._finish_epoch()
+                finally:
+                    self._ranks_score_together = False
                 display.say(
                     f"(Epoch {self.epoch} / {self.num_epochs}) {scores}, time: {time.perf_counter() - began:f}."
                 )
@@ -139,7 +144,7 @@ class Solver:
             self._has_finished = True
 
     def check_accuracy(self, dataiter: Any, num_samples: int | None = None) -> float:
-        """Return the accuracy, or in regression the mean loss, on all rows of `dataiter` or on `num_samples` of them."""
+        """Return the accuracy, or in regression the mean loss, on all of `dataiter` or on `num_samples` rows."""
         model, steps, limit = self.model, self._current_steps(), _count("num_samples", num_samples, optional=True)
 
         def predict(batch: DataBatch) -> Any:
@@ -153,7 +158,7 @@ class Solver:
 
         measure = _scores.accuracy if self.task_type == "classification" else loss
         with self._placed(), self._batches(dataiter).from_the_start(limit) as batches:
-            return _scores.average(batches, predict, measure, limit, self._is_parallel())
+            return _scores.average(batches, predict, measure, limit, self._ranks_score_together)
 
     def explain(self) -> str:
         """Return `jit`'s report on the step, and on the forward pass that scores each epoch."""
@@ -163,12 +168,11 @@ class Solver:
         """Write all that training depends on to an HDF5 file, which is replaced whole or not at all."""
         if self._is_leader():
             _checkpoint.write(path, self._snapshot())
-        if self._is_parallel():
-            distributed.mean(0.0)  # so that no rank looks for the file before it is there
 
     def load(self, path: Path) -> None:
         """Go back to a saved state, from which `train` continues. A file that does not fit changes nothing."""
         with self._placed():
+            self._leaders(True)  # waits for rank 0, which may be writing the file
             saved = _checkpoint.read(path)
             before = self._snapshot()
             try:
@@ -237,10 +241,10 @@ class Solver:
     def _start(self, display: _progress.Silence) -> None:
         if self.train_dataiter is None:
             raise ValueError("train() needs batches, but train_dataiter is None.")
-        if self.checkpoint is not None and not self.loss_history:
-            if self._leaders(self._is_leader() and _checkpoint.exists(self.checkpoint)):
-                self.load(self.checkpoint)
-                display.say(f"Resuming after epoch {self._epochs_done}, from {os.fspath(self.checkpoint)}.")
+        path = None if self.loss_history else self.checkpoint
+        if path is not None and self._leaders(self._is_leader() and _checkpoint.exists(path)):
+            self.load(path)
+            display.say(f"Resuming after epoch {self._epochs_done}, from {os.fspath(path)}.")
         model = self.model
         if self._has_finished:
             self._epochs_done, self._has_finished = 0, False
@@ -252,13 +256,13 @@ class Solver:
         self._initialise(keep=True)
         if not self.loss_history:
             self._batches(self.train_dataiter).reset()
-        if self._is_parallel():
-            self._restore_order(from_rank_zero(self._order()))
 
     # One epoch
 
     def _run_epoch(self, display: _progress.Silence, is_built: bool) -> None:
         model, steps, batches = self.model, self._current_steps(), self._batches(self.train_dataiter)
+        if self._is_parallel():  # the ranks must cut the same batches, whatever each has drawn since the last epoch
+            self._restore_order(from_rank_zero(self._order()))
         count = batches.count()
         display.start_epoch(self.epoch, self.num_epochs, count)
         done = len(self.loss_history)
