@@ -34,7 +34,8 @@ def summary(table):
     times.append(
         ["geometric mean", *[""] * len(systems), *(statistics.geometric_mean(c) if c else None for c in columns)]
     )
-    fields = [("minipy.jit", "first_s"), ("minipy.jit", "warm_s"), ("minipy.jit", "mb"), ("torch", "mb")]
+    fields = [("minipy.jit", "first_s"), ("minipy.jit", "warm_s")]
+    fields += [(system, field) for field in ("mb", "total_mb") for system in ("minipy.jit", "torch")]
     costs = [[name, *(figure(row, *field) for field in fields)] for name, row in table.items()]
-    header = ["", "first call, empty cache (s)", "warm cache (s)", "jit's peak memory (MB)", "torch's (MB)"]
+    header = ["", "first call (s)", "with a warm cache (s)", "a call (MB)", "torch", "with one-off costs (MB)", "torch"]
     return markdown(["ms", *systems, *RATIOS], times) + "\n\n" + markdown(header, costs)

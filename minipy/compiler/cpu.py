@@ -59,7 +59,7 @@ def blas() -> Blas | None:
     library = ctypes.CDLL(module.__file__)
 
     def address(name: str) -> int:
-        return _address(getattr(library, name, None))
+        return function_address(getattr(library, name, None))
 
     for prefix, suffix in (("scipy_", "64_"), ("", "64_"), ("scipy_", ""), ("", "")):
         sgemm, dgemm, *threads = (
@@ -71,13 +71,14 @@ def blas() -> Blas | None:
     return None
 
 
-def _flags() -> list[str]:
+def flags() -> list[str]:
+    """Return the compiler's options for generated code."""
     # No fast-math and no fused multiply-add: NaN, inf and each rounding of plain arithmetic are NumPy's.
-    flags = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-    flags += ["-fwrapv", "-fno-strict-aliasing", "-fno-builtin", "-fno-exceptions", "-pthread", "-w"]
+    options = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+    options += ["-fwrapv", "-fno-strict-aliasing", "-fno-builtin", "-fno-exceptions", "-pthread", "-w"]
     if platform.machine() in ("x86_64", "AMD64"):
-        flags += ["-march=native", "-mprefer-vector-width=512"]
-    return flags + ["-lmvec"] * (cpu_text.vector_library() is not None)
+        options += ["-march=native", "-mprefer-vector-width=512"]
+    return options + ["-lmvec"] * (cpu_text.vector_library() is not None)
 
 
 @functools.cache
@@ -86,7 +87,17 @@ def _start(runtime: Any) -> None:
     runtime.minipy_start(*map(ctypes.c_int64, blas() or Blas(0, 0, 0, 0, 0)))
 
 
-def _address(function: Any) -> int:
+def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
+    """Return the process's one runtime library, started, and then `sources` built beside it."""
+    text = resources.files(__package__).joinpath("runtime.cpp").read_text()
+    libraries = toolchain.libraries([text, *sources], flags())
+    with _lock:
+        _start(libraries[0])
+    return libraries
+
+
+def function_address(function: Any) -> int:
+    """Return where a function of a loaded library starts."""
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -133,13 +144,10 @@ class CpuProgram(Program):
         by_size = sorted(texts, key=lambda kernel: -len(texts[kernel]))
         files = [by_size[start::count] for start in range(count)]
         sources = [cpu_text.prelude() + "".join(texts[kernel] for kernel in file) for file in files]
-        runtime = resources.files(__package__).joinpath("runtime.cpp").read_text()
-        self.runtime, *libraries = toolchain.libraries([runtime, *sources], _flags())
-        with _lock:
-            _start(self.runtime)
+        self.runtime, *libraries = with_runtime(sources)
         numbers = {kernel: n for n, kernel in enumerate(plan.kernels)}
         pairs = zip(files, libraries, strict=True)
-        return {kernel: _address(library[f"k{numbers[kernel]}"]) for file, library in pairs for kernel in file}
+        return {kernel: function_address(library[f"k{numbers[kernel]}"]) for file, library in pairs for kernel in file}
 
     def _words(self, segment: Sequence[Launch | Product], plan: Plan, kernels: dict[Any, int]) -> numpy.ndarray:
         """Return the table that `minipy_run` reads."""
@@ -150,7 +158,7 @@ class CpuProgram(Program):
                 words += (kernels[step.kernel], step.chunks, len(arguments), *arguments)
             else:
                 chunks, arguments = self._product(step, plan)
-                words += (_address(self.runtime.minipy_product), chunks, len(arguments), *arguments)
+                words += (function_address(self.runtime.minipy_product), chunks, len(arguments), *arguments)
         return numpy.array(words, numpy.int64)
 
     def _product(self, p: Product, plan: Plan) -> tuple[int, list[int]]:

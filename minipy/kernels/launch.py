@@ -55,12 +55,7 @@ def cuda_text(source: Source, signature: Signature, types: dict[str, numpy.dtype
 @functools.cache
 def _pool() -> int:
     """Return the address of `minipy_run`, in the very library that `jit` uses: two pools would slow each other."""
-    (runtime,) = toolchain.libraries(
-        [resources.files(cpu.__package__).joinpath("runtime.cpp").read_text()], cpu._flags()
-    )
-    with cpu._lock:
-        cpu._start(runtime)
-    return cpu._address(runtime.minipy_run)
+    return cpu.function_address(cpu.with_runtime()[0].minipy_run)
 
 
 def _for_cpu(text: str) -> Callable[[bytes], None]:
