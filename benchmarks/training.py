@@ -12,6 +12,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import argparse
 import importlib.util
+import itertools
 import shutil
 import statistics
 import subprocess
@@ -38,7 +39,7 @@ MODELS = {"mlp": (Perceptron, (784,)), "lstm": (RowReader, (28, 28))}
 def solver_epoch(model, shape, batch, clock):
     """Return the median time of an epoch after the first, which compiles."""
     numpy.random.seed(0)
-    train, validation, _ = (NDArrayIter(x, y, batch) for x, y in mnist.load(shape))
+    train, validation, _ = (NDArrayIter(x, y, min(batch, len(y))) for x, y in mnist.load(shape))
     times = []
     solver = Solver(
         model,
@@ -120,21 +121,22 @@ def two_ranks_against_one():
     mpiexec = shutil.which("mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
     if mpiexec is None:
         return print("mpiexec is not installed.")
-    for name in MODELS:
-        commands = ([mpiexec, "-n", ranks, sys.executable, __file__, "--rank", name] for ranks in "12")
+    # The exchange and the update cost the same for any batch, so small batches gain less.
+    for name, batch in itertools.product(MODELS, ["400", "1800"]):
+        commands = ([mpiexec, "-n", ranks, sys.executable, __file__, "--rank", name, batch] for ranks in "12")
         one, two = (float(subprocess.check_output(command)) for command in commands)
-        print(f"{name:5} batches of 400, one rank {one:.3f} s, two {two:.3f} s: {one / two:.2f} times the throughput")
+        print(f"{name:5} batch {batch:>4}, one rank {one:.3f} s, two {two:.3f} s: {one / two:.2f} times the throughput")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--parts", default="torch,ranks")
     parser.add_argument("--cpu-time", action="store_true", help="against PyTorch, ignore other processes' load")
-    parser.add_argument("--rank", help=argparse.SUPPRESS)
+    parser.add_argument("--rank", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rank:
-        kind, shape = MODELS[options.rank]
-        seconds = solver_epoch(kind(), shape, 400, time.perf_counter)
+        kind, shape = MODELS[options.rank[0]]
+        seconds = solver_epoch(kind(), shape, int(options.rank[1]), time.perf_counter)
         if distributed.rank() == 0:
             print(seconds)
         return
