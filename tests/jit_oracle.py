@@ -1,7 +1,6 @@
 """The eager function is the oracle of a compiled one."""
 
 import copy
-import re
 
 import numpy
 import pytest
@@ -25,7 +24,7 @@ def vectors(count=3, n=4):
 
 def counts(jitted):
     """Return the compiled calls, the traces and the eager calls that `explain` reports."""
-    return tuple(map(int, re.search(r"(\d+) compiled calls, (\d+) traces, (\d+) eager", jitted.explain()).groups()))
+    return tuple(jitted.counts)
 
 
 def assert_same(got, expected):

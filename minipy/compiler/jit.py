@@ -4,7 +4,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 __all__: list[str] = []
 
@@ -14,6 +14,14 @@ class _Text(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class Counts(NamedTuple):
+    """How the calls of a jitted function have gone. A trace that led to no program is an eager call as well."""
+
+    compiled: int
+    traced: int
+    eager: int
 
 
 class Jitted:
@@ -47,6 +55,12 @@ class Jitted:
 
             self._compiled = Compiled(self._function, self._name)
         return self._compiled.call(args, kwargs)
+
+    @property
+    def counts(self) -> Counts:
+        """How many calls ran compiled, were traced, and ran eagerly."""
+        known = self._compiled
+        return Counts(known.runs, known.traces, known.eager_calls.total()) if known else Counts(0, 0, 0)
 
     def explain(self) -> str:
         """Return a report of each program's kernels and guards, and of each reason for running eagerly."""

@@ -157,6 +157,9 @@ class Plan:
         if type(result) in (list, tuple):
             kind, members = type(result), [self._builder(member) for member in result]
             return lambda arrays, storages: kind([member(arrays, storages) for member in members])
+        if type(result) is dict:
+            named = {key: self._builder(member) for key, member in result.items()}
+            return lambda arrays, storages: {key: member(arrays, storages) for key, member in named.items()}
         leaves = tree.leaves(result)
         if len(leaves) != 1 or leaves[0] is not result:
             members, shape = [self._builder(leaf) for leaf in leaves], tree.map_leaves(lambda _: None, result)

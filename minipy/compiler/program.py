@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from minipy.compiler.graph import Node
 from minipy.compiler.plan import Plan
 from minipy.compiler.products import Product
 from minipy.storage import Storage
+
+_KERNELS_SHOWN = 10
 
 MISSED: Any = object()
 """What a run returns if a guard failed. It has then changed nothing."""
@@ -109,10 +112,13 @@ def _describe(plan: Plan) -> list[str]:
         f"{len(plan.kernels)} kernels in {count} launches, {products} matrix products, "
         f"{calls.total()} calls of Python, {plan.scratch_size:,} bytes of scratch memory"
     ]
-    for number, kernel in enumerate(plan.kernels.values()):
+    heaviest = sorted(enumerate(plan.kernels.values()), key=lambda k: -k[1].count * math.prod(k[1].largest))
+    for number, kernel in sorted(heaviest[:_KERNELS_SHOWN], key=lambda k: k[0]):
         work = [s.how or s.op for s in kernel.kernel.statements if s.op not in ("number", "load", "store")]
         names = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in Counter(work).items()) or "copy"
         lines.append(f"kernel {number}, {kernel.count} launches over {tuple(kernel.largest)}: {names}")
+    if len(heaviest) > _KERNELS_SHOWN:
+        lines.append(f"and {len(heaviest) - _KERNELS_SHOWN} lighter kernels")
     lines += [f"Python call, {n} times: {name}" for name, n in calls.items()]
     lines += [f"guard, {n} times: {text}" for text, n in plan.guards.items()]
     return lines

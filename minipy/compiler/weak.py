@@ -82,6 +82,8 @@ def _among_numbers(python: Callable[..., Any], ufunc: Any, *operands: Any) -> An
         return call_on_host(python, operands, {}, Exchange())
     with numpy.errstate(all="ignore"):
         result = lift_ufunc(ufunc).apply(*operands)
+    if python is operator.pow and not lift_ufunc(numpy.isfinite)(result):
+        return call_on_host(python, operands, {}, Exchange())  # Python raises, or turns complex
     return bool(result) if result.dtype == bool else as_weak(result)
 
 
@@ -105,9 +107,9 @@ def _define(name: str, ufunc: Any, reflected: bool) -> None:
 for _name, _ufunc in {"add": numpy.add, "sub": numpy.subtract, "mul": numpy.multiply, "truediv": numpy.divide}.items():
     _define(_name, _ufunc, reflected=False)
     _define(_name, _ufunc, reflected=True)
-for _name in ("pow", "mod", "floordiv", "divmod"):  # Python raises, or turns complex, where NumPy does not
-    _define(_name, None, reflected=False)
-    _define(_name, None, reflected=True)
+for _name in ("pow", "mod", "floordiv", "divmod"):  # Python raises where NumPy does not
+    for _reflected in (False, True):
+        _define(_name, numpy.power if _name == "pow" else None, _reflected)
 for _name, _function in {
     **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal", "ne": "not_equal"},
     **{"neg": "negative", "pos": "positive", "abs": "absolute"},

@@ -6,7 +6,6 @@ in the model's dicts while it runs, and come out as results. The old values stay
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -167,21 +166,16 @@ class _Compiled:
     def __init__(self, function: Callable[..., Any], model: Any) -> None:
         self.function, self._model = minipy.jit(function), model
         self._generators = [numpy.random, *generators_of(model).values()]
-        self._counts = [0, 0]
 
     def __call__(self, *args: Any) -> Any:
         states = [state_of(generator) for generator in self._generators]
         # With its dicts empty, the model looks the same to jit's guards in every call.
         with holding(self._model, {}, {}):
+            before = self.function.counts
             result = self.function(*args)
-            if self._has_just_compiled():
+            after = self.function.counts
+            if after.traced > before.traced and after.eager == before.eager:
                 for generator, state in zip(self._generators, states, strict=True):
                     set_state_of(generator, state)
                 result = self.function(*args)
-                self._has_just_compiled()
         return result
-
-    def _has_just_compiled(self) -> bool:
-        found: Any = re.search(r"(\d+) traces, (\d+) eager calls", self.function.explain())
-        (traces, eager), self._counts = self._counts, [int(count) for count in found.groups()]
-        return self._counts[0] > traces and self._counts[1] == eager
