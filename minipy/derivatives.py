@@ -1,8 +1,9 @@
 """`grad` and its closest relatives."""
 
 import functools
+import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from minipy import tree
 from minipy.array import Array, Scalar, Stored, wrap
@@ -12,6 +13,37 @@ from minipy.primitive import copy_of
 from minipy.recording import Argnum, Recording, check_argnum
 
 __all__: list[str] = []
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Derivative(functools.partial):  # type: ignore[type-arg]
+    """A derivative that pickles as the call which made it, as a closure cannot."""
+
+    _recipe: Callable[[], Any]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return self._recipe, ()
+
+    def __repr__(self) -> str:
+        return f"<function {self.func.__name__}>"
+
+
+def picklable(transform: F) -> F:
+    """Decorate a function such as `grad`, so that what it returns pickles if its arguments do."""
+
+    @functools.wraps(transform)
+    def make(*args: Any, **kwargs: Any) -> Any:
+        function = transform(*args, **kwargs)
+        derivative = _Derivative(function)
+        functools.update_wrapper(derivative, function)
+        derivative._recipe = functools.partial(make, *args, **kwargs)
+        return derivative
+
+    return make  # type: ignore[return-value]
 
 
 def derived(function: Callable[..., Any], kind: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -31,6 +63,7 @@ def select(gradients: Sequence[Any], argnum: Argnum) -> Any:
     return tuple(gradients) if isinstance(argnum, (list, tuple, range)) else gradients[0]
 
 
+@picklable
 def value_and_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """Return a function that gives `(fun(...), gradient)` from one run of `fun`. See `grad`."""
     argnums = check_argnum(fun, argnum)
@@ -45,6 +78,7 @@ def value_and_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
     return value_and_gradient
 
 
+@picklable
 def grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """Return a function that gives the gradient of the sum of `fun`'s outputs.
 
@@ -64,14 +98,16 @@ def grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     return gradient
 
 
+@picklable
 def elementwise_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """Return a function that gives the derivative of a pointwise `fun` at each element.
 
     It is `grad` under autograd's name: for any other `fun`, the sums of the Jacobian's columns.
     """
-    return derived(fun, "elementwise_grad")(grad(fun, argnum))
+    return derived(fun, "elementwise_grad")(grad(fun, argnum).func)  # type: ignore[attr-defined]
 
 
+@picklable
 def grad_and_aux(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """For a `fun` that returns `(loss, aux)`, return a function that gives `(gradient of loss, aux)`."""
     argnums = check_argnum(fun, argnum)
@@ -93,6 +129,7 @@ def grad_and_aux(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., A
     return gradient_and_aux
 
 
+@picklable
 def holomorphic_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """Return a function that gives the complex derivative of a holomorphic `fun`."""
     argnums = check_argnum(fun, argnum)
@@ -102,7 +139,7 @@ def holomorphic_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..
             warn("The input to holomorphic_grad is not complex, so it gives the real part of the derivative.")
         return tree.map_leaves(lambda y: getattr(y, "real", y), fun(*args, **kwargs))
 
-    return derived(fun, "holomorphic_grad")(grad(real_part, argnum))
+    return derived(fun, "holomorphic_grad")(grad(real_part, argnum).func)  # type: ignore[attr-defined]
 
 
 def stop_gradient(x: Any) -> Any:

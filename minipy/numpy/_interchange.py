@@ -1,5 +1,6 @@
 """Exchanging arrays with other libraries: DLPack, the CUDA array interface, the array API, pandas' masks."""
 
+import dis
 import itertools
 import sys
 import traceback
@@ -70,6 +71,25 @@ def _cuda_array_interface(self: Array) -> dict[str, Any]:
 
 
 attach(Array, name="__cuda_array_interface__")(property(_cuda_array_interface))
+
+
+def _array_interface(self: Array) -> dict[str, Any]:
+    """Describe the memory, read-only, to Python code that names this attribute, as Pillow does.
+
+    NumPy must not find it, or it would pass over `__array__`, which ties its view to the storage.
+    """
+    caller = sys._getframe(1)
+    code, position = caller.f_code.co_code, caller.f_lasti
+    while position > 0 and code[position] == dis.opmap["CACHE"]:
+        position -= 2
+    if code[position] != dis.opmap["LOAD_ATTR"]:
+        raise AttributeError("__array_interface__")
+    data = self.__array__()
+    # Without strides, a reader would go on to the buffer protocol, which a class in Python 3.11 cannot have.
+    return data.__array_interface__ | {"strides": data.strides}
+
+
+attach(Array, name="__array_interface__")(property(_array_interface))
 
 
 def _kind_for_pandas(self: Array) -> str:

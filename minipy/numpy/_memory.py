@@ -20,6 +20,7 @@ from minipy.numpy._shapes import ravel
 from minipy.writes import share
 
 _relaid_owners: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+_bases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()  # by storage, to search only once
 
 
 def handed_out(x: Stored, what: str) -> numpy.ndarray:
@@ -119,7 +120,11 @@ def base(self: Stored) -> Any:
     """The array that owns the memory of a view; None for one that owns its own."""
     if type(self) is not Array or _owns_memory(self):
         return None
-    return next(filter(_owns_memory, _others(self)), over(self._storage.root, self._storage))
+    storage = self._storage
+    found = _bases.get(id(storage))
+    if found is None or found._storage is not storage:
+        found = _bases[id(storage)] = next(filter(_owns_memory, _others(self)), over(storage.root, storage))
+    return found
 
 
 attach(Stored)(property(base))
