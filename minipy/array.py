@@ -158,6 +158,33 @@ HOST_SCALARS: dict[type, type] = {
 } | {numpy.float64: Number}
 
 
+class ScalarType(type):
+    """The class of `minipy.numpy.float64` and its kin. Each derives from NumPy's type, and passes for it."""
+
+    __base__: Any  # type: ignore[misc]
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+        if any(isinstance(base, ScalarType) for base in bases):  # a user's subclass, which has instances of its own
+            bases = tuple(base.__base__ if isinstance(base, ScalarType) else base for base in bases)
+            return type(name, bases, namespace, **options)
+        return super().__new__(cls, name, bases, namespace)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.__base__)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, cls.__base__)
+
+    def __eq__(cls, other: object) -> bool:
+        return True if other is cls or other is cls.__base__ else NotImplemented
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+    def __repr__(cls) -> str:
+        return repr(cls.__base__)
+
+
 def attach(*classes: type, name: str | None = None) -> Callable[[Any], Any]:
     """Return a decorator that makes a function or a property a member of `classes`."""
 

@@ -12,6 +12,7 @@ from minipy.array import (
     Array,
     HostScalar,
     Scalar,
+    ScalarType,
     Stored,
     borrow,
     from_other_library,
@@ -21,14 +22,14 @@ from minipy.array import (
     scalar,
 )
 from minipy.dispatch import scope as scopes
-from minipy.storage import Storage, owner_of, spanning
-from minipy.tape import is_tracked
+from minipy.storage import Storage, known_storage, owner_of, spanning
+from minipy.tape import is_tracked, live_nodes
 
 __all__: list[str] = []
 
 INERT = frozenset(
     {bool, int, float, complex, str, bytes, range, type, type(None), type(...), numpy.bool_, *HOST_SCALARS}
-    | {type(numpy.dtype(code)) for code in numpy.typecodes["All"]}
+    | {ScalarType, *(type(numpy.dtype(code)) for code in numpy.typecodes["All"])}
 )
 """Types that hold no array."""
 _SEQUENCES = (list, tuple, collections.deque)
@@ -56,6 +57,16 @@ class Proxy:
 def without_proxies(nested: Any) -> Any:
     """Return nested arguments with each proxy as its array."""
     return map_nested(lambda x: x.copy() if isinstance(x, Proxy) else x, nested)
+
+
+def with_tracked_aliases(nested: Any) -> Any:
+    """Return nested arguments with each plain NumPy array as minipy's if a tape tracks its memory."""
+
+    def alias(x: Any) -> Any:
+        storage = known_storage(x) if type(x) is numpy.ndarray else None
+        return borrow(x) if storage is not None and live_nodes(storage) else x
+
+    return map_nested(alias, nested)
 
 
 def stored_in(items: Iterable[Any], found: list[Any] | None = None) -> list[Stored]:
@@ -158,6 +169,23 @@ def _view_of_argument(raw: numpy.ndarray, original: Any) -> Any:
     return over(raw, original._storage)
 
 
+def call_under(trace: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call `function` with `trace` in force.
+
+    Ctrl-C can strike just after the push or just before the pop, so a `finally` would leave the trace on.
+    """
+    outer = scopes.current()
+    try:
+        scopes.push(trace=trace)
+        result = function(*args, **kwargs)
+        scopes.pop()
+    except BaseException:
+        while (scope := scopes.current()) is not outer and scope.outer is not None:
+            scopes.pop()
+        raise
+    return result
+
+
 def call_on_host(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], exchange: Exchange, effects: Any = None
 ) -> Any:
@@ -171,14 +199,11 @@ def call_on_host(
     if trace is None:
         return exchange.wrap(function(*raw_args, **raw_kwargs))
     trace.before_host_call(effects)
-    scopes.push(trace=trace.bystander)
     try:
-        raw = function(*raw_args, **raw_kwargs)
+        raw = call_under(trace.bystander, function, raw_args, raw_kwargs)
     except BaseException:
         trace.saw_exception()
         raise
-    finally:
-        scopes.pop()
     result = exchange.wrap(raw)
     traced = trace.host_call(function, args, kwargs, result, exchange.made, effects)
     return result if traced is None else traced

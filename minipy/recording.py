@@ -116,15 +116,16 @@ class Recording:
         self._arguments = tree.skeleton(self._arguments)
         self._tape = tape.Tape()
         try:
+            self._tape.open()
             self._variables = [self._tape.watch(x, shared) for x in variables if x is not None]
             others = [None if n in replaced else x for n, x in enumerate(args)]
             with lent((others, kwargs)) as (others, kwargs):
                 value = function(*(replaced.get(n, x) for n, x in enumerate(others)), **kwargs)
                 self._outputs = [self._place(x) for x in tree.leaves(value)]
+            self._tape.close()
         except BaseException:
             self._tape.release()
             raise
-        self._tape.close()
         if self._tape.recorder.missed:
             warn(
                 "Another thread used a differentiated array during this call. minipy.core.grad follows its own "

@@ -23,7 +23,7 @@ from minipy import layout
 from minipy.array import Array, Stored, geometry_of
 from minipy.dispatch import scope
 from minipy.errors import no_derivative, user_line
-from minipy.storage import Storage
+from minipy.storage import Storage, known_storage
 
 __all__: list[str] = []
 
@@ -35,14 +35,20 @@ if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock tha
 _tapes: tuple["weakref.ref[Tape]", ...] = ()
 _SHARE_SNAPSHOTS_FROM = 4096  # bytes; below this a copy is cheaper than a comparison
 
+aliased: dict["Recorder", list[Storage]] = {}
+"""For each open tape, what it tracks of memory that plain NumPy arrays share. There is seldom any.
+
+Such a storage must outlive minipy's arrays over it, since a plain one can lead back to it.
+"""
+
 
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
     __slots__ = ("entries", "missed", "nested", "snapshots", "thread")
 
-    def __init__(self, entries: list[Entry]) -> None:
-        self.entries: Any = entries  # None once closed
+    def __init__(self) -> None:
+        self.entries: Any = None  # the tape's, while it is open
         self.missed = False  # whether a thread with no tape of its own used a shared variable
         self.nested = False  # whether another tape tracks a value that this one saved
         self.snapshots: dict[Any, Array] = {}
@@ -79,21 +85,28 @@ class Region:
 
 
 class Tape:
-    """Records from its creation until `close`, and keeps the values it saved safe until `release`."""
+    """Records from `open` until `close`, and keeps the values it saved safe until `release`."""
 
     def __init__(self) -> None:
         global _tapes
         self.entries: list[Entry] = []
-        self.recorder = Recorder(self.entries)
+        self.recorder = Recorder()
         self._shared: list[Storage] = []
         self.forget_index()
         with _lock:
             _tapes = (*(ref for ref in _tapes if ref() is not None), weakref.ref(self))
 
+    def open(self) -> None:
+        """Start recording. This is apart from creation so that it can stand in the `try` that releases the tape."""
+        self.recorder.entries = self.entries
+
     def watch(self, x: Stored, shared: bool = False) -> Node | Region:
         """Track the storage of `x` from now on, and return the place of `x` on this tape."""
         node = node_of(x._storage, self.recorder)
         if node is None:
+            if shared:
+                # An earlier `make_vjp` is a constant. It must not follow the array in some of what it saved.
+                protect(x._storage, _is_finished_here)
             node = attach(x, self.recorder)
             if shared:
                 node.shared = True
@@ -104,6 +117,7 @@ class Tape:
         """Stop recording. What this tape tracked is ordinary again."""
         self.recorder.entries = None
         self.recorder.snapshots.clear()
+        aliased.pop(self.recorder, None)
         for storage in self._shared:
             live_nodes(storage)
         self._shared.clear()
@@ -134,7 +148,16 @@ class Tape:
         return self._saved.pop(storage, ())
 
 
-def protect(storage: Storage, open_tapes_only: bool = False) -> None:
+def is_open(tape: Tape) -> bool:
+    """Tell whether a tape records."""
+    return tape.recorder.entries is not None
+
+
+def _is_finished_here(tape: Tape) -> bool:
+    return tape.recorder.entries is None and tape.recorder.thread == threading.get_ident()
+
+
+def protect(storage: Storage, only: Callable[[Tape], bool] | None = None) -> None:
     """Give every entry that saved a view of `storage` a copy instead, because it is about to be written.
 
     The copy is an ordinary call, so outer tapes record it; second derivatives depend on that.
@@ -142,17 +165,25 @@ def protect(storage: Storage, open_tapes_only: bool = False) -> None:
     if not _tapes:
         return
     slots: list[tuple[list[Any], int]] = []
-    with _lock:
-        for ref in _tapes:
-            tape = ref()
-            if tape is not None and not (open_tapes_only and tape.recorder.entries is None):
-                slots += tape._take_saved(storage)
-    copies: dict[layout.Geometry, Array] = {}
-    for saved, position in slots:
-        where = geometry_of(saved[position])
-        if where not in copies:
-            copies[where] = saved[position].copy(order="K")
-        saved[position] = copies[where]
+    try:
+        with _lock:
+            for ref in _tapes:
+                tape = ref()
+                if tape is not None and (only is None or only(tape)):
+                    slots += tape._take_saved(storage)
+        copies: dict[layout.Geometry, Array] = {}
+        for saved, position in slots:
+            where = geometry_of(saved[position])
+            if where not in copies:
+                copies[where] = saved[position].copy(order="K")
+            saved[position] = copies[where]
+    except BaseException:
+        # Say, memory ran out. What has not been copied must be found again by the next write.
+        with _lock:
+            for ref in _tapes:
+                if tape := ref():
+                    tape.forget_index()
+        raise
 
 
 def is_recording() -> bool:
@@ -201,6 +232,8 @@ def attach(x: Stored, recorder: Recorder) -> Node:
     """Start tracking the storage of `x` on one tape."""
     node = Node(recorder, x._storage.root)
     place(x, node)
+    if known_storage(x._storage.root) is x._storage:
+        aliased.setdefault(recorder, []).append(x._storage)
     with _lock:
         x._storage.nodes += (node,)
     return node

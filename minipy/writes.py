@@ -53,7 +53,7 @@ def write(
         return write(view_of(target, line), value, [flat], accumulate, private)
 
     places = _places(target, value) if storage.nodes or isinstance(value, Stored) else {}
-    tape.protect(storage, private)
+    tape.protect(storage, tape.is_open if private else None)
     scope = current()
     if scope.trace is not None:
         scope.trace.write(target, value, index, accumulate)

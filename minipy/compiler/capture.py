@@ -17,6 +17,7 @@ from minipy.compiler.state import State
 from minipy.compiler.trace import UNRECORDED_DRAW, Trace
 from minipy.dispatch import scope as scopes
 from minipy.errors import warn
+from minipy.host_call import call_under
 from minipy.kernels.toolchain import BuildError
 
 _warned: set[str] = set()
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     program: Program | None = None
     problem: str = ""
     lasting: bool = False  # whether the problem is with the function, and not just with the path that it took
+    passing: bool = False  # whether it is with neither, so that the next call may well compile
 
 
 def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
@@ -94,15 +96,12 @@ class _Call:
 
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
-        scopes.push(trace=self.trace)
         try:
-            self.result = function(*self.args, **self.kwargs)
+            self.result = call_under(self.trace, function, self.args, self.kwargs)
         except (TypeError, AttributeError):
             if self._problem() or self.trace.written() or self.trace.generators:
                 raise
             return _TRY_EAGERLY
-        finally:
-            scopes.pop()
         return None
 
     def compile(self, target: Any, engine: Any, accept_fragile: bool) -> Outcome:
@@ -117,6 +116,8 @@ class _Call:
             program = target(Plan(trace, self.arrays, self.result, known, target.divide, target.fixed_products), engine)
         except (Untraceable, BuildError) as error:
             return Outcome(self.result, None, _reason(error), lasting=isinstance(error, BuildError))
+        except MemoryError:
+            return Outcome(self.result, None, "memory ran out while it was compiled", passing=True)
         except Exception as error:  # the call has run and has its answer, which a fault of the compiler must not lose
             return Outcome(self.result, None, f"the compiler failed: {error!r}", lasting=True)
         program.read_only = tuple(k for k, x in enumerate(self.arrays) if not x._data.flags.writeable)

@@ -162,7 +162,7 @@ class Compiled:
             paths.programs = [outcome.program, *paths.programs]
         else:
             self.eager_calls[outcome.problem] += 1
-            if outcome.lasting or not paths.programs or not paths.credit:
+            if outcome.lasting or not (paths.programs or outcome.passing) or not paths.credit:
                 paths.give_up(outcome.problem)
         return outcome.result
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from minipy import tape
 from minipy.array import (
     PYTHON_SCALARS,
     Array,
@@ -20,7 +21,7 @@ from minipy.array import (
     peek,
 )
 from minipy.errors import Unsupported
-from minipy.host_call import Proxy, map_nested, settle, stored_in, without_proxies
+from minipy.host_call import Proxy, map_nested, settle, stored_in, with_tracked_aliases, without_proxies
 from minipy.primitive import copy_of
 from minipy.writes import write
 
@@ -46,6 +47,8 @@ def stored(x: Any, dtype: Any = None) -> Any:
         return stored(borrow(x), dtype)
     if isinstance(x, Proxy):
         return stored(x.copy(), dtype)
+    if tape.aliased:
+        x = with_tracked_aliases(x)
     if isinstance(x, _SEQUENCES) and stored_in(x):
         return _assemble(without_proxies(x), dtype)
     copied = from_other_library(x)

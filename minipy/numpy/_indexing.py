@@ -9,7 +9,7 @@ from minipy import tape
 from minipy.array import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, over, scalar
 from minipy.dispatch.scope import current
 from minipy.errors import NoGradientFuncError, PrimitivePolicyError
-from minipy.host_call import Exchange, map_nested, settle, stored_in, without_proxies
+from minipy.host_call import Exchange, map_nested, settle, stored_in, with_tracked_aliases, without_proxies
 from minipy.numpy import _convert as convert
 from minipy.numpy._pointwise import select
 from minipy.numpy._registry import composite, pass_through, rehearse
@@ -172,7 +172,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
             # The object itself, so its gradient is kept. NumPy unpacks an array that has no axes.
             share(x)[items] = getitem(value, ()) if type(value) is Array and not value.ndim else value
             return
-    value = without_proxies(value)
+    value = without_proxies(with_tracked_aliases(value) if tape.aliased else value)
     if _unobserved(x, value):
         unwrap = Exchange().unwrap
         key, value = map_nested(unwrap, key), map_nested(unwrap, value)

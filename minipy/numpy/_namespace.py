@@ -14,12 +14,15 @@ import numpy
 from minipy import tape
 from minipy.array import Array
 from minipy.host_call import map_nested, stored_in
+from minipy.numpy import _series
 from minipy.numpy._memory import handed_out
 from minipy.numpy._registry import lift, pass_through
+from minipy.numpy._scalar_types import FLOATING_TYPES
 from minipy.numpy._ufuncs import lift_ufunc
 
 _DISPATCHER = type(numpy.sum)
 _PACKAGE = "minipy.numpy"
+_OWN = frozenset({"__path__", "__file__", "__cached__"})  # a mirror does not borrow these
 
 # These build objects over the memory of their arguments, or write to it, so read-only views will not do.
 _KEEP_MEMORY = """ma ctypeslib asmatrix mat nested_iters rec.array char.asarray lib.Arrayterator
@@ -93,6 +96,8 @@ def _keeping(member: Any) -> Any:
 def _counterpart(member: Any, module_name: str, name: str) -> Any:
     if member is numpy.ndarray:
         return Array
+    if type(member) is type and member in FLOATING_TYPES:
+        return FLOATING_TYPES[member]
     if isinstance(member, numpy.ufunc):
         return lift_ufunc(member)
     if isinstance(member, types.ModuleType):
@@ -100,6 +105,8 @@ def _counterpart(member: Any, module_name: str, name: str) -> Any:
         return importlib.import_module(f"{module_name}.{name}") if ours and _is_mirrored(member, name) else member
     if f"{module_name}.{name}.".startswith(_KEEPERS):
         member = _keeping(member)
+    elif _series.is_series(member):
+        member = _series.counterpart(member)
     elif isinstance(member, _DISPATCHER) or inspect.isroutine(member):
         member = lift(member)
     if type(member) is types.FunctionType and member.__module__ in (lift.__module__, __name__):
@@ -118,14 +125,14 @@ def mirror(
             member = extras[name]
         elif name == "__all__":
             member = list(getattr(module, "__all__", None) or (n for n in vars(module) if n[0] != "_"))
-        elif name in ("__path__", "__file__", "__cached__"):
+        elif name in _OWN:
             raise AttributeError(name)
         else:
             member = _counterpart(getattr(module, name), namespace["__name__"], name)
         namespace[name] = member
         return member
 
-    return __getattr__, lambda: sorted({*dir(module), *extras})
+    return __getattr__, lambda: sorted({*dir(module), *extras} - (_OWN - namespace.keys()))
 
 
 def _is_mirrored(module: Any, name: str) -> bool:

@@ -29,9 +29,17 @@ from minipy.errors import (
     no_derivative,
     user_line,
 )
-from minipy.host_call import Exchange, Proxy, call_on_host, map_nested, settle, stored_in, without_proxies
+from minipy.host_call import (
+    Exchange,
+    Proxy,
+    call_on_host,
+    map_nested,
+    settle,
+    stored_in,
+    with_tracked_aliases,
+    without_proxies,
+)
 from minipy.primitive import copy_of, hold
-from minipy.storage import known_storage
 from minipy.writes import writable_host, write
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -161,10 +169,10 @@ def lift(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run minipy's version of `original`."""
+    if tape.aliased:
+        args, kwargs = with_tracked_aliases((args, kwargs))
     if original in DIRECT:
         return DIRECT[original](*args, **kwargs)
-    if numpy.ndarray in map(type, args) and tape.is_recording():
-        args = tuple(map(_tracked_alias, args))
     found = stored_in(args)
     if kwargs:
         if isinstance(kwargs.get("like"), Value):
@@ -180,12 +188,6 @@ def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         except Unsupported as error:
             return pass_through(original, args, kwargs, str(error))
     return pass_through(original, args, kwargs)
-
-
-def _tracked_alias(x: Any) -> Any:
-    """Return a plain NumPy array as minipy's if a tracked value has been written to its memory."""
-    storage = known_storage(x) if type(x) is numpy.ndarray else None
-    return borrow(x) if storage is not None and tape.live_nodes(storage) else x
 
 
 def _observed(entry: Composite, found: list[Stored], args: tuple[Any, ...]) -> bool:
