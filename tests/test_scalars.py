@@ -115,3 +115,10 @@ def test_arrays_cross_to_mxnet_and_back(mxnet):
     native = (np.ones(2) * 3).get_data(ArrayType.MXNET)
     assert type(native) is mxnet.nd.NDArray
     assert (wrap(native) + np.array(native) + np.ones(2) * native).tolist() == [9, 9]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_scalar_cotangent_keeps_its_precision_against_a_narrower_vector(engine, order):
+    narrow = numpy.array([0.3, 0.9], "float32")
+    gradient = minipy.grad(lambda x: 0.123456789 * np.dot(*(x, narrow)[::order]))(np.ones(2))
+    numpy.testing.assert_allclose(gradient, 0.123456789 * narrow.astype(float), rtol=1e-14)

@@ -15,9 +15,14 @@ from minipy.numpy._ufuncs import lift_ufunc
 from minipy.primitive import Primitive
 
 
+def _times_vector(g: Any, vector: Any) -> Any:
+    # As a scalar, `g` would be narrowed to the vector's precision by NumPy 1.
+    return (g[..., None] if g.ndim or g.dtype != vector.dtype else g) * vector
+
+
 def _by_left(g: Any, b: Any, *, ndims: tuple[int, int]) -> Any:
     if ndims[1] == 1:
-        return (g[..., None] if g.ndim else g) * b
+        return _times_vector(g, b)
     if ndims[0] == 1:
         return (b @ g[..., None])[..., 0]
     return g @ b.swapaxes(-1, -2)
@@ -25,7 +30,7 @@ def _by_left(g: Any, b: Any, *, ndims: tuple[int, int]) -> Any:
 
 def _by_right(g: Any, a: Any, *, ndims: tuple[int, int]) -> Any:
     if ndims[0] == 1:
-        return a * g if ndims[1] == 1 else a[:, None] * g[..., None, :]
+        return _times_vector(g, a) if ndims[1] == 1 else a[:, None] * g[..., None, :]
     if ndims[1] > 2:
         return a.swapaxes(-1, -2) @ g
     # One product over all the batches, not one for each and a sum.
