@@ -140,8 +140,10 @@ def _torch_layer() -> Any:
 
     class MinipyFunction(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, call: _Call, wanted: list[int], *inputs: Any) -> Any:
-            values = call.forward([_from_tensor(x) for x in inputs], wanted)
+        def forward(ctx: Any, call: _Call, wanted: list[int], recording: bool, *inputs: Any) -> Any:
+            # With gradients off, as they are here, PyTorch would silently give a closure's parameter to NumPy.
+            with torch.set_grad_enabled(recording):
+                values = call.forward([_from_tensor(x) for x in inputs], wanted)
             device = next((x.device for x in inputs if x.device.type != "cpu"), torch.device("cpu"))
             outputs = _to_tensors(values, [device] * len(values))
             ctx.call, ctx.wanted, ctx.devices = call, wanted, [inputs[n].device for n in wanted]
@@ -157,7 +159,7 @@ def _torch_layer() -> Any:
             if torch.is_grad_enabled():
                 gradients = _differentiable_backward(ctx.call, ctx.wanted, ctx.saved_tensors, cotangents, gradients)
             by_position = dict(zip(ctx.wanted, gradients, strict=True))
-            return None, None, *map(by_position.get, range(len(ctx.needs_input_grad) - 2))
+            return None, None, None, *map(by_position.get, range(len(ctx.needs_input_grad) - 3))
 
     return MinipyFunction
 
@@ -177,7 +179,7 @@ def to_torch(fun: Function) -> Function:
         call = _Call(fun, args, kwargs, torch.is_tensor)
         inputs, call.inputs = call.inputs, []
         wanted = [n for n, x in enumerate(inputs) if x.requires_grad and torch.is_grad_enabled()]
-        return call.nested(layer.apply(call, wanted, *inputs))
+        return call.nested(layer.apply(call, wanted, torch.is_grad_enabled(), *inputs))
 
     return on_tensors
 

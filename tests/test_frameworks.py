@@ -45,6 +45,18 @@ def test_torch_checks_two_orders(torch, wrap):
     assert torch.autograd.gradcheck(lambda w: f(torch.tensor(X), w)[0], inputs[1])
 
 
+@pytest.mark.filterwarnings("ignore:__array_:DeprecationWarning")  # NumPy 2 on the signatures of PyTorch's methods
+@pytest.mark.parametrize("use", [lambda x, w: x * w, np.dot, lambda x, w: x * np.asarray(w)])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_torch_parameter_in_a_closure_does_not_lose_its_gradient_silently(torch, use, requires_grad):
+    x, w = torch.tensor(X, requires_grad=requires_grad), torch.tensor(W, requires_grad=True)
+    with pytest.raises(RuntimeError, match="requires grad"):
+        to_torch(lambda x: use(x, w))(x)
+    numpy.testing.assert_allclose(to_torch(lambda x: use(x, w.detach()))(x).detach(), use(X, W))
+    with torch.no_grad():
+        numpy.testing.assert_allclose(to_torch(lambda x: use(x, w))(x), use(X, W))
+
+
 def test_torch_complex_and_single_precision(torch, engine):
     z = torch.tensor(W + 1j * X[0], requires_grad=True)
     f = to_torch(lambda z: (np.exp(z) * z.conj(), abs(z)))
