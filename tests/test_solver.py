@@ -206,6 +206,31 @@ def test_a_model_that_makes_its_parameters_as_it_runs(jit, tmp_path):
         solver_for(Built(6)).load(path)
 
 
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_layer_s_own_update_config_wins(jit, tmp_path):
+    def halving(w, dw, config):
+        return w / 2, config
+
+    class Built(model_builder.Model):
+        def __init__(self):
+            super().__init__(loss="softmax_loss")
+            ones = {"init_rule": "constant", "value": 1}
+            own = {"weight": {"learning_rate": 0}, "bias": {"update_rule": halving}}
+            self.first = modules.FullyConnected(num_hidden=2, init_configs=ones, update_configs=own)
+            self.last = modules.FullyConnected(num_hidden=3, update_configs={"bias": {"update_rule": "adam"}})
+
+        def forward(self, data, mode="training"):
+            return self.last(np.tanh(self.first(data)))
+
+    pytest.importorskip("h5py")
+    linear(PAIRS, model=Built(), jit=jit, num_epochs=1, checkpoint=tmp_path / "run.h5").train()
+    (solver := linear(PAIRS, model=Built(), jit=jit, num_epochs=2, checkpoint=tmp_path / "run.h5")).train()
+    frozen, halved = solver.model.first.param_dict.values()
+    assert (frozen == 1).all() and (halved == 0.5**6).all() and "Ran eagerly" not in solver.explain()
+    weight, bias = map(solver.optim_configs.get, solver.model.last.param_dict)
+    assert weight == {"learning_rate": 0.5} and (bias["learning_rate"], bias["t"]) == (0.5, 6)
+
+
 def test_lines_in_a_log(capsys):
     linear(PAIRS, PAIRS, verbose=True, print_every=4, num_epochs=2).train()
     lines, losses = capsys.readouterr().out.splitlines(), by_hand()[1]

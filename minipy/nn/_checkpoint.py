@@ -6,7 +6,6 @@ and names the other datasets, such as `params/w1`.
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -16,6 +15,7 @@ import minipy.numpy as np
 from minipy.nn import _hdf5
 from minipy.nn._hdf5 import Path
 from minipy.nn._packing import checksum, pack, unpack
+from minipy.nn._renumbering import renumbering
 
 FORMAT = b"minipy.nn.Solver"
 VERSION = 1
@@ -85,10 +85,7 @@ def check_fit(saved: Saved, own: Saved) -> None:
 
 def renumbered(saved: Saved, own: Saved) -> Saved:
     """Return `saved` with the names of `own`, if only their numbers differ: layers are counted across a process."""
-    theirs, ours = ([*state["params"], *state["aux_params"]] for state in (saved, own))
-    if set(theirs) == set(ours) or [re.sub(r"\d+", "", x) for x in theirs] != [re.sub(r"\d+", "", x) for x in ours]:
-        return saved
-    names = dict(zip(theirs, ours, strict=True))
+    names = renumbering(*({*state["params"], *state["aux_params"]} for state in (saved, own)))
 
     def renamed(values: Saved) -> Saved:
         return {names.get(name, name): x for name, x in values.items()}

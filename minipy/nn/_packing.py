@@ -9,7 +9,6 @@ from urllib.parse import quote
 import numpy
 
 import minipy.numpy as np
-from minipy import distributed
 from minipy.array import Array, Value
 
 Arrays = dict[str, numpy.ndarray]
@@ -71,11 +70,3 @@ def checksum(array: numpy.ndarray) -> int:
 def _escaped(key: str | int) -> str:
     """Return a key as one part of a path, which no other key gives."""
     return quote(key, safe="").replace(".", "%2E") or "%" if isinstance(key, str) else f"#{key}"
-
-
-def from_rank_zero(values: Any) -> Any:
-    """Return rank 0's nested values. Unlike `distributed.broadcast`, this takes strings and integers of any size."""
-    contents, arrays = pack(values)
-    room = numpy.zeros(distributed.broadcast(len(contents)), numpy.uint8)
-    contents, arrays = distributed.broadcast((contents if distributed.rank() == 0 else room, arrays))
-    return unpack(contents.asnumpy(), {name: x.asnumpy() for name, x in arrays.items()})

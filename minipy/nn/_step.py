@@ -18,10 +18,11 @@ from minipy.array import Array
 from minipy.core import grad_and_loss
 from minipy.nn import optim
 from minipy.nn._batches import shard_of
-from minipy.nn._randomness import generators_of, own_stream, set_state_of, state_of
+from minipy.nn._randomness import generators_of, own_stream, random_state, set_random_state, set_state_of, state_of
 from minipy.nn.io import DataBatch
 
 Values = dict[str, Any]
+Rule = Callable[..., Any]
 
 
 class State(NamedTuple):
@@ -33,10 +34,10 @@ class State(NamedTuple):
 
 
 class Steps:
-    """The computations of a Solver on one model."""
+    """The computations of a Solver on one model. `rule` updates the parameters that `own_rules` does not name."""
 
-    def __init__(self, model: Any, rule: Callable[..., Any], jit: bool, parallel: bool) -> None:
-        self.settings = (model, rule, jit, parallel)
+    def __init__(self, model: Any, rule: Rule, own_rules: dict[str, Rule], jit: bool, parallel: bool) -> None:
+        self.settings = (model, rule, own_rules, jit, parallel)
         self._parallel = parallel
         self._compiled: list[_Compiled] = []
 
@@ -47,9 +48,9 @@ class Steps:
             return self._compiled[-1]
 
         if parallel:
-            self._gradients, self._update = prepared(gradients, model), prepared(update, rule)
+            self._gradients, self._update = prepared(gradients, model), prepared(update, (rule, own_rules))
         else:
-            self._step = prepared(step, model, rule)
+            self._step = prepared(step, model, (rule, own_rules))
         self._predict = prepared(predict, model)
 
     def train(self, state: State, batch: DataBatch, iteration: int) -> tuple[float, State]:
@@ -76,9 +77,9 @@ class Steps:
         return "\n".join(part.function.explain() for part in self._compiled)
 
 
-def step(model: Any, rule: Any, params: Values, aux: Values, configs: Values, batch: Any) -> tuple[Any, ...]:
+def step(model: Any, rules: Any, params: Values, aux: Values, configs: Values, batch: Any) -> tuple[Any, ...]:
     loss, grads, aux = gradients(model, params, aux, batch)
-    params, changes = update(rule, params, grads, configs)
+    params, changes = update(rules, params, grads, configs)
     return loss, params, aux, changes
 
 
@@ -98,15 +99,16 @@ def gradients(model: Any, params: Values, aux: Values, fields: Any) -> tuple[Any
     return np.sum(value), grads, aux
 
 
-def update(rule: Any, params: Values, grads: Values, configs: Values) -> tuple[Values, Values]:
+def update(rules: Any, params: Values, grads: Values, configs: Values) -> tuple[Values, Values]:
     """Return the new parameters; and for each, whether its config keeps all its keys, and the entries to set.
 
     Settings that stay as they are do not come back, since a compiled call pays for each of its results.
     """
-    may_write = rule is not getattr(optim, getattr(rule, "__name__", ""), None)
+    usual, own = rules
     new_params, changes = {}, {}
     for name, w in params.items():
-        old = configs[name]
+        old, rule = configs[name], own.get(name, usual)
+        may_write = rule is not getattr(optim, getattr(rule, "__name__", ""), None)
         w, config = (w.copy(), copied(old)) if may_write else (w, dict(old))
         w, config = rule(w, grads[name], config)
         keeps = old.keys() <= config.keys()
@@ -118,6 +120,19 @@ def update(rule: Any, params: Values, grads: Values, configs: Values) -> tuple[V
 def predict(model: Any, params: Values, aux: Values, fields: Any) -> Any:
     with holding(model, params, aux):
         return model.forward_batch(DataBatch(*fields), "test")
+
+
+def make_params(model: Any, batch: DataBatch) -> None:
+    """Let layers see their input, in both modes. If they had their parameters, nothing changes."""
+    known, randomness = len(model.params), random_state(model)
+    model.forward_batch(batch, "test")
+    with holding(model, dict(model.params), copied(model.aux_params)):  # this pass must not count in statistics
+        model.forward_batch(batch, "train")
+        params, aux = dict(model.params), dict(model.aux_params)
+    refill(model.params, params)
+    refill(model.aux_params, aux | model.aux_params)
+    if len(params) == known:
+        set_random_state(randomness, model)
 
 
 def _fields(batch: DataBatch) -> tuple[Any, ...]:

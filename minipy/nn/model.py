@@ -84,6 +84,10 @@ class ModelBase:
         path = f"{os.fspath(prefix)}.params"
         self._prepare_load(_hdf5.read(path)[0], path)()
 
+    def _own_update_configs(self) -> dict[str, dict[str, Any]]:
+        """Return the optimiser's settings that parameters bring with them, `update_rule` among them."""
+        return {}
+
     def _datasets(self) -> dict[str, Any]:
         """Return the values to save, by their names in a file."""
         groups = {_PARAM: self.params, _AUX: {**self.aux_param_configs, **self.aux_params}}

@@ -6,6 +6,7 @@
 """
 
 import contextlib
+import copy
 import math
 import numbers
 import os
@@ -16,13 +17,13 @@ from typing import Any
 import numpy
 
 import minipy.numpy as np
-from minipy import distributed
 from minipy.nn import _checkpoint, _progress, _scores, init, optim
 from minipy.nn._batches import Batches
 from minipy.nn._hdf5 import Path
-from minipy.nn._packing import from_rank_zero
+from minipy.nn._lookup import function_in
 from minipy.nn._randomness import random_state, set_random_state
-from minipy.nn._step import State, Steps, copied, holding, refill
+from minipy.nn._ranks import Ranks, from_rank_zero
+from minipy.nn._step import State, Steps, copied, make_params, refill
 from minipy.nn.io import DataBatch
 from minipy.nn.model import ModelBase
 
@@ -79,7 +80,7 @@ class Solver:
         self.model, self.train_dataiter, self.test_dataiter = model, train_dataiter, test_dataiter
         self.task_type, self.lr_decay = task_type, lr_decay
         self.init_rule, self.init_config = init_rule, dict(init_config or {})
-        self.update_rule, self.optim_config = _rule(optim, "update_rule", update_rule), dict(optim_config or {})
+        self.update_rule, self.optim_config = function_in(optim, update_rule, "update_rule"), dict(optim_config or {})
         self.num_epochs, self.print_every = _count("num_epochs", num_epochs, 0), _count("print_every", print_every)
         self.train_acc_num_samples = _count("train_acc_num_samples", train_acc_num_samples, optional=True)
         self.verbose, self.callback = verbose, callback
@@ -88,7 +89,7 @@ class Solver:
         self.init_rules: dict[str, Callable[..., Any]] = {}
         self.init_configs: dict[str, dict[str, Any]] = {}
         self.optim_configs: dict[str, dict[str, Any]] = {}
-        _rule(init, "init_rule", init_rule)
+        function_in(init, init_rule, "init_rule")
         self._configure()
 
         self.epoch = 0
@@ -117,8 +118,8 @@ class Solver:
         A loss that is not finite raises `FloatingPointError`, and the model goes back to the last parameters
         that gave a finite one.
         """
-        display = _progress.display(self.verbose and self._is_leader(), self.print_every)
-        with self._placed(), contextlib.closing(display):
+        display = _progress.display(self.verbose and self._ranks.is_leader, self.print_every)
+        with self._ranks.placed(), contextlib.closing(display):
             self._start(display)
             is_built = False
             while self._epochs_done < self.num_epochs and not self._stopped:
@@ -126,7 +127,7 @@ class Solver:
                 self.epoch = self._epochs_done + 1
                 self._run_epoch(display, is_built)
                 is_built = True
-                self._ranks_score_together = self._is_parallel()
+                self._ranks_score_together = self._ranks.are_several
                 try:
                     scores = self._finish_epoch()
                 finally:
@@ -157,7 +158,7 @@ class Solver:
             return float(np.sum(model.loss_batch(batch, outputs)))
 
         measure = _scores.accuracy if self.task_type == "classification" else loss
-        with self._placed(), self._batches(dataiter).from_the_start(limit) as batches:
+        with self._ranks.placed(), self._batches(dataiter).from_the_start(limit) as batches:
             return _scores.average(batches, predict, measure, limit, self._ranks_score_together)
 
     def explain(self) -> str:
@@ -166,13 +167,13 @@ class Solver:
 
     def save(self, path: Path) -> None:
         """Write all that training depends on to an HDF5 file, which is replaced whole or not at all."""
-        if self._is_leader():
+        if self._ranks.is_leader:
             _checkpoint.write(path, self._snapshot())
 
     def load(self, path: Path) -> None:
         """Go back to a saved state, from which `train` continues. A file that does not fit changes nothing."""
-        with self._placed():
-            self._leaders(True)  # waits for rank 0, which may be writing the file
+        with self._ranks.placed():
+            self._ranks.agree(True)  # waits for rank 0, which may be writing the file
             saved = _checkpoint.read(path)
             before = self._snapshot()
             try:
@@ -198,51 +199,38 @@ class Solver:
         for name, config in self.model.param_configs.items():
             if name not in self.init_rules:
                 own = "init_rule" in config
-                self.init_rules[name] = _rule(init, "init_rule", config["init_rule"] if own else self.init_rule)
+                self.init_rules[name] = function_in(init, config["init_rule"] if own else self.init_rule, "init_rule")
                 dtype = {key: x for key, x in self.init_config.items() if key == "dtype"}
                 self.init_configs[name] = dtype | dict(config.get("init_config", {} if own else self.init_config))
+        brought = self.model._own_update_configs()
         for name in [*self.model.param_configs, *self.model.params]:
-            self.optim_configs.setdefault(name, dict(self.optim_config))
+            settings = {key: x for key, x in brought.get(name, {}).items() if key != "update_rule"}
+            self.optim_configs.setdefault(name, self.optim_config | copy.deepcopy(settings))
 
     def _initialise(self, keep: bool) -> None:
         model = self.model
         self._configure()
-        with self._placed():
+        with self._ranks.placed():
             for name, config in model.param_configs.items():
                 if not keep or name not in model.params:
                     model.params[name] = np.array(self.init_rules[name](config["shape"], self.init_configs[name]))
             for name, value in model.aux_param_configs.items():
                 if not keep or name not in model.aux_params:
                     model.aux_params[name] = np.array(value) if isinstance(value, np.ndarray) else value
-        self._share_values()
+        self._ranks.share(model.params, model.aux_params)
 
     def _build(self, batch: DataBatch) -> None:
         """Let a model that declares no parameters make them, as layers do when they first see their input."""
-        model = self.model
-        if model.param_configs:
-            return
-        known, randomness = len(model.params), random_state(model)
-        model.forward_batch(batch, "test")
-        with holding(model, dict(model.params), copied(model.aux_params)):  # this pass must not count in statistics
-            model.forward_batch(batch, "train")
-            params, aux = dict(model.params), dict(model.aux_params)
-        refill(model.params, params)
-        refill(model.aux_params, aux | model.aux_params)
-        if len(params) == known:
-            set_random_state(randomness, model)
-        self._configure()
-        self._share_values()
-
-    def _share_values(self) -> None:
-        if self._is_parallel():
-            for values in (self.model.params, self.model.aux_params):
-                values.update(from_rank_zero(dict(values)))
+        if not self.model.param_configs:
+            make_params(self.model, batch)
+            self._configure()
+            self._ranks.share(self.model.params, self.model.aux_params)
 
     def _start(self, display: _progress.Silence) -> None:
         if self.train_dataiter is None:
             raise ValueError("train() needs batches, but train_dataiter is None.")
         path = None if self.loss_history else self.checkpoint
-        if path is not None and self._leaders(self._is_leader() and _checkpoint.exists(path)):
+        if path is not None and self._ranks.agree(self._ranks.is_leader and _checkpoint.exists(path)):
             self.load(path)
             display.say(f"Resuming after epoch {self._epochs_done}, from {os.fspath(path)}.")
         model = self.model
@@ -260,8 +248,8 @@ class Solver:
     # One epoch
 
     def _run_epoch(self, display: _progress.Silence, is_built: bool) -> None:
-        model, steps, batches = self.model, self._current_steps(), self._batches(self.train_dataiter)
-        if self._is_parallel():  # the ranks must cut the same batches, whatever each has drawn since the last epoch
+        model, batches = self.model, self._batches(self.train_dataiter)
+        if self._ranks.are_several:  # the ranks must cut the same batches, whatever each has drawn since the last epoch
             self._restore_order(from_rank_zero(self._order()))
         count = batches.count()
         display.start_epoch(self.epoch, self.num_epochs, count)
@@ -274,6 +262,7 @@ class Solver:
                     if not is_built:
                         self._build(batch)
                     state = good = self._state()
+                    steps = self._current_steps()
                 loss, updated = steps.train(state, batch, iteration)
                 if not math.isfinite(loss):
                     state = good
@@ -327,12 +316,19 @@ class Solver:
         if self.callback is None:
             return False
         answer = self.callback(self)
-        return self._leaders(np.isscalar(answer) and np.asarray(answer).dtype == bool and bool(answer))
+        return self._ranks.agree(np.isscalar(answer) and np.asarray(answer).dtype == bool and bool(answer))
 
     # The parts
 
+    @property
+    def _ranks(self) -> Ranks:
+        return Ranks(self.distributed)
+
     def _current_steps(self) -> Steps:
-        settings = (self.model, _rule(optim, "update_rule", self.update_rule), bool(self.jit), self._is_parallel())
+        named = {name: x["update_rule"] for name, x in self.model._own_update_configs().items() if "update_rule" in x}
+        own = {name: function_in(optim, rule, "update_rule") for name, rule in named.items()}
+        usual = function_in(optim, self.update_rule, "update_rule")
+        settings = (self.model, usual, own, bool(self.jit), self._ranks.are_several)
         if self._steps is None or self._steps.settings != settings:
             self._steps = Steps(*settings)
         return self._steps
@@ -345,19 +341,6 @@ class Solver:
             used = (id(self.train_dataiter), id(self.test_dataiter))
             self._sources = {k: x for k, x in self._sources.items() if k in used} | {id(source): Batches(source, name)}
         return self._sources[id(source)]
-
-    def _is_parallel(self) -> bool:
-        return bool(self.distributed) and distributed.size() > 1
-
-    def _is_leader(self) -> bool:
-        return not self.distributed or distributed.rank() == 0
-
-    def _leaders(self, answer: bool) -> bool:
-        """Return rank 0's answer, since all ranks must take the same path."""
-        return bool(distributed.broadcast(bool(answer))) if self._is_parallel() else answer
-
-    def _placed(self) -> Any:
-        return distributed.local_context() if self._is_parallel() else contextlib.nullcontext()
 
     # The state that a checkpoint holds
 
@@ -406,13 +389,6 @@ class Solver:
             if source is not None:
                 self._batches(source).restore(state)
         set_random_state(order["random"], self.model, *sources)
-
-
-def _rule(module: Any, option: str, rule: Any) -> Callable[..., Any]:
-    function = getattr(module, rule, None) if isinstance(rule, str) else rule
-    if not callable(function):
-        raise ValueError(f"{option} must be a function or one of {', '.join(module.__all__)}; got {rule!r}.")
-    return function
 
 
 def _count(option: str, value: Any, least: int = 1, optional: bool = False) -> Any:

@@ -10,18 +10,10 @@ from minipy.array import Array
 from minipy.nn import init
 from minipy.nn._builder.module import Module
 from minipy.nn._builder.parts import Store, current_pass, enrol, own_array, store_of
+from minipy.nn._lookup import function_in
 
 Shape = tuple[int, ...]
 Configs = Mapping[Any, Any] | None
-
-
-def function_in(module: Any, rule: Any, role: str) -> Any:
-    """Return `rule` if it is a function, else the function of that name in `module`."""
-    if callable(rule):
-        return rule
-    if rule not in module.__all__:
-        raise ValueError(f"{role} must be a function or one of {', '.join(module.__all__)}; not {rule!r}.")
-    return getattr(module, rule)
 
 
 def _default_init(local: str) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from typing import Any, NoReturn
 
 from minipy.array import Value
 from minipy.nn import layers
-from minipy.nn._builder.layer import Layer, function_in
+from minipy.nn._builder.layer import Layer
 from minipy.nn._builder.parts import Part, current_pass, enrol, is_mode, mode_named, own_array, running, store_of
 from minipy.nn._builder.record import Record
-from minipy.nn._builder.renumbering import renumbering
+from minipy.nn._lookup import function_in
+from minipy.nn._renumbering import renumbering
 from minipy.nn.model import ModelBase
 
 Function = Callable[..., Any]
@@ -246,6 +247,9 @@ class Model(Part, ModelBase):
             self.aux_params.update({name: x for name, x in plain.aux_params.items() if x is not None})
 
         return store
+
+    def _own_update_configs(self) -> dict[str, dict[str, Any]]:
+        return {name: config for layer in self._layers() for name, config in layer._update_configs.items()}
 
     def _layers(self) -> list[Layer]:
         return [part for part in enrol(self, [self]) if isinstance(part, Layer)]

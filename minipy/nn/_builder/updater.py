@@ -7,9 +7,9 @@ from typing import Any
 import numpy
 
 from minipy.nn import optim
-from minipy.nn._builder.layer import function_in
 from minipy.nn._builder.model import Model
 from minipy.nn._builder.parts import store_of
+from minipy.nn._lookup import function_in
 
 Config = dict[str, Any]
 
@@ -98,7 +98,7 @@ class Updater:
 
     def _current(self) -> dict[str, Config]:
         """Return the configs, with one for each parameter that the model has gained since the last look."""
-        defaults = {name: config for layer in self._model._layers() for name, config in layer._update_configs.items()}
+        defaults = self._model._own_update_configs()
         of_layers = store_of(self._model).layers
         for name in [*defaults, *(name for name in self._model.params if name not in of_layers)]:
             if name not in self._configs:
