@@ -18,7 +18,8 @@ from typing import Any
 import numpy
 
 from minipy import tape, tree
-from minipy.array import Array, Stored, Value, from_other_library, host, over, read_only
+from minipy.array import Array, Stored, Value, from_other_library, over, read_only
+from minipy.custom.kinds import host_copy
 from minipy.dispatch.scope import current
 from minipy.dispatch.stats import HOST
 from minipy.errors import NoGradientFuncError, TrackedValueError, user_line
@@ -98,12 +99,7 @@ def _as_output(x: Any, name: str) -> Any:
             "rules cannot give that value a gradient. Pass the value as an argument."
         )
     copied = from_other_library(x)
-    if copied is not None:
-        return copied
-    x = host(x)
-    if isinstance(x, numpy.ndarray):
-        return numpy.array(x, order="K")
-    return numpy.asarray(x)[()] if isinstance(x, (int, float, complex)) else x
+    return host_copy(x) if copied is None else copied
 
 
 def _frozen(x: Any) -> Any:

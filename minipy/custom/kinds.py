@@ -19,6 +19,14 @@ __all__: list[str] = []
 _MXNET_DTYPES = ("float16", "float32", "float64", "bool", "int8", "uint8", "int32", "int64")
 
 
+def host_copy(x: Any) -> Any:
+    """Return an array as a NumPy array of its own, a number as a NumPy scalar, and anything else as it is."""
+    x = host(x)
+    if isinstance(x, numpy.ndarray):
+        return numpy.array(x, order="K")
+    return numpy.asarray(x)[()] if isinstance(x, (int, float, complex)) else x
+
+
 class NumPyKind:
     """The crossings of a `customop('numpy')`."""
 
@@ -42,10 +50,7 @@ class NumPyKind:
         if copied is not None:
             count_move(self.engine_name, HOST, copied.nbytes)
             return copied
-        x = host(x)
-        if isinstance(x, numpy.ndarray):
-            return numpy.array(x, order="K")
-        return numpy.asarray(x)[()] if isinstance(x, (int, float, complex)) else x
+        return host_copy(x)
 
     def take_gradient(self, x: Any, shape: tuple[int, ...]) -> Any:
         """Like `take`, for the gradient of an argument of this shape. The result is always an array."""
