@@ -1,7 +1,7 @@
 """The manual's examples and the tutorials run.
 
-The `python` blocks of a page share one namespace. A block that follows the line `<!-- needs: gpu -->` or
-`<!-- needs: mxnet -->` is left out where that engine is missing.
+The `python` blocks of a page share one namespace. A block that follows the line `<!-- needs: gpu -->` is left out
+where there is no card; `mxnet` and `torch` work alike.
 """
 
 import importlib.util
@@ -42,7 +42,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(padding + block[2], str(page), "exec"), vars(module))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "tutorials/README.md"], ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = [target for target in re.findall(r"\]\(([^)#\s]+)[^)]*\)", prose) if "://" not in target]

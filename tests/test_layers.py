@@ -1,7 +1,9 @@
-"""Imports point downwards, and only the engines import MXNet or CuPy."""
+"""Imports point downwards, only the engines import MXNet or CuPy, and `nn` keeps to the public API."""
 
 import ast
 import functools
+import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ LAYERS = [
     "custom primitive shortcut writes backward",
     "numpy scipy _editor_names",
     "compiler kernels",
+    "recording derivatives jacobians checkpointing extend symbol core testing",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 
@@ -60,3 +63,22 @@ def test_only_the_engines_import_mxnet_or_cupy():
     libraries = {"mxnet", "cupy", "cupyx", "cupy_backends"}
     importers = {part_of(path) for path in FILES for name in imports(path) if name.split(".")[0] in libraries}
     assert importers == {"engines"}
+
+
+def test_nn_uses_only_the_public_api():
+    def is_public(name):
+        module, _, member = name.rpartition(".")
+        if name in ("minipy", "minipy.numpy") or member in importlib.import_module(module).__all__:
+            return True
+        return module == "minipy" and bool(getattr(importlib.import_module(name), "__all__", ()))
+
+    used = {name for path in FILES if part_of(path) == "nn" for name in imports(path)}
+    outside = [name for name in used if name.split(".")[0] == "minipy" and not name.startswith("minipy.nn.")]
+    assert outside and [name for name in outside if not is_public(name)] == []
+
+
+def test_the_architecture_page_has_these_layers_and_every_module():
+    page = (PACKAGE.parent / "docs/architecture.md").read_text(encoding="utf-8")
+    cells = re.findall(r"^\| [\w ]+ \| (`.*?) \|", page, re.MULTILINE)
+    top = {part_of(path) for path in FILES} - LEVEL.keys() - {"__init__"}
+    assert [set(re.findall(r"\w+", cell)) for cell in cells] == [top, *(set(x.split()) for x in reversed(LAYERS))]
