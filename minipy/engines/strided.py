@@ -35,6 +35,7 @@ class StridedEngine(Engine):
             "reaches": lambda call, x, y: (x == y) | (x != x),
             "matmul": lambda call, a, b, ndims: xp.matmul(a, b),
             "sum": self._sum,
+            "power": self._power,
             # As operators, these would lose the precision of a NumPy scalar on the left.
             "equal": lambda call, x, y: xp.equal(x, y),
             "not_equal": lambda call, x, y: xp.not_equal(x, y),
@@ -113,6 +114,11 @@ class StridedEngine(Engine):
 
     def _sum(self, call: Call, x: Any, **params: Any) -> Any:
         return x.sum(**params)
+
+    def _power(self, call: Call, x: Any, y: Any) -> Any:
+        if type(x) is self.xp.ndarray and not x.ndim:  # NumPy 1 squares a scalar in double precision, a 0-d array not
+            x = x.astype(call.dtypes[0], copy=False)
+        return call.numpy_function(x, y)
 
     def _locate(self, call: Call, x: Any, axis: int) -> Any:
         found = getattr(x, call.name)(axis)
