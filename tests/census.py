@@ -175,9 +175,11 @@ is not. `python tests/census.py` writes this page from that test's tables.
 | [Known gaps](#known-gaps) | {2} | Raises `NoGradientFuncError` |
 
 Each differentiable name is checked against central differences to second order. Classes and the other submodules
-(`polynomial`, `ma`, `char`, `strings`, `rec`) are not counted. The names under `random` are its functions and the
-methods of `Generator` and `RandomState`. A draw is differentiated with the stream held fixed: `gamma` in its scale
-alone, `choice` in its values alone, and `multivariate_normal` in `cov` where the factor that NumPy takes is unique.
+are not counted: `polynomial` and `poly1d` differentiate, and `ma`, `char`, `strings` and `rec` do not.
+
+The names under `random` are its functions and the methods of `Generator` and `RandomState`. A draw is differentiated
+with the stream held fixed: `gamma` in its scale alone, `choice` in its values alone, and `multivariate_normal` in
+`cov` where the factor that NumPy takes is unique.
 """
 
 
