@@ -60,11 +60,14 @@ class Value:
 
 
 class Stored(Value):
-    """A value that is a view of a storage. `_data` is that view on the host, stale or not."""
+    """A value that is a view of a storage. `_raw` is that view on the host, stale or not.
 
-    __slots__ = ("__weakref__", "_data", "_storage")
+    It must not be named `_data`: `numpy.ma` takes that attribute of any object, and would drop the gradient.
+    """
 
-    _data: numpy.ndarray
+    __slots__ = ("__weakref__", "_raw", "_storage")
+
+    _raw: numpy.ndarray
     _storage: Storage
 
     def wait_to_read(self) -> None:
@@ -80,7 +83,7 @@ class Stored(Value):
         """Return what NumPy is given in this value's place."""
         if self._storage.stale:
             self._storage.fetch()
-        return self._data
+        return self._raw
 
 
 class _ArrayClass(type):
@@ -205,7 +208,7 @@ attach(HostScalar)(Value.__reduce__)
 def over(data: numpy.ndarray, storage: Storage, kind: type = Array) -> Any:
     """Return an array, or another `kind` of stored value, that is the view `data` of `storage`."""
     value: Any = _new(kind)
-    value._data = data
+    value._raw = data
     value._storage = storage
     return value
 
@@ -241,7 +244,7 @@ def view_of(x: Stored, where: layout.Geometry) -> Any:
 
 def geometry_of(x: Stored) -> layout.Geometry:
     """Describe where `x` lies in its storage."""
-    return layout.geometry(x._data, x._storage.root)
+    return layout.geometry(x._raw, x._storage.root)
 
 
 def scalar(raw: Any) -> Any:

@@ -82,7 +82,7 @@ class _Sweep:
                     values = [g]
                     for x in saved:
                         if type(x) is Array:
-                            values.append(x._host() if x._storage.stale else x._data)
+                            values.append(x._host() if x._storage.stale else x._raw)
                         else:
                             values.append(x if type(x) is float or not isinstance(x, Value) else x._host())
                     c = rule(*values, **params) if params else rule(*values)

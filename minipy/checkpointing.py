@@ -91,7 +91,7 @@ class _Log(tape.Tape):
         return _Given(self._given - 1)
 
     def _adopt(self, x: Any) -> _Made | None:
-        if not isinstance(x, Stored) or x._data.dtype.kind not in "biufc":
+        if not isinstance(x, Stored) or x._raw.dtype.kind not in "biufc":
             return None
         self.numbers[x._storage] = self._count
         self._count += 1
@@ -105,7 +105,7 @@ class _Log(tape.Tape):
     def write(self, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> None:
         storage = target._storage
         if storage not in self.numbers:
-            if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target._data.nbytes:
+            if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target._raw.nbytes:
                 # One copy of how it began replaces a copy of each state that it passes through.
                 self.call(fill, [_whole(storage)], _layout(storage.root), _whole(storage))
             self._unlogged(tape.protect, storage)
@@ -188,7 +188,7 @@ class _Replay:
             for x, result in zip(out if isinstance(out, tuple) else (out,), step.results, strict=True):
                 if result is not None:
                     x = hold(x)
-                    if x._data.strides != result.where.strides:  # a copy of an input may be laid out differently
+                    if x._raw.strides != result.where.strides:  # a copy of an input may be laid out differently
                         x = fill.apply(x, **_layout(result.where))
                     storages[result.number] = x._storage
             return None
@@ -232,11 +232,9 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
         if not starts or scope.current().trace is not None:
             return fun(*args, **kwargs)
         log = _Log([record.recorder for record in starts])
-        scope.push(trace=log)
         try:
-            result = fun(*args, **kwargs)
+            result = scope.call(fun, args, kwargs, trace=log)
         finally:
-            scope.pop()
             log.release()
         if log.complete:
             for record, start in starts.items():

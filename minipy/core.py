@@ -6,7 +6,7 @@ from typing import Any
 
 from minipy import tree
 from minipy.array import Array, Value, wrap
-from minipy.derivatives import derived
+from minipy.derivatives import derived, picklable
 from minipy.errors import warn
 from minipy.recording import Argnum, Recording, check_argnum
 from minipy.symbol import Function
@@ -14,6 +14,7 @@ from minipy.symbol import Function
 __all__ = ["Function", "convert_args", "grad", "grad_and_loss", "minpy_to_numpy", "numpy_to_minpy", "return_numpy"]
 
 
+@picklable
 def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """Return a function that gives `(gradient, func(...))`.
 
@@ -39,6 +40,7 @@ def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
     return gradient_and_loss
 
 
+@picklable
 def grad(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     """Return a function that gives the gradient alone. See `grad_and_loss`."""
     both = grad_and_loss(func, argnum)

@@ -104,7 +104,7 @@ def _as_output(x: Any, name: str) -> Any:
 
 def _frozen(x: Any) -> Any:
     """Return a saved value as a rule gets it: read-only, since it may be the caller's own array."""
-    return over(read_only(x._data), x._storage) if type(x) is Array else read_only(x)
+    return over(read_only(x._raw), x._storage) if type(x) is Array else read_only(x)
 
 
 def _writable(g: Any, like: Any) -> Any:

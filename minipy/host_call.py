@@ -45,7 +45,7 @@ class Handle:
 
 
 class Proxy:
-    """Stands for an array without being one, as `x.flat` does. It has that array's `_data` and `_storage`."""
+    """Stands for an array without being one, as `x.flat` does. It has that array's `_raw` and `_storage`."""
 
     __slots__ = ()
 
@@ -163,27 +163,10 @@ class Exchange:
 
 def _view_of_argument(raw: numpy.ndarray, original: Any) -> Any:
     root = original._storage.root
-    if original._data.flags.writeable and not layout.may_repeat(raw.shape, raw.strides, raw.itemsize):
+    if original._raw.flags.writeable and not layout.may_repeat(raw.shape, raw.strides, raw.itemsize):
         raw = raw.view()
         raw.setflags(write=root.flags.writeable)
     return over(raw, original._storage)
-
-
-def call_under(trace: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Call `function` with `trace` in force.
-
-    Ctrl-C can strike just after the push or just before the pop, so a `finally` would leave the trace on.
-    """
-    outer = scopes.current()
-    try:
-        scopes.push(trace=trace)
-        result = function(*args, **kwargs)
-        scopes.pop()
-    except BaseException:
-        while (scope := scopes.current()) is not outer and scope.outer is not None:
-            scopes.pop()
-        raise
-    return result
 
 
 def call_on_host(
@@ -200,7 +183,7 @@ def call_on_host(
         return exchange.wrap(function(*raw_args, **raw_kwargs))
     trace.before_host_call(effects)
     try:
-        raw = call_under(trace.bystander, function, raw_args, raw_kwargs)
+        raw = scopes.call(function, raw_args, raw_kwargs, trace=trace.bystander)
     except BaseException:
         trace.saw_exception()
         raise
@@ -212,7 +195,7 @@ def call_on_host(
 def settle(x: Any) -> Any:
     """Return a result with each scalar as one of NumPy's types, unless it is tracked, traced or on a GPU."""
     if type(x) is Scalar:
-        if x._data.dtype.kind == "b" or is_tracked(x):
+        if x._raw.dtype.kind == "b" or is_tracked(x):
             return x
         trace = scopes.current().trace
         if (trace is not None and trace.varies(x)) or (x._storage.stale and not scopes.on_cpu()):

@@ -12,7 +12,7 @@ import numpy
 
 from minipy import tree
 from minipy.array import Array, fresh
-from minipy.derivatives import derived, grad, select
+from minipy.derivatives import derived, grad, picklable, select
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._convert import array
 from minipy.numpy._creation import filled
@@ -49,6 +49,7 @@ def _transposed(recording: Recording) -> Recording:
     return Recording(lambda cotangents: recording.pull(cotangents, keep_tape=True), (zeros,), {}, (0,))
 
 
+@picklable
 def make_vjp(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that runs `fun` once and gives `(vjp, result)`.
 
@@ -88,6 +89,7 @@ def _pushforward(recording: Recording, argnum: Argnum) -> Function:
     return jvp
 
 
+@picklable
 def make_jvp(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that runs `fun` once and gives `jvp`.
 
@@ -102,6 +104,7 @@ def make_jvp(fun: Function, argnum: Argnum = 0) -> Function:
     return linearize
 
 
+@picklable
 def deriv(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives the derivative of each output by a scalar argument.
 
@@ -171,6 +174,7 @@ def _jacobian(recording: Recording, argnum: Argnum) -> Any:
     return tree.with_leaves(recording.value, [select(tree.with_leaves(arguments, row), argnum) for row in blocks])
 
 
+@picklable
 def jacobian(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives the Jacobian of `fun`, of shape `result.shape + argument.shape`.
 
@@ -192,6 +196,7 @@ def jacobian(fun: Function, argnum: Argnum = 0) -> Function:
     return derivative
 
 
+@picklable
 def hessian(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives the Hessian of `fun`, of shape `result.shape + 2 * argument.shape`."""
     argnums, first = check_argnum(fun, argnum), jacobian(fun, argnum)
@@ -203,6 +208,7 @@ def hessian(fun: Function, argnum: Argnum = 0) -> Function:
     return second
 
 
+@picklable
 def make_hvp(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that runs `fun` once and gives `(hvp, gradient)`, where `hvp(v)` is `H @ v`."""
     argnums, first = check_argnum(fun, argnum), grad(fun, argnum)
@@ -215,6 +221,7 @@ def make_hvp(fun: Function, argnum: Argnum = 0) -> Function:
     return linearize
 
 
+@picklable
 def hessian_vector_product(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function of `(*args, v, **kwargs)` that gives `H @ v` without forming the Hessian."""
     argnums, first = check_argnum(fun, argnum), grad(fun, argnum)

@@ -39,7 +39,7 @@ class _StandIn(NamedTuple):
 
     @classmethod
     def of(cls, x: Stored) -> "_StandIn":
-        data = x._data
+        data = x._raw
         shape = tuple(min(n, 2) for n in data.shape)
         packed = layout.dense_strides(shape, data.itemsize, layout.axis_order(data.strides))
         strides = tuple(new * bool(old) for new, old in zip(packed, data.strides, strict=True))
@@ -80,7 +80,7 @@ def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any],
     for x in operands:
         kind = type(x)
         if kind is Array or kind is Scalar:
-            key += (kind, x._data.shape, x._data.strides, x._data.dtype)
+            key += (kind, x._raw.shape, x._raw.strides, x._raw.dtype)
         else:
             key += (kind, repr(host(x)))  # which tells -0.0 from 0.0
     answer = _approvals.get(signature := tuple(key))
@@ -95,15 +95,15 @@ def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any],
 
 def _meta(x: Any) -> Any:
     """Return an operand for its shape and dtype. A traced Python float stays one."""
-    return x._data if type(x) in (Array, Scalar) else host(x)
+    return x._raw if type(x) in (Array, Scalar) else host(x)
 
 
 def _call(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: Any, dtypes: Any) -> Call:
     natives, on_host = [], []
     for x in operands:
         if type(x) is Array or type(x) is Scalar:
-            natives.append(x._storage.view(engine, x._data))
-            on_host.append(None if x._storage.stale else x._data)
+            natives.append(x._storage.view(engine, x._raw))
+            on_host.append(None if x._storage.stale else x._raw)
         else:
             natives.append(host(x))
             on_host.append(natives[-1])
@@ -153,17 +153,17 @@ def run(
 def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> bool:
     """Write to `target` on the engine, and tell whether that could be done."""
     storage = target._storage
-    if not engine.strided or not storage.belongs_on(engine, target._data):
+    if not engine.strided or not storage.belongs_on(engine, target._raw):
         return False
     name, operands = "accumulate" if accumulate else "assign", (value, *index)
     try:
-        engine.check(name, [target._data, *map(_meta, operands)], {})
-        call = _call(engine, name, None, operands, {}, (target._data.dtype,))
+        engine.check(name, [target._raw, *map(_meta, operands)], {})
+        call = _call(engine, name, None, operands, {}, (target._raw.dtype,))
         buffer = storage.buffer(engine)
+        storage.written_on(engine, buffer)  # first, so that Ctrl-C cannot leave an old host copy marked current
         engine.write(engine.view(buffer, geometry_of(target)), call)
     except Unsupported:
         return False
-    storage.written_on(engine, buffer)
     return True
 
 

@@ -174,7 +174,7 @@ def copy_of(x: Any, dtype: Any = None, order: Any = "K", kind: type = Array, det
 
     With `detach`, no gradient flows through it.
     """
-    data = x._data
+    data = x._raw
     dtype = data.dtype if dtype is None else dtype
     strides = None
     if order != "C" and not (order == "K" and data.flags.c_contiguous):

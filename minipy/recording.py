@@ -86,10 +86,10 @@ def _variable(x: Any, shared: bool) -> Any:
     if x is None:
         return None
     value = numeric(x, "The arguments that argnum names")
-    floating = value._data.dtype.kind in "fc"
+    floating = value._raw.dtype.kind in "fc"
     if shared and floating and type(value) is Array:
         return value
-    dtype = value._data.dtype if floating else numpy.dtype(float)
+    dtype = value._raw.dtype if floating else numpy.dtype(float)
     return copy_of(value, dtype, kind=Array if type(value) is Array else Scalar)
 
 
@@ -111,7 +111,7 @@ class Recording:
         positions = positions_of(argnums, len(args))
         self._arguments = [args[n] for n in positions]
         variables = [_variable(x, shared) for x in tree.leaves(self._arguments)]
-        self._blanks = [None if x is None else (x._data.shape, x._data.dtype, type(x)) for x in variables]
+        self._blanks = [None if x is None else (x._raw.shape, x._raw.dtype, type(x)) for x in variables]
         replaced = dict(zip(positions, tree.with_leaves(self._arguments, variables), strict=True))
         self._arguments = tree.skeleton(self._arguments)
         self._tape = tape.Tape()
@@ -136,14 +136,14 @@ class Recording:
         """After `pull`, whether a cotangent arrived at each variable."""
 
     def _place(self, x: Any) -> Any:
-        if isinstance(x, Stored) and x._data.dtype.kind in "fc":
+        if isinstance(x, Stored) and x._raw.dtype.kind in "fc":
             node = tape.node_of(x._storage, self._tape.recorder)
             return node and tape.place(x, node)
         return None
 
     def result(self) -> Any:
         """Return `value` in containers and views of its own, so that the caller cannot change its layout."""
-        return tree.map_leaves(lambda y: over(y._data.view(), y._storage) if type(y) is Array else y, self.value)
+        return tree.map_leaves(lambda y: over(y._raw.view(), y._storage) if type(y) is Array else y, self.value)
 
     def zeros(self) -> list[Any]:
         """Return what `pull` gives when no cotangent arrives."""
@@ -183,7 +183,7 @@ class Recording:
             if value is None:
                 raise TypeError("The function returned None. Return the value to differentiate.")
             for x in tree.leaves(value):
-                dtype = None if x is None else numeric(x, "The function's results")._data.dtype
+                dtype = None if x is None else numeric(x, "The function's results")._raw.dtype
                 if dtype is not None and dtype.kind == "c":
                     raise TypeError(
                         "The function's result is complex. Return its real part or its modulus, or use "

@@ -40,7 +40,7 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
         kind = type(x)
         if kind is Array or kind is Scalar:
             storage = x._storage
-            raw_x = x._data if kind is Array else x._data[()]
+            raw_x = x._raw if kind is Array else x._raw[()]
             if storage.stale or storage.foreign:
                 usual = False
             elif storage.nodes:
@@ -54,7 +54,7 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
         kind = type(y)
         if kind is Array or kind is Scalar:
             storage = y._storage
-            raw_y = y._data if kind is Array else y._data[()]
+            raw_y = y._raw if kind is Array else y._raw[()]
             if storage.stale or storage.foreign:
                 usual = False
             elif storage.nodes:
@@ -68,11 +68,11 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
         else:
             usual = False
         source_x, source_y = node_x, node_y
-        if node_x is not None and x._data is not x._storage.root:
-            usual = usual and x._data.dtype is node_x.dtype
+        if node_x is not None and x._raw is not x._storage.root:
+            usual = usual and x._raw.dtype is node_x.dtype
             source_x = usual and place(x, node_x)
-        if node_y is not None and y._data is not y._storage.root:
-            usual = usual and y._data.dtype is node_y.dtype
+        if node_y is not None and y._raw is not y._storage.root:
+            usual = usual and y._raw.dtype is node_y.dtype
             source_y = usual and place(y, node_y)
         if not usual:
             return apply(x) if y is _ABSENT else apply(x, y)
@@ -86,7 +86,7 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
             return scalar(raw)
         else:
             out, raw = _new(Scalar), _array_of(raw)
-        out._data = raw
+        out._raw = raw
         out._storage = storage = Storage(raw)
         if tracked is not None and raw.dtype.kind in "fc":
             if node_y is None:

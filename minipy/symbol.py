@@ -144,7 +144,7 @@ class Function:
 
 
 def _check_writable(name: str, given: Any, state: Array) -> None:
-    if not isinstance(given, (Array, numpy.ndarray)) or state.dtype.kind != "f" or not state._data.flags.writeable:
+    if not isinstance(given, (Array, numpy.ndarray)) or state.dtype.kind != "f" or not state._raw.flags.writeable:
         raise TypeError(f"Training updates the auxiliary state {name!r} in place, so pass a writable floating array.")
 
 

@@ -216,7 +216,7 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
 def is_tracked(x: Any) -> bool:
     """Tell whether a gradient could flow through `x`."""
     return (
-        isinstance(x, Stored) and bool(x._storage.nodes) and x._data.dtype.kind in "fc" and bool(live_nodes(x._storage))
+        isinstance(x, Stored) and bool(x._storage.nodes) and x._raw.dtype.kind in "fc" and bool(live_nodes(x._storage))
     )
 
 
@@ -241,7 +241,7 @@ def attach(x: Stored, recorder: Recorder) -> Node:
 
 def place(x: Stored, node: Node) -> Node | Region:
     """Return where `x` lies in its node."""
-    data, root = x._data, x._storage.root
+    data, root = x._raw, x._storage.root
     if data is root:
         return node
     if data.dtype != node.dtype and data.real.dtype != root.real.dtype:
@@ -254,7 +254,7 @@ def sources(operands: Sequence[Any]) -> dict[Recorder, list[Any]]:
     """Return, for each tape that tracks an operand, the place of each operand on it, or None."""
     found: dict[Recorder, list[Any]] = {}
     for position, x in enumerate(operands):
-        if isinstance(x, Stored) and x._storage.nodes and x._data.dtype.kind in "fc":
+        if isinstance(x, Stored) and x._storage.nodes and x._raw.dtype.kind in "fc":
             for node in live_nodes(x._storage):
                 if node.recorder not in found:
                     found[node.recorder] = [None] * len(operands)
@@ -269,7 +269,7 @@ def track_results(result: Any, recorder: Recorder) -> Any:
     """Give a node to a call's fresh result, or to each of a tuple of them. Whole numbers get None."""
     if isinstance(result, tuple):
         return tuple(track_results(member, recorder) for member in result)
-    if not isinstance(result, Stored) or result._data.dtype.kind not in "fc":
+    if not isinstance(result, Stored) or result._raw.dtype.kind not in "fc":
         return None
     node = Node(recorder, result._storage.root)
     result._storage.nodes += (node,)
@@ -280,11 +280,11 @@ def keep(x: Any, recorder: Recorder) -> Any:
     """Return `x` in a form that a rule can use later: a snapshot if plain NumPy code could change it."""
     if type(x) is not Array or not x._storage.foreign:
         return x
-    if x._data.nbytes < _SHARE_SNAPSHOTS_FROM or x._storage.nodes or scope.current().trace is not None:
+    if x._raw.nbytes < _SHARE_SNAPSHOTS_FROM or x._storage.nodes or scope.current().trace is not None:
         return x.copy(order="K")
-    key = (layout.address(x._data), x._data.shape, x._data.strides, x._data.dtype)
+    key = (layout.address(x._raw), x._raw.shape, x._raw.strides, x._raw.dtype)
     snapshot = recorder.snapshots.get(key)
-    if snapshot is None or not _same_bits(snapshot._host(), x._data):
+    if snapshot is None or not _same_bits(snapshot._host(), x._raw):
         snapshot = recorder.snapshots[key] = x.copy(order="K")
     return snapshot
 

@@ -38,7 +38,7 @@ def write(
     broadcasts to the selection; it is read in full before anything is written. A `private` target
     belongs to a backward pass, so no closed tape can have saved it.
     """
-    storage, data = target._storage, target._data
+    storage, data = target._storage, target._raw
     if not data.flags.writeable:
         raise ValueError("assignment destination is read-only")
     if isinstance(value, Stored) and value._storage is storage:
@@ -78,7 +78,7 @@ def write(
 
 def _places(target: Array, value: Any) -> dict[tape.Recorder, list[Any]]:
     """Return the target's and the value's place on each tape, or raise if the write cannot be recorded."""
-    data, root = target._data, target._storage.root
+    data, root = target._raw, target._storage.root
     if data.dtype.kind not in "fc":
         if root.dtype.kind in "fc" and tape.live_nodes(target._storage):
             raise no_derivative(f"Writing to a {root.dtype} array through a {data.dtype} view", user_line())
@@ -95,7 +95,7 @@ def writable_host(target: Stored) -> numpy.ndarray:
     """Return the host view of an array that is neither tracked nor traced, ready for NumPy to write to."""
     tape.protect(target._storage)
     target._storage.claim_for_host()
-    return target._data
+    return target._raw
 
 
 def share(x: Array) -> numpy.ndarray:

@@ -81,7 +81,7 @@ def test_torch_writes_between_the_passes_leave_the_gradient_right(torch):
 
 def test_torch_shares_memory_where_that_is_safe(torch):
     seen, x = [], torch.tensor(W)
-    address = lambda x: seen.append(x._data.ctypes.data) or x
+    address = lambda x: seen.append(x._raw.ctypes.data) or x
     y = to_torch(lambda x: address(address(x) + 1))(x)
     z = to_torch(lambda x: address(x + 1))(torch.tensor(W, requires_grad=True))
     assert seen == [x.data_ptr(), y.data_ptr(), z.data_ptr()]

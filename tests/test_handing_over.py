@@ -7,6 +7,7 @@ import numpy
 import pytest
 
 import minipy
+import minipy.core
 import minipy.numpy as np
 
 
@@ -20,6 +21,10 @@ def cube(x, scale=1.0):
         (minipy.grad(cube), 12),
         (minipy.grad(minipy.grad(cube), argnum=1), 12),
         (minipy.value_and_grad(cube, 1), (8, 8)),
+        (minipy.jacobian(cube), 12),
+        (minipy.hessian(cube), 12),
+        (minipy.deriv(cube), 12),
+        (minipy.core.grad(cube), 12),
         (minipy.jit(minipy.elementwise_grad(cube)), 12),
     ],
 )

@@ -198,9 +198,7 @@ def test_the_gradient_is_kept(engine, name):
 
 
 @pytest.mark.parametrize("name", ROUTES)
-def test_the_gradient_is_kept_or_its_loss_is_loud(name, request):
-    if name in ("masked times", "masked times scalar", "real ma.log") and hasattr(np.ones(1), "_data"):
-        request.applymarker(pytest.mark.xfail(reason="numpy.ma reads any attribute named _data", strict=True))
+def test_the_gradient_is_kept_or_its_loss_is_loud(name):
     expected = expected_gradient(ROUTES[name])
     assert numpy.sum(ROUTES[name](np, np.array(X))) == pytest.approx(numpy.sum(ROUTES[name](numpy, X.copy())))
     # Some libraries answer a failed conversion with an error of their own.

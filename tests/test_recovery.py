@@ -99,6 +99,25 @@ def test_ctrl_c_in_a_second_derivative():
     at_each_point(lambda: second(X), lambda: numpy.testing.assert_allclose(second(X), 3 * GRADIENT / X), 37)
 
 
+@minipy.customop("minipy")
+class Square:
+    def forward(self, x):
+        self.x = x
+        return x * x
+
+    def backward(self, g):
+        return 2 * g * self.x
+
+
+@pytest.mark.parametrize(
+    "square", [Square, minipy.checkpoint(lambda x: x * x), minipy.wrap_policy("only_numpy")(lambda x: x * x)]
+)
+def test_ctrl_c_around_a_function_with_a_scope_of_its_own(square):
+    second = minipy.grad(minipy.grad(square))
+    at_each_point(lambda: second(1.5), lambda: None, 1)
+    assert second(1.5) == 2
+
+
 def test_ctrl_c_in_a_write_leaves_saved_values_guarded():
     for point in itertools.count():
         w = np.array(X)

@@ -31,7 +31,7 @@ def spans(arrays: Sequence[Stored]) -> list[Span]:
     """Group arrays whose memory overlaps. Others are independent inputs, even if they share a storage."""
     by_storage: dict[int, list[Span]] = {}
     for position, x in enumerate(arrays):
-        low, high = layout.extent(*geometry_of(x)[:3], x._data.itemsize)
+        low, high = layout.extent(*geometry_of(x)[:3], x._raw.itemsize)
         by_storage.setdefault(id(x._storage), []).append(Span(low, high, (position,)))
     result: list[Span] = []
     for group in by_storage.values():
@@ -94,7 +94,7 @@ class Buffers:
 
     def define_input(self, x: Stored, span: Span, position: int) -> Part:
         """Note one input of the program, which `x` lies in."""
-        dtype, size = x._data.dtype, span.high - span.low
+        dtype, size = x._raw.dtype, span.high - span.low
         dtype = dtype if dtype.itemsize and not size % dtype.itemsize else numpy.dtype("u1")
         part = Part(
             self.graph.add(Kind.INPUT, "", (), dense((size // dtype.itemsize,), dtype), position), span.low, position
@@ -126,11 +126,11 @@ class Buffers:
         if buffer.parts is not None:
             part, where = self.locate(x)
             return self.graph.read(part.node, where)
-        if type(buffer.uniform) is Const and buffer.uniform.dtype == x._data.dtype:
+        if type(buffer.uniform) is Const and buffer.uniform.dtype == x._raw.dtype:
             return buffer.uniform
         where = geometry_of(x)
         known = buffer.snapshots.get(where)
-        bits = _compact(x._data).tobytes() if x._storage.foreign else b""
+        bits = _compact(x._raw).tobytes() if x._storage.foreign else b""
         if known is None or known[1] != bits:
             known = buffer.snapshots[where] = self.constant(numpy.asarray(x._host())), bits
         return known[0]

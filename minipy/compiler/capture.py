@@ -17,7 +17,6 @@ from minipy.compiler.state import State
 from minipy.compiler.trace import UNRECORDED_DRAW, Trace
 from minipy.dispatch import scope as scopes
 from minipy.errors import warn
-from minipy.host_call import call_under
 from minipy.kernels.toolchain import BuildError
 
 _warned: set[str] = set()
@@ -97,7 +96,7 @@ class _Call:
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
         try:
-            self.result = call_under(self.trace, function, self.args, self.kwargs)
+            self.result = scopes.call(function, self.args, self.kwargs, trace=self.trace)
         except (TypeError, AttributeError):
             if self._problem() or self.trace.written() or self.trace.generators:
                 raise
@@ -120,7 +119,7 @@ class _Call:
             return Outcome(self.result, None, "memory ran out while it was compiled", passing=True)
         except Exception as error:  # the call has run and has its answer, which a fault of the compiler must not lose
             return Outcome(self.result, None, f"the compiler failed: {error!r}", lasting=True)
-        program.read_only = tuple(k for k, x in enumerate(self.arrays) if not x._data.flags.writeable)
+        program.read_only = tuple(k for k, x in enumerate(self.arrays) if not x._raw.flags.writeable)
         if any(map(trace.watch.is_private, trace.generators.values())):
             program.turn = threading.RLock()
         return Outcome(self.result, program)
@@ -139,7 +138,7 @@ class _Call:
             return "it rebinds a member of an argument; write in place, or return the new value"
         if len(set(map(id, before.floats))) < len(before.floats):
             return "one container of floats is passed twice"
-        if any(x._data.dtype.hasobject for x in self.arrays):
+        if any(x._raw.dtype.hasobject for x in self.arrays):
             return "it takes an array of Python objects"
         if any(id(x) in state.plain_ids for x in tree.leaves(self.result)):
             return "it returns a plain NumPy array that is not an argument"

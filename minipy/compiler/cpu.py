@@ -214,7 +214,7 @@ class _CpuFrame(Frame):
             x = arrays[position]
             if x._storage.stale:
                 x._storage.fetch()
-            table[slot] = address(x._data) + shift
+            table[slot] = address(x._raw) + shift
             slot += 1
         for position in self.written:
             arrays[self.inputs[position].array]._storage.claim_for_host()

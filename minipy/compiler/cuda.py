@@ -165,8 +165,11 @@ class _CudaFrame(Frame):
         self.stream = driver.follow(self.stream)
         for position, source in enumerate(self.inputs):
             x = self.arrays[source.array]
-            if x._storage.belongs_on(engine, x._data):
-                blocks[FIRST_INPUT + position] = x._storage.buffer(engine), geometry_of(x).offset + source.shift
+            if x._storage.belongs_on(engine, x._raw):
+                buffer = x._storage.buffer(engine)
+                blocks[FIRST_INPUT + position] = buffer, geometry_of(x).offset + source.shift
+                if position in self.written:  # ahead of the launch, in case Ctrl-C comes after it
+                    x._storage.written_on(engine, buffer)
             else:
                 blocks[FIRST_INPUT + position] = upload(engine, self._host_span(position)), 0
         for slot, (_, shape, strides, dtype) in enumerate(self.outputs, FIRST_INPUT + len(self.inputs)):
@@ -182,9 +185,7 @@ class _CudaFrame(Frame):
     def finish(self) -> None:
         for position in self.written:
             x, block = self.arrays[self.inputs[position].array], self.blocks[FIRST_INPUT + position][0]
-            if x._storage.belongs_on(self.engine, x._data):
-                x._storage.written_on(self.engine, block)
-            else:
+            if not x._storage.belongs_on(self.engine, x._raw):
                 self._download(block, self._host_span(position))
         self.blocks = dict(self.fixed)
 

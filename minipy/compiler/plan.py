@@ -185,7 +185,7 @@ class Plan:
                 raise Untraceable("it returns a view of a plain NumPy array that is not an argument")
             buffers.make_varying(x)
         part, where = buffers.locate(x)
-        writable = x._data.flags.writeable
+        writable = x._raw.flags.writeable
         if part.input is not None:
             return _view_of_input(self.inputs[part.input], where, writable)
         root = x._storage.root
@@ -214,7 +214,7 @@ def _view_of_input(source: Input, where: Geometry, writable: bool) -> Any:
     def build(arrays: Sequence[Stored], storages: Sequence[Storage]) -> Any:
         x = arrays[source.array]
         offset = geometry_of(x).offset + source.shift + where.offset
-        data = _window(x._storage.root, where._replace(offset=offset), writable and x._data.flags.writeable)
+        data = _window(x._storage.root, where._replace(offset=offset), writable and x._raw.flags.writeable)
         return over(data, x._storage)
 
     return build
@@ -225,7 +225,7 @@ def finished(x: Any) -> Any:
     if type(x) is Weak:
         return host(x)
     on_card = type(x) is Scalar and x._storage.stale and x.context.device_type == "gpu"
-    return scalar(host(x)) if type(x) is Scalar and x._data.dtype.kind != "b" and not on_card else x
+    return scalar(host(x)) if type(x) is Scalar and x._raw.dtype.kind != "b" and not on_card else x
 
 
 def aligned_block(nbytes: int) -> numpy.ndarray:

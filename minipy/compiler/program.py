@@ -60,11 +60,11 @@ class Program(abc.ABC):
     def run(self, arrays: Sequence[Stored], floats: Sequence[float]) -> Any:
         """Return the function's result, or `MISSED`."""
         for position in self.read_only:
-            if arrays[position]._data.flags.writeable:
+            if arrays[position]._raw.flags.writeable:
                 return MISSED
         for position in self.written:
             source = self.inputs[position]
-            if not all(arrays[k]._data.flags.writeable for k in source.must_be_writable):
+            if not all(arrays[k]._raw.flags.writeable for k in source.must_be_writable):
                 return MISSED
             tape.protect(arrays[source.array]._storage)
         try:

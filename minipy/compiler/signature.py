@@ -53,7 +53,7 @@ class Signature:
                 x = as_input(x)
                 kind = type(x)
             if kind is Array or kind is Scalar:
-                data = x._data
+                data = x._raw
                 tokens += (kind, data.shape, data.strides, data.dtype)
                 self.arrays.append(x)
                 if not data.ndim and self.by_value:

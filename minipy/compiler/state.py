@@ -197,7 +197,7 @@ class _Walk:
     def _open(self, x: Any) -> None:
         if isinstance(x, Stored):
             self.arrays.append(x)
-            data = self.snapshot.attribute(x, "_data")
+            data = self.snapshot.attribute(x, "_raw")
             self.tokens.append((data.shape, data.strides, data.dtype))
         elif isinstance(x, (list, tuple, set, frozenset, collections.deque)):
             self._members(x)

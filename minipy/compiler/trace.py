@@ -106,7 +106,7 @@ class Trace:
             raise Untraceable("numpy.errstate asks for floating-point errors, which kernels do not raise")
 
     def _traced(self, x: Any) -> Traced:
-        seen = x._data if isinstance(x, Stored) and type(x) is not Weak else host(x)
+        seen = x._raw if isinstance(x, Stored) and type(x) is not Weak else host(x)
         return Traced(self.buffers.operand(x), seen)
 
     @_recording
@@ -166,11 +166,11 @@ class Trace:
     def peek(self, x: Stored) -> None:
         """Python code is about to act on the value of `x`, so the program holds only for that value."""
         buffer = self.buffers.of(x)
-        buffer.exposed |= x._data.size > 1
-        if buffer.parts is None or not x._data.size:
+        buffer.exposed |= x._raw.size > 1
+        if buffer.parts is None or not x._raw.size:
             return
         data, operand = numpy.asarray(x._host()), self.buffers.operand(x)
-        self._note_guard(f"the value of a {x._data.dtype} {'array' if data.ndim else 'scalar'}")
+        self._note_guard(f"the value of a {x._raw.dtype} {'array' if data.ndim else 'scalar'}")
         self.fragile |= data.dtype.kind in "fc"
         if data.dtype not in NATIVE:
             self._host_step("guard", numpy.ndarray.tobytes, (cast(Any, x)[...],), {}, data.tobytes())
@@ -249,7 +249,7 @@ class Trace:
 
         def member(x: Any) -> Any:
             if isinstance(x, Stored):
-                if x._data.dtype.hasobject:
+                if x._raw.dtype.hasobject:
                     raise Untraceable("it computes with Python objects in an array")
                 root = x._storage.root
                 if id(root) not in nodes:

@@ -100,7 +100,7 @@ class CuPyKind(NumPyKind):
     def give(self, raw: Any, private: bool) -> Any:
         engine = self._engine()
         if type(raw) in (Array, Scalar):
-            return raw._storage.view(engine, raw._data).copy(order="C")
+            return raw._storage.view(engine, raw._raw).copy(order="C")
         raw = host(raw)
         return upload(engine, numpy.asarray(raw)) if isinstance(raw, (numpy.ndarray, numpy.inexact)) else raw
 

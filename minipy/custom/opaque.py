@@ -54,7 +54,7 @@ class CustomOp(Operator):
         operands = list(tracked.values())
         layouts = [(path, x.shape) for path, x in tracked.items()]
         members = outputs if isinstance(outputs, tuple) else (outputs,)
-        blanks = [(x._data.shape, x._data.dtype) if isinstance(x, Stored) else None for x in members]
+        blanks = [(x._raw.shape, x._raw.dtype) if isinstance(x, Stored) else None for x in members]
         # Only an outer tape looks at the inputs again, to learn that this gradient depends on them.
         watched = operands if len(tape.sources(operands)) > 1 else []
 

@@ -4,9 +4,8 @@ The gradient always comes from the user's rule. When several tapes follow a call
 its outputs are then cut off from that record: it serves only to differentiate what `forward` left for the rule.
 """
 
-import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -42,15 +41,8 @@ class _Lookout:
     def __getattr__(self, name: str) -> Any:
         return (lambda *args: None) if self._trace is None else getattr(self._trace, name)
 
-    @contextlib.contextmanager
-    def watching(self, needed: bool) -> Iterator[None]:
-        if needed:
-            scopes.push(trace=self)
-        try:
-            yield
-        finally:
-            if needed:
-                scopes.pop()
+    def watch(self, needed: bool, function: Callable[..., Any], *args: Any) -> Any:
+        return scopes.call(function, args, {}, trace=self) if needed else function(*args)
 
 
 def _copied(x: Any, detach: bool) -> Any:
@@ -62,7 +54,7 @@ def _copied(x: Any, detach: bool) -> Any:
 
 
 def _frozen(x: Any) -> Any:
-    return over(read_only(x._data), x._storage) if type(x) is Array else settle(x)
+    return over(read_only(x._raw), x._storage) if type(x) is Array else settle(x)
 
 
 def _given(x: Any, private: bool, detach: bool) -> Any:
@@ -110,13 +102,17 @@ class TracedOp(Operator):
         inputs = stored_in((args, kwargs))
         starts = {recorder: len(recorder.entries) for recorder in recorders if nested}
         call, lookout = self._new_call(), _Lookout()
-        with lookout.watching(nested):
+
+        def forward() -> tuple[Any, ...]:
             answer = call.forward(args, kwargs)
             outputs = self._cut_off(answer, inputs, starts)
             if tracked:
                 self._record(call, lookout, tracked, outputs, operands if nested else [])
                 kept = lambda: [_frozen(y if nested else _copied(y, detach=True)) for y in outputs]
                 call.prepare([path[0] for path in tracked], kept, args, kwargs)
+            return outputs
+
+        outputs = lookout.watch(nested, forward)
         # Under several tapes the rule may hold the outputs themselves, and the caller may write to its own.
         return settle(call.grouped([_copied(y, detach=False) for y in outputs] if nested else outputs))
 
@@ -131,7 +127,7 @@ class TracedOp(Operator):
             nodes = tape.live_nodes(y._storage) if tape.is_tracked(y) else ()
             if not known.issuperset(nodes):
                 raise not_an_argument(self._name)
-            if nodes and made.issuperset(nodes) and y._data is y._storage.root and not y._storage.foreign:
+            if nodes and made.issuperset(nodes) and y._raw is y._storage.root and not y._storage.foreign:
                 y._storage.nodes = ()
                 outputs.append(y)
             else:
@@ -141,14 +137,14 @@ class TracedOp(Operator):
     def _record(self, call: Call, before: _Lookout, tracked: dict[Path, Stored], outputs: Any, watched: Any) -> None:
         line = user_line()
         layouts = [(path, x.shape) for path, x in tracked.items()]
-        blanks = [(y._data.shape, y._data.dtype, type(y)) if isinstance(y, Stored) else None for y in outputs]
+        blanks = [(y._raw.shape, y._raw.dtype, type(y)) if isinstance(y, Stored) else None for y in outputs]
 
         def rule(g: Any, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
             asked = list(itertools.compress(layouts, wanted))
             followed = [x for x in (*g, *inputs) if tape.is_tracked(x)]
             lookout = _Lookout()
-            with lookout.watching(bool(followed)):
-                found = call.gradients([path for path, _ in asked], lambda: map(_cotangent, g, blanks), line)
+            cotangents = lambda: map(_cotangent, g, blanks)
+            found = lookout.watch(bool(followed), call.gradients, [path for path, _ in asked], cotangents, line)
             escaped = before.escaped or lookout.escaped
             gradients = tuple(self._taken(x, *slot, line, escaped) for x, slot in zip(found, asked, strict=True))
             if escaped:

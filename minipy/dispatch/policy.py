@@ -122,11 +122,7 @@ def wrap_policy(plc: Policy | str) -> Callable[[Callable[P, R]], Callable[P, R]]
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
         def under_policy(*args: P.args, **kwargs: P.kwargs) -> R:
-            scope.push(policy=policy)
-            try:
-                return function(*args, **kwargs)
-            finally:
-                scope.pop()
+            return scope.call(function, args, kwargs, policy=policy)
 
         return under_policy
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from minipy.dispatch.stats import HOST
@@ -104,6 +105,23 @@ def pop() -> None:
     outer = current().outer
     if outer is not None:
         _current.set(outer)
+
+
+def call(function: Callable[..., Any], args: Any, kwargs: Any, policy: Any = None, trace: Any = None) -> Any:
+    """Call `function` with `policy` or `trace` in force.
+
+    Ctrl-C can strike just after the push or just before the pop, so a `finally` would leave the setting on.
+    """
+    outer = current()
+    try:
+        push(policy=policy, trace=trace)
+        result = function(*args, **kwargs)
+        pop()
+    except BaseException:
+        while (scope := current()) is not outer and scope.outer is not None:
+            pop()
+        raise
+    return result
 
 
 def on_cpu() -> bool:

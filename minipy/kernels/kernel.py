@@ -88,7 +88,7 @@ class Kernel:
         for k in self._arrays:
             x = args[k]
             if type(x) is Array:
-                values[k], devices[context] = x._data, k
+                values[k], devices[context] = x._raw, k
                 watched = watched or bool(x._storage.nodes)
             elif type(x) is _ndarray:
                 devices[None] = k
@@ -195,7 +195,7 @@ class Kernel:
         for k in self._arrays:
             x = args[k]
             if type(x) is Array:
-                values[k] = x._host() if engine is None else x._storage.view(engine, x._data)
+                values[k] = x._host() if engine is None else x._storage.view(engine, x._raw)
         return values
 
     def _needs_recording(self, scope: Scope, args: Sequence[Any], held: Sequence[Any], engine: Any) -> bool:
@@ -211,7 +211,7 @@ class Kernel:
         if tracked or scope.trace is not None:
             return bool(outputs)
         return engine is not None and not all(
-            x._data.flags.aligned and x._storage.belongs_on(engine, x._data) for x in outputs
+            x._raw.flags.aligned and x._storage.belongs_on(engine, x._raw) for x in outputs
         )
 
     def _run_recorded(self, scope: Scope, held: Sequence[Any], values: list[Any], engine: Any) -> None:

@@ -37,8 +37,8 @@ def stored(x: Any, dtype: Any = None) -> Any:
     if isinstance(x, Stored):
         if dtype is None and type(x) in (Array, Scalar):
             return x
-        dtype = x._data.dtype if dtype is None else numpy.dtype(dtype)
-        if x._data.dtype == dtype and type(x) in (Array, Scalar):
+        dtype = x._raw.dtype if dtype is None else numpy.dtype(dtype)
+        if x._raw.dtype == dtype and type(x) in (Array, Scalar):
             return x
         return copy_of(x, dtype, kind=Array if type(x) is Array else Scalar)
     if isinstance(x, numpy.ndarray):
@@ -79,7 +79,7 @@ def inexact(x: Any) -> Any:
 
 def as_result(x: Any) -> Any:
     """Return a 0-d array as a scalar, as most NumPy functions do."""
-    if type(x) is Array and not x._data.ndim:
+    if type(x) is Array and not x._raw.ndim:
         x = copy_of(x, kind=Scalar)
     return settle(x)
 
@@ -97,7 +97,7 @@ def _assemble(nested: Any, dtype: Any) -> Any:
 
     def stand_in(x: Any) -> Any:
         if isinstance(x, Stored):
-            return numpy.broadcast_to(numpy.zeros((), x._data.dtype), x._data.shape) if x.ndim else x.dtype.type()
+            return numpy.broadcast_to(numpy.zeros((), x._raw.dtype), x._raw.shape) if x.ndim else x.dtype.type()
         return x
 
     raw: Any = numpy.array(map_nested(stand_in, nested), dtype)

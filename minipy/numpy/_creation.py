@@ -55,17 +55,17 @@ def zeros_of(shape: Any, dtype: Any, order: Any = "C") -> Any:
 
 def in_order(x: Any, order: Any = "C") -> Any:
     """Return a new result in the memory order that NumPy's has, which decides whether later reshapes are views."""
-    return x if type(x) is not Array or x._data.flags[order] else copy_of(x, order=order)
+    return x if type(x) is not Array or x._raw.flags[order] else copy_of(x, order=order)
 
 
 def own_order(x: Array) -> Any:
     """Return the order that NumPy keeps when it grows or shrinks `x`."""
-    return "F" if x._data.flags.fnc else "C"
+    return "F" if x._raw.flags.fnc else "C"
 
 
 def _filled_like(value: Any, a: Any, dtype: Any, order: Any, shape: Any, device: Any) -> Any:
     check_device(device)
-    model = numpy.empty_like(convert.stored(a)._data, dtype, order, shape=convert.plain(shape))
+    model = numpy.empty_like(convert.stored(a)._raw, dtype, order, shape=convert.plain(shape))
     strides = None if model.flags.c_contiguous else model.strides
     return fill.apply(value, shape=model.shape, dtype=numeric(model.dtype), strides=strides)
 
@@ -113,7 +113,7 @@ def _full_like(
 
 def _has_order(x: Array, order: Any) -> bool:
     order = (order or "K").upper()
-    return x._data.flags[order] if order in "CF" else order in "KA"
+    return x._raw.flags[order] if order in "CF" else order in "KA"
 
 
 @composite(numpy.array, verify=False)
@@ -142,7 +142,7 @@ def _array(
         x = x if _has_order(x, order) else copy_of(x, order=order)
     if needed and copy is False:
         rehearse(numpy.array, (object, dtype), {"copy": copy, "order": order})
-    return x if x.ndim >= ndmin else over(x._data[(None,) * (ndmin - x.ndim)], x._storage)
+    return x if x.ndim >= ndmin else over(x._raw[(None,) * (ndmin - x.ndim)], x._storage)
 
 
 @composite(numpy.asarray, numpy.asanyarray, verify=False)
@@ -179,7 +179,7 @@ def astype(x: Any, *args: Any, **kwargs: Any) -> Any:
     """The method of that name, for arrays and scalars."""
     if x.dtype.kind == "O" and stored_in(members := convert.plain(x).ravel().tolist()):
         # NumPy would ask each member for a `float`, which drops its gradient.
-        model = numpy.zeros_like(x._data).astype(*args, **kwargs)
+        model = numpy.zeros_like(x._raw).astype(*args, **kwargs)
         if model.dtype.kind in "fc":
             result = fresh(model)
             result[...] = convert.array(members, model.dtype).reshape(x.shape)

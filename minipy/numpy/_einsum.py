@@ -81,7 +81,7 @@ def _view(x: Any, labels: str, wanted: str) -> Any:
             raise ValueError("Axes of one operand that share a subscript differ in length.")
         steps[label] += stride
     shape, strides = [lengths.get(c, 1) for c in wanted], [steps.get(c, 0) for c in wanted]
-    return over(numpy.lib.stride_tricks.as_strided(x._data, shape, strides), x._storage)
+    return over(numpy.lib.stride_tricks.as_strided(x._raw, shape, strides), x._storage)
 
 
 def _among(labels: str, others: Any) -> str:

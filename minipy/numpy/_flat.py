@@ -21,7 +21,7 @@ from minipy.writes import gather, write
 
 def locate(x: Array, key: Any) -> tuple[Any, Any]:
     """Return a view of `x`, and the key into it that picks a flat position, an array of them or a slice."""
-    if x.ndim == 1 or x._data.flags.c_contiguous:
+    if x.ndim == 1 or x._raw.flags.c_contiguous:
         return x.reshape(-1), key
     return x, unravelled(numpy.arange(*key.indices(x.size)) if type(key) is slice else key, x.shape)
 
@@ -40,7 +40,7 @@ def overlaps(x: Array, values: Any) -> bool:
         type(values) is Array
         and values._storage is x._storage
         and values.dtype == x.dtype
-        and numpy.may_share_memory(values._data, x._data)
+        and numpy.may_share_memory(values._raw, x._raw)
     )
 
 
@@ -119,11 +119,11 @@ def assign_flat(x: Array, key: Any, value: Any) -> None:
 class FlatIterator(Proxy):
     """minipy's `numpy.flatiter`. As an operand it stands for all the elements, wherever the iteration has got to."""
 
-    __slots__ = ("_data", "_storage", "base", "index")
+    __slots__ = ("_raw", "_storage", "base", "index")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, base: Any) -> None:
-        self.base, self._data, self._storage = base, base._data, base._storage
+        self.base, self._raw, self._storage = base, base._raw, base._storage
         self.index = 0
 
     @property  # type: ignore[misc]

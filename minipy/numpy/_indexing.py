@@ -47,7 +47,7 @@ def _basic(key: Any, ndim: int, reading: bool) -> tuple[Any, ...] | None:
 
 
 def _is_field(x: Array, key: Any) -> bool:
-    return x._data.dtype.names is not None and (
+    return x._raw.dtype.names is not None and (
         isinstance(key, str) or (isinstance(key, list) and bool(key) and isinstance(key[0], str))
     )
 
@@ -115,7 +115,7 @@ def _select(x: Array, key: Any) -> _Selection:
         axes += range(axis, axis + len(arrays))
         index += arrays
         axis += len(arrays)
-    data = x._data[(*basic, ...) if not any(item is ... for item in basic) else tuple(basic)]
+    data = x._raw[(*basic, ...) if not any(item is ... for item in basic) else tuple(basic)]
     if any(data.shape[start : start + len(shape)] != shape for start, shape in masks):
         raise IndexError("A mask's shape differs from the array's.")
     view = over(data.transpose(axes + [a for a in range(data.ndim) if a not in axes]), x._storage)
@@ -125,7 +125,7 @@ def _select(x: Array, key: Any) -> _Selection:
 
 def getitem(x: Array, key: Any) -> Any:
     """Return `x[key]`."""
-    data, storage = x._data, x._storage
+    data, storage = x._raw, x._storage
     if type(key) is slice:
         return over(data[key], storage)
     items = _basic(key, data.ndim, reading=True)
@@ -146,7 +146,7 @@ def getitem(x: Array, key: Any) -> Any:
 
 
 def _element_or_view(x: Array, items: tuple[Any, ...]) -> Any:
-    data, storage = x._data, x._storage
+    data, storage = x._raw, x._storage
     picked = data[items]
     if type(picked) is numpy.ndarray and (data.dtype.kind != "O" or not _picks_one(items, data.ndim)):
         return over(picked, storage)
@@ -165,7 +165,7 @@ def _picks_one(items: tuple[Any, ...], ndim: int) -> bool:
 
 def setitem(x: Array, key: Any, value: Any) -> None:
     """Do `x[key] = value`."""
-    data = x._data
+    data = x._raw
     if data.dtype.kind == "O" and isinstance(value, (Scalar, HostScalar, Array)):
         items = _basic(key, data.ndim, reading=True)
         if items is not None and _picks_one(items, data.ndim):
@@ -192,7 +192,7 @@ def setitem(x: Array, key: Any, value: Any) -> None:
 
 
 def _assign(x: Array, key: Any, given: Any) -> None:
-    data, value = x._data, given
+    data, value = x._raw, given
     if not isinstance(value, Stored):
         value = value if type(value) in PYTHON_SCALARS else convert.stored(_unmasked(value), data.dtype)
     items = _basic(key, data.ndim, reading=False)

@@ -67,7 +67,7 @@ def _cuda_array_interface(self: Array) -> dict[str, Any]:
     buffer = storage.buffer(engine)
     storage.written_on(engine, buffer)
     _lent.setdefault(storage, {})[id(buffer)] = buffer
-    return interface | {"data": (interface["data"][0], not self._data.flags.writeable)}
+    return interface | {"data": (interface["data"][0], not self._raw.flags.writeable)}
 
 
 attach(Array, name="__cuda_array_interface__")(property(_cuda_array_interface))
@@ -98,7 +98,7 @@ def _kind_for_pandas(self: Array) -> str:
     Otherwise `iloc[mask]` takes True and False for positions. Anywhere else the tag would promise too much.
     """
     callers = itertools.islice(traceback.walk_stack(sys._getframe(1)), 3)
-    if self._data.dtype == bool and any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers):
+    if self._raw.dtype == bool and any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers):
         return "extension"
     raise AttributeError("_typ")
 

@@ -30,7 +30,7 @@ class broadcast:
 
     def __init__(self, *arrays: Any) -> None:
         members = [x for item in arrays for x in (item._arrays if isinstance(item, broadcast) else (_bare(item),))]
-        model = numpy.broadcast(*(x._data for x in members))
+        model = numpy.broadcast(*(x._raw for x in members))
         self.shape, self.size, self.numiter = model.shape, model.size, len(members)
         self.nd = self.ndim = model.ndim
         self._arrays: list[Any] = [numpy.broadcast_to(x, self.shape) for x in members]
@@ -64,7 +64,7 @@ class nditer:
         if copies and any(map(tape.is_tracked, arrays)):
             raise no_derivative("numpy.nditer with buffering or copying", user_line())
         # Without copies NumPy only works out addresses, and reads no value.
-        raws = [None if x is None else share(x) if copies else x._data for x in arrays]
+        raws = [None if x is None else share(x) if copies else x._raw for x in arrays]
         walk = numpy.nditer(raws, flags, op_flags, *args, **kwargs)
         given = list(zip(arrays, walk.operands, strict=True))
         if not copies and any(x is not None and x.dtype != raw.dtype for x, raw in given):
@@ -82,7 +82,7 @@ class nditer:
             return views
         x = self._arrays[positions if isinstance(positions, int) else positions[0]]
         view: Array = view_of(x, layout.geometry(views, x._storage.root))
-        view._data.setflags(write=views.flags.writeable)
+        view._raw.setflags(write=views.flags.writeable)
         return view
 
     @property

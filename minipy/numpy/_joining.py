@@ -31,9 +31,9 @@ def _joined(join: Any, pieces: Sequence[Any], axis: int, shape: list[int], dtype
     if not all(numpy.can_cast(given, dtype, casting or "same_kind") for given in dtypes):
         raise TypeError(f"The arrays cannot be cast to {dtype} under the rule {casting!r}.")
     strides = None
-    if not all(x.ndim < 2 or x._data.flags.c_contiguous for x in pieces):
+    if not all(x.ndim < 2 or x._raw.flags.c_contiguous for x in pieces):
         # The layout depends on the pieces' strides alone, so their corners show it.
-        model = join([x._data[(slice(2),) * x.ndim] for x in pieces], axis, dtype=bool, casting="unsafe")
+        model = join([x._raw[(slice(2),) * x.ndim] for x in pieces], axis, dtype=bool, casting="unsafe")
         strides = layout.dense_strides(tuple(shape), dtype.itemsize, layout.axis_order(model.strides))
     return fill.apply(None, shape=tuple(shape), dtype=dtype, strides=strides)
 
@@ -69,7 +69,7 @@ def _stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, ca
     shape.insert(axis, len(pieces))
     result = _joined(numpy.stack, pieces, axis, shape, dtype, casting)
     for position, x in enumerate(pieces):
-        write(over(result._data[(*along(axis, position), ...)], result._storage), x)
+        write(over(result._raw[(*along(axis, position), ...)], result._storage), x)
     return result
 
 

@@ -25,7 +25,7 @@ _bases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary() 
 
 def handed_out(x: Stored, what: str) -> numpy.ndarray:
     """Return the memory of `x` for code that may keep it and write to it, or raise if `x` is tracked."""
-    refuse_if_tracked(x if x._data.dtype.kind in "fc" else over(x._storage.root, x._storage), what)
+    refuse_if_tracked(x if x._raw.dtype.kind in "fc" else over(x._storage.root, x._storage), what)
     return share(x) if type(x) is Array else read_only(numpy.array(peek(x)))  # type: ignore[arg-type]
 
 
@@ -41,7 +41,7 @@ def _check_reinterpretation(x: Stored, data: numpy.ndarray) -> None:
 
 def _reinterpreted(x: Stored, change: Callable[[Any], Any]) -> Any:
     array = convert.array(x)
-    data = change(array._data)
+    data = change(array._raw)
     _check_reinterpretation(array, data)
     result = over(data, array._storage)
     return result if type(x) is Array else convert.as_result(result)
@@ -59,7 +59,7 @@ def view(self: Stored, dtype: Any = convert.MISSING, type: Any = None) -> Any:
     options = () if dtype is convert.MISSING else (dtype,)
     if kind in (None, Array, numpy.ndarray):
         return _reinterpreted(self, lambda data: data.view(*options))
-    self._data.view(*options, type=kind)
+    self._raw.view(*options, type=kind)
     return handed_out(self, f"A view of type {kind.__name__}").view(*options, type=kind)
 
 
@@ -100,7 +100,7 @@ attach(Array, name="ctypes")(property(lambda self: handed_out(self, "Reading .ct
 
 
 def _owns_memory(x: Stored) -> bool:
-    data, root = x._data, x._storage.root
+    data, root = x._raw, x._storage.root
     if _relaid_owners.get(id(x)) is x:
         return True
     if x._storage.foreign and not data.flags.owndata:  # a plain NumPy array, which `x` stands for
@@ -135,7 +135,7 @@ def _changeable(x: Array) -> numpy.ndarray:
     if (trace := current().trace) is not None:
         trace.abandon("an array's layout or flags were changed in place")
     tape.protect(x._storage)  # a rule needs its operand as it was
-    return x._data
+    return x._raw
 
 
 def _relaid(x: Array, data: numpy.ndarray) -> None:
@@ -143,17 +143,17 @@ def _relaid(x: Array, data: numpy.ndarray) -> None:
     _changeable(x)
     if _owns_memory(x):
         _relaid_owners[id(x)] = x
-    x._data = data
+    x._raw = data
 
 
 def _settable(name: str) -> property:
     def set_(self: Array, value: Any) -> None:
-        value, probe = convert.plain(value), self._data.view()
+        value, probe = convert.plain(value), self._raw.view()
         setattr(probe, name, value)
         _check_reinterpretation(self, probe)
         _relaid(self, probe)
 
-    return property(operator.attrgetter(f"_data.{name}"), set_)
+    return property(operator.attrgetter(f"_raw.{name}"), set_)
 
 
 for _name in ("shape", "dtype", "strides"):
@@ -178,10 +178,10 @@ class _Flags:
         object.__setattr__(self, "_array", array)
 
     def __getattr__(self, name: str) -> Any:
-        return _owns_memory(self._array) if name == "owndata" else getattr(self._array._data.flags, name)
+        return _owns_memory(self._array) if name == "owndata" else getattr(self._array._raw.flags, name)
 
     def __getitem__(self, key: Any) -> bool:
-        return self.owndata if key in ("O", "OWNDATA") else self._array._data.flags[key]
+        return self.owndata if key in ("O", "OWNDATA") else self._array._raw.flags[key]
 
     def __setattr__(self, name: str, value: bool) -> None:
         setattr(_changeable(self._array).flags, name, value)
@@ -190,10 +190,10 @@ class _Flags:
         _changeable(self._array).flags[key] = value
 
     def __eq__(self, other: object) -> bool:
-        return self._array._data.flags == (other._array._data.flags if isinstance(other, _Flags) else other)
+        return self._array._raw.flags == (other._array._raw.flags if isinstance(other, _Flags) else other)
 
     def __repr__(self) -> str:
-        return repr(self._array._data.flags)
+        return repr(self._array._raw.flags)
 
 
 attach(Array, name="flags")(property(_Flags))
@@ -203,7 +203,7 @@ attach(Scalar, name="flags")(property(lambda self: self.dtype.type().flags))
 @attach(Array)
 def resize(self: Array, *new_shape: Any, refcheck: bool = True) -> None:
     """Change the shape in place. Elements keep their order in memory, and new ones are zero."""
-    data = self._data
+    data = self._raw
     blank = numpy.zeros_like(data) if data.flags.forc else data.view()
     blank.resize(*convert.plain(new_shape), refcheck=False)
     if blank.size == data.size:
@@ -215,5 +215,5 @@ def resize(self: Array, *new_shape: Any, refcheck: bool = True) -> None:
         raise ValueError("An array cannot be resized while another shares its memory. Use np.resize, or a copy.")
     resized, kept = own(blank), min(blank.size, data.size)
     ravel(resized, "K")[:kept] = ravel(self, "K")[:kept]
-    self._data, self._storage = resized._data, resized._storage
+    self._raw, self._storage = resized._raw, resized._storage
     return None

@@ -18,7 +18,7 @@ from minipy.numpy._ufuncs import lift_ufunc
 from minipy.primitive import copy_of, hold
 
 for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
-    setattr(Stored, _name, property(operator.attrgetter(f"_data.{_name}")))
+    setattr(Stored, _name, property(operator.attrgetter(f"_raw.{_name}")))
 
 
 def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -44,7 +44,7 @@ _HAS = functools.partial(hasattr, numpy.zeros((1, 1)))
 if _HAS("ptp"):
     Stored.ptp = _function_as_method(numpy.ptp)  # type: ignore[attr-defined]
 if _HAS("mT"):
-    attach(Array, name="mT")(property(lambda self: over(self._data.mT, self._storage)))
+    attach(Array, name="mT")(property(lambda self: over(self._raw.mT, self._storage)))
 
 
 @attach(Stored)
@@ -90,24 +90,24 @@ def flatten(self: Any, order: Any = "C") -> Any:
 @attach(Stored)
 def transpose(self: Stored, *axes: Any) -> Any:
     """Return a view with the axes permuted."""
-    data = self._data.transpose(*axes)
+    data = self._raw.transpose(*axes)
     return over(data, self._storage) if type(self) is Array else self
 
 
 attach(Stored, name="T")(property(transpose))
-attach(Array, name="swapaxes")(lambda self, a, b, /: over(self._data.swapaxes(a, b), self._storage))
+attach(Array, name="swapaxes")(lambda self, a, b, /: over(self._raw.swapaxes(a, b), self._storage))
 
 
 def _part(name: str) -> property:
     def get(self: Stored) -> Any:
-        if name == "real" and self._data.dtype.kind != "c":
+        if name == "real" and self._raw.dtype.kind != "c":
             return self
         return _shapes.view(getattr(numpy, name), self)
 
     def set_(self: Stored, value: Any) -> None:
         if type(self) is not Array:
             raise AttributeError("A scalar cannot be written to.")
-        if name == "imag" and self._data.dtype.kind != "c":
+        if name == "imag" and self._raw.dtype.kind != "c":
             raise TypeError("A real array has no imaginary part to set.")
         get(self)[...] = value
 
@@ -120,7 +120,7 @@ Stored.real, Stored.imag = _part("real"), _part("imag")  # type: ignore[attr-def
 @attach(Stored)
 def conjugate(self: Stored) -> Any:
     """Return the complex conjugate; a real array is returned itself."""
-    return lift_ufunc(numpy.conjugate)(self) if self._data.dtype.kind in "cO" else self
+    return lift_ufunc(numpy.conjugate)(self) if self._raw.dtype.kind in "cO" else self
 
 
 attach(Stored, name="conj")(conjugate)

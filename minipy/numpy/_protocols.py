@@ -136,14 +136,14 @@ def __round__(self: Scalar, ndigits: int | None = None) -> Any:
 
 @attach(Array)
 def __len__(self: Array) -> int:
-    return len(self._data)
+    return len(self._raw)
 
 
 @attach(Array)
 def __iter__(self: Array) -> Iterator[Any]:
-    if not self._data.ndim:
+    if not self._raw.ndim:
         raise TypeError("iteration over a 0-d array")
-    return (getitem(self, position) for position in range(len(self._data)))
+    return (getitem(self, position) for position in range(len(self._raw)))
 
 
 @attach(Array)
@@ -163,14 +163,14 @@ def __copy__(self: Stored) -> Any:
 
 @attach(Stored)
 def __deepcopy__(self: Stored, memo: Any) -> Any:
-    if self._data.dtype.hasobject:
+    if self._raw.dtype.hasobject:
         return call(numpy.ndarray.__deepcopy__, (self, memo), {})
     return self.copy(order="K")
 
 
 @attach(Stored)
 def __sizeof__(self: Stored) -> int:
-    return self._data.__sizeof__()
+    return self._raw.__sizeof__()
 
 
 @attach(Stored)

@@ -192,7 +192,7 @@ def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _observed(entry: Composite, found: list[Stored], args: tuple[Any, ...]) -> bool:
     """Tell whether an engine or a trace has work to see in this call."""
-    if not current().observed or any(x._data.dtype.kind not in "biufc" for x in found):
+    if not current().observed or any(x._raw.dtype.kind not in "biufc" for x in found):
         return False
     if any(
         isinstance(x, numpy.ndarray) and (type(x) is not numpy.ndarray or x.dtype.kind not in "biufc") for x in args
@@ -243,7 +243,7 @@ def _run_composite(original: Any, entry: Composite, found: list[Stored], args: A
 def _cheap_on_host(found: list[Stored]) -> bool:
     if current().engine is None:
         return True
-    return all(not x._storage.stale and x._data.size <= _VERIFY_ON_ENGINES_UP_TO for x in found)
+    return all(not x._storage.stale and x._raw.size <= _VERIFY_ON_ENGINES_UP_TO for x in found)
 
 
 def _raise_numpys_error(original: Any, args: Any, kwargs: Any) -> None:
@@ -274,7 +274,7 @@ def rehearse(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 def _scratch(x: Any) -> numpy.ndarray:
     copy = host(x).copy(order="K")
-    copy.setflags(write=(x._data if type(x) is Array else x).flags.writeable)
+    copy.setflags(write=(x._raw if type(x) is Array else x).flags.writeable)
     return copy
 
 
@@ -360,7 +360,7 @@ def pass_through(
     if tracked and original not in CONSTANT:
         _poison(_full_name(original, args) + (f" ({reason})" if reason else ""), tracked, result, exchange.made)
     for x in targets:
-        if type(x) is not Array and type(result) is Array and result._data.base is not None:
+        if type(x) is not Array and type(result) is Array and result._raw.base is not None:
             return x  # NumPy returns `out` itself
     return settle(result)
 
@@ -381,7 +381,7 @@ def _write_indirectly(original: Any, args: Any, kwargs: Any, targets: list[Any],
         return original(*args, **kwargs), copies
 
     on_copies.__name__ = name_of(original, args)
-    if not all((x._data if type(x) is Array else x).flags.writeable for x in targets):
+    if not all((x._raw if type(x) is Array else x).flags.writeable for x in targets):
         rehearse(original, args, kwargs)
     scope, exchange = current(), Exchange()
     result, copies = call_on_host(on_copies, (targets, args, kwargs), {}, exchange, effects)
@@ -399,7 +399,7 @@ def _poison(name: str, tracked: list[Stored], result: Any, made: list[Stored]) -
     """Make each floating result raise in the backward pass. Raise now for one that a tape cannot follow."""
 
     def check(x: Any) -> Any:
-        followed = isinstance(x, Stored) and x._data.dtype.kind in "biufcSUMm"
+        followed = isinstance(x, Stored) and x._raw.dtype.kind in "biufcSUMm"
         if not followed and not isinstance(x, (numpy.dtype, numpy.str_, slice)):
             raise no_derivative(name, user_line())
         return x

@@ -12,7 +12,7 @@ from minipy.numpy import _convert as convert
 def _convert_to(cls: Any, *args: Any, **kwargs: Any) -> Any:
     plain = cls.__base__
     found = stored_in(args)
-    if kwargs or not found or any(x._data.dtype.kind not in "biufc" for x in found):
+    if kwargs or not found or any(x._raw.dtype.kind not in "biufc" for x in found):
         return plain(*args, **kwargs)
     if len(args) == 1:
         return convert.as_result(convert.stored(args[0], plain))

@@ -27,11 +27,11 @@ def _rewrap(raw: Any, arrays: list[Array]) -> Any:
     if not isinstance(raw, numpy.ndarray):  # a 0-d array came back as a scalar
         return convert.as_result(arrays[0].reshape(()))
     for x in arrays:
-        if raw is x._data:
+        if raw is x._raw:
             return x
     owner = owner_of(raw)
     for x in arrays:
-        if owner is owner_of(x._data):
+        if owner is owner_of(x._raw):
             return over(raw, x._storage)
     return fresh(raw)  # the imaginary part of a real array
 
@@ -51,7 +51,7 @@ def view(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not args or not _is_ours(args[0]):
         return pass_through(original, args, kwargs)
     x, rest, options = convert.array(args[0]), convert.plain(args[1:]), convert.plain(kwargs)
-    result = _rewrap(original(x._data, *rest, **options), [x])
+    result = _rewrap(original(x._raw, *rest, **options), [x])
     if isinstance(args[0], Stored) and type(args[0]) is not Array and type(result) is Array:
         stays_scalar = not isinstance(original(x.dtype.type(), *rest, **options), numpy.ndarray)
         return convert.as_result(result) if stays_scalar else result
@@ -63,7 +63,7 @@ def _view_of_each(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not any(map(_is_ours, args)) or any(type(x) is not numpy.ndarray and isinstance(x, numpy.ndarray) for x in args):
         return pass_through(original, args, kwargs)
     arrays = [convert.array(x) for x in args]
-    return _rewrap(original(*(x._data for x in arrays), **kwargs), arrays)
+    return _rewrap(original(*(x._raw for x in arrays), **kwargs), arrays)
 
 
 @direct(*QUERIES.split())
@@ -71,7 +71,7 @@ def _query(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     def stand_in(x: Any) -> Any:
         if type(x) is Scalar and x._storage.stale:
             return x.dtype.type()
-        return x._data if type(x) is Array else host(x)
+        return x._raw if type(x) is Array else host(x)
 
     return original(*map_nested(stand_in, args), **map_nested(stand_in, kwargs))
 
@@ -93,7 +93,7 @@ def _reshaped_view(data: numpy.ndarray, shape: Any, order: Any) -> numpy.ndarray
 
 def reshape(x: Array, shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
     """Return `x` in a new shape: a view where NumPy gives one, else a copy."""
-    data = x._data
+    data = x._raw
     if order == "C" and not copy and data.flags.c_contiguous and type(shape) is not Array:
         return over(data.reshape(shape), x._storage)
     numpy.empty(1).reshape(1, order=order)
@@ -107,7 +107,7 @@ def reshape(x: Array, shape: Any, order: Any = "C", copy: bool | None = None) ->
     if copy is False:
         raise ValueError("This reshape needs a copy, which copy=False forbids.")
     x = copy_of(x, order=order)
-    return over(x._data.reshape(shape, order=order), x._storage)
+    return over(x._raw.reshape(shape, order=order), x._storage)
 
 
 @direct(numpy.reshape)
@@ -133,12 +133,12 @@ def ravel(x: Array, order: Any = "C", copy: bool = False) -> Any:
         numpy.empty(1).ravel(order)
         order = (order or "C").upper()
         if order == "K":
-            x = x.transpose(layout.axis_order(numpy.empty_like(x._data).strides))
-        elif order == "F" or (order == "A" and x._data.flags.fnc):
+            x = x.transpose(layout.axis_order(numpy.empty_like(x._raw).strides))
+        elif order == "F" or (order == "A" and x._raw.flags.fnc):
             x = x.T
-    if copy or not x._data.flags.c_contiguous:
+    if copy or not x._raw.flags.c_contiguous:
         x = copy_of(x, order="C")
-    return over(x._data.reshape(-1), x._storage)
+    return over(x._raw.reshape(-1), x._storage)
 
 
 @direct(numpy.ravel)

@@ -183,7 +183,7 @@ def _fits(result: Any, out: Any) -> bool:
 
 def update(ufunc: Ufunc, x: Any, y: Any) -> Any:
     """Do `ufunc(x, y, out=x)`, for an augmented assignment."""
-    kind, data = type(y), x._data
+    kind, data = type(y), x._raw
     if kind is Array or kind is Scalar or kind is float or kind is int:
         stored = kind is Array or kind is Scalar
         scope = current()
@@ -193,7 +193,7 @@ def update(ufunc: Ufunc, x: Any, y: Any) -> Any:
             scope.host_calls[ufunc.__name__] += 1
             return x
         # Adding in place needs no temporary, and its reverse leaves the target's shadow alone.
-        same = (y._data.dtype == data.dtype and y._data.shape in (data.shape, ())) if stored else True
+        same = (y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())) if stored else True
         if same and data.dtype.kind in "fc" and ufunc.original is numpy.add and scope.engine is None:
             write(x, y, accumulate=True)
             scope.host_calls["add"] += 1

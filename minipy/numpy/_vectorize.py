@@ -28,7 +28,7 @@ def _boxed(x: Stored) -> numpy.ndarray:
         return numpy.asarray(convert.plain(x)).astype(object)
     # Python's numbers have double precision.
     row = convert.array(x, numpy.promote_types(x.dtype, float)).reshape(-1)
-    boxes = numpy.empty_like(x._data, object)
+    boxes = numpy.empty_like(x._raw, object)
     boxes.flat[:] = numpy.fromiter(row, object, row.size)
     return boxes
 

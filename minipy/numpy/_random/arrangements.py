@@ -81,7 +81,7 @@ def _permuted(source: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
     if not numpy.can_cast(values.dtype, model.dtype):
         raise TypeError(f"{values.dtype} cannot be cast safely to out's {model.dtype}.")
     # With no axis NumPy shuffles in memory order, so the positions are laid out as its result would be.
-    columns_first = (numpy.empty_like(model._data) if out is None else model._data).flags.fnc
+    columns_first = (numpy.empty_like(model._raw) if out is None else model._raw).flags.fnc
     positions = numpy.arange(math.prod(model.shape)).reshape(model.shape).copy("F" if columns_first else "C")
     result = convert.array(values.ravel()[draw(source, "permuted", convert.stored(positions), axis=axis)])
     return result if out is None else store(out, result)
