@@ -18,7 +18,9 @@ def draw(table, path):
     for peer, (marker, colour) in PEERS.items():
         rows = [(k, row) for k, row in enumerate(table.values()) if figure(row, peer)]
         ratios = [figure(row, peer) / figure(row, "minipy.jit") for _, row in rows]
-        axes.scatter(ratios, [k for k, _ in rows], marker=marker, color=colour, label=peer, zorder=3)
+        axes.scatter(
+            ratios, [k for k, _ in rows], marker=marker, facecolor="none", edgecolor=colour, label=peer, zorder=3
+        )
     axes.axvline(1, color="black", label="minipy.jit")
     axes.set(xscale="log", xlabel="time for value and gradient, as a multiple of minipy.jit's")
     axes.xaxis.set_major_formatter("{x:g}")
