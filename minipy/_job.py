@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import sys
+import time
 from typing import Any
 
 import numpy
@@ -14,6 +15,7 @@ from minipy.dispatch import scope
 
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 _FINISHED = 0
+_SECONDS_TO_FORWARD = 0.5  # a launcher that is told to abort drops the output that it has not passed on yet
 
 
 def _launched() -> bool:
@@ -115,6 +117,7 @@ def _end_job(report: Any, process: int, *exception: Any) -> None:
         report(*exception)
         sys.stdout.flush()
         sys.stderr.flush()
+        time.sleep(_SECONDS_TO_FORWARD)
     finally:
         # A rank that has not joined yet must do so now, or the others would wait for it to start.
         with contextlib.suppress(ImportError, RuntimeError):
