@@ -11,6 +11,16 @@ from separate_memory import SeparateMemoryPolicy
 import minipy
 
 
+def pytest_collection_modifyitems(items):
+    """Keep plain `pytest` short. `scripts/test` runs everything."""
+    if os.environ.get("MINIPY_TEST_SLOW") == "1":
+        return
+    for item in items:
+        slow = item.get_closest_marker("slow")
+        if slow and all(item.callspec.params[name] == value for name, value in slow.kwargs.items()):
+            item.add_marker(pytest.mark.skip(reason="slow: set MINIPY_TEST_SLOW=1"))
+
+
 @contextlib.contextmanager
 def using(name):
     """Run a block on one engine, with fresh statistics. Skips if the engine is missing."""

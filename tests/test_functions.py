@@ -32,6 +32,7 @@ def test_values(engine, case):
 
 
 @table("CASES")
+@pytest.mark.slow(engine="mxnet")
 def test_derivatives(engine, case):
     with numpy.errstate(all="ignore"):
         check_derivatives(case)

@@ -49,6 +49,7 @@ def test_gradient(engine, program):
         check(program, minipy.value_and_grad(partial(program.loss, np)), seed)
 
 
+@pytest.mark.slow(engine="mxnet")
 def test_second_derivative(engine, program):
     rng = numpy.random.default_rng(0)
     x, *rest = program.inputs(rng)
@@ -59,6 +60,7 @@ def test_second_derivative(engine, program):
     assert numpy.linalg.norm(numpy.asarray(product) - expected) <= 1e-4 * numpy.linalg.norm(expected)
 
 
+@pytest.mark.slow(engine="mxnet")
 def test_compiled(engine, program):
     compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
     for seed in (0, 1) if engine == "mxnet" else (0, 1, 2, 0):

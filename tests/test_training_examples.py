@@ -1,7 +1,6 @@
-"""The MNIST examples learn. With MINIPY_TEST_SLOW=1, the convolutional network is trained in full."""
+"""The MNIST examples learn."""
 
 import importlib
-import os
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,6 @@ def test_a_short_run_is_far_better_than_chance(name, example, request, capsys):
     assert "Accuracy on 140 held-out images" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(os.environ.get("MINIPY_TEST_SLOW") != "1", reason="set MINIPY_TEST_SLOW=1")
+@pytest.mark.slow
 def test_the_convolutional_network_reaches_96_percent(example):
     assert example("cnn_customop")([]) >= 0.96
