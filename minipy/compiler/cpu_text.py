@@ -157,9 +157,14 @@ class CpuText(render.Text):
     def _loops(self, start: int, stop: int, independent: bool = False) -> Iterator[str]:
         """Open loops. Around an unrolled one, the last takes the vectors if its steps are `independent`."""
         for axis in range(start, stop):
-            if independent and self._short and axis == self.rank - 2 and not self.kernel.ordered:
+            around_unrolled = self._short and axis == self.rank - 2
+            vector = independent and around_unrolled and not self.kernel.ordered
+            if vector:
                 yield self._vector_pragma()
             yield self._loop(axis)
+            if around_unrolled and not vector:
+                # Left alone, g++ 12 vectorises a sum that runs through the unrolled steps, and adds some twice.
+                yield 'asm volatile("");'
 
     def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:
         if not self.kernel.reduced[-1]:
@@ -207,7 +212,7 @@ class CpuText(render.Text):
             yield from self.body(stage, per_row=True)
             if any(s.stage == stage and not s.per_row and s.op != "number" for s in self.statements):
                 yield from self._start(stage)
-                yield from map(self._loop, range(first, self.rank - 1))
+                yield from self._loops(first, self.rank - 1)
                 yield from self._innermost(stage, slot)
                 yield from "}" * (self.rank - 1 - first)
             for k, s in self.reductions(stage):
