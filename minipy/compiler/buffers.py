@@ -8,7 +8,7 @@ import numpy
 
 from minipy import layout
 from minipy.array import Stored, geometry_of
-from minipy.compiler.graph import Const, Graph, Kind, Node, Operand, View, dense
+from minipy.compiler.graph import BYTE, Const, Graph, Kind, Node, Operand, View, dense
 from minipy.layout import Geometry
 from minipy.storage import Storage
 
@@ -43,6 +43,12 @@ def spans(arrays: Sequence[Stored]) -> list[Span]:
             merged.append(span)
         result += merged
     return sorted(result, key=lambda span: min(span.members))
+
+
+def bytes_of(x: Stored, span: Span) -> numpy.ndarray:
+    """Return the present bytes of a span of the storage of `x`, on the host."""
+    x._storage.fetch()
+    return layout.window(x._storage.root, Geometry(span.low, (span.high - span.low,), (1,), BYTE))
 
 
 class Part:

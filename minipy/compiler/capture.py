@@ -15,6 +15,7 @@ from minipy.compiler.program import Program
 from minipy.compiler.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
 from minipy.compiler.state import State
 from minipy.compiler.trace import UNRECORDED_DRAW, Trace
+from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
 from minipy.errors import warn
 from minipy.kernels.toolchain import BuildError
@@ -112,9 +113,10 @@ class _Call:
             return Outcome(self.result, None, failing(list(trace.guards)), lasting=True)
         known = {k: x for k, x in self.state.objects().items() if not callable(x) and tree.is_leaf(x)}
         try:
-            program = target(Plan(trace, self.arrays, self.result, known, target.divide, target.fixed_products), engine)
+            plan = Plan(trace, self.arrays, self.result, known, target.divide, target.fixed_products)
+            program = verified(target, plan, engine, TracedCall(trace, self.arrays, self.signature.floats, self.result))
         except (Untraceable, BuildError) as error:
-            return Outcome(self.result, None, _reason(error), lasting=isinstance(error, BuildError))
+            return Outcome(self.result, None, _reason(error), lasting=isinstance(error, (BuildError, Mismatch)))
         except MemoryError:
             return Outcome(self.result, None, "memory ran out while it was compiled", passing=True)
         except Exception as error:  # the call has run and has its answer, which a fault of the compiler must not lose

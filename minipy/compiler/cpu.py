@@ -126,7 +126,7 @@ class CpuProgram(Program):
         return Abilities(matmul=blas() is not None, ordered_scatter=True)
 
     def __init__(self, plan: Plan, engine: Any) -> None:
-        super().__init__(plan)
+        super().__init__(plan, engine)
         self.threads = thread_limit()
         self.constants, self.outputs = plan.constants, plan.outputs
         self.scratch_size, self.table_size = plan.scratch_size, plan.table_size
@@ -144,10 +144,12 @@ class CpuProgram(Program):
         by_size = sorted(texts, key=lambda kernel: -len(texts[kernel]))
         files = [by_size[start::count] for start in range(count)]
         sources = [cpu_text.prelude() + "".join(texts[kernel] for kernel in file) for file in files]
-        self.runtime, *libraries = with_runtime(sources)
+        self.runtime, *libraries = self._libraries(sources)
         numbers = {kernel: n for n, kernel in enumerate(plan.kernels)}
         pairs = zip(files, libraries, strict=True)
         return {kernel: function_address(library[f"k{numbers[kernel]}"]) for file, library in pairs for kernel in file}
+
+    _libraries = staticmethod(with_runtime)
 
     def _words(self, segment: Sequence[Launch | Product], plan: Plan, kernels: dict[Any, int]) -> numpy.ndarray:
         """Return the table that `minipy_run` reads."""
@@ -181,6 +183,15 @@ class CpuProgram(Program):
 
     def new_frame(self) -> Frame:
         return _CpuFrame(self)
+
+
+class _UnoptimizedProgram(CpuProgram):
+    @staticmethod
+    def _libraries(sources: Sequence[str] = ()) -> list[Any]:
+        return with_runtime() + toolchain.libraries(sources, [*flags(), "-O0"])
+
+
+CpuProgram.cautious = _UnoptimizedProgram
 
 
 class _CpuFrame(Frame):
@@ -226,6 +237,11 @@ class _CpuFrame(Frame):
         if floats:
             self.floats[:] = floats
 
+    def spoil(self) -> None:
+        self.blocks[SCRATCH].fill(255)
+        for storage in self.storages:
+            layout.in_memory_order(storage.root).reshape(-1).view(numpy.uint8).fill(255)
+
     def _view(self, slot: int, where: layout.Geometry) -> numpy.ndarray:
         if slot in self.blocks:
             return layout.window(self.blocks[slot], where)
@@ -244,7 +260,7 @@ class _CpuFrame(Frame):
             views: list[Any] = fixed.copy()
             for k in moving:
                 views[k] = self._view(*places[k])
-            results = step.run(views[:count], self.handles)
+            results = self.run_step(step, views[:count])
             if results is None:
                 return True
             for view, result in zip(views[count:], results, strict=True):

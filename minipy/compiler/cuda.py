@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 
 from minipy import layout
-from minipy.array import geometry_of
+from minipy.array import Stored, geometry_of
 from minipy.compiler import cuda_text
 from minipy.compiler.graph import dense
 from minipy.compiler.host_step import Slot
@@ -20,7 +20,7 @@ from minipy.compiler.kernel import Launch
 from minipy.compiler.lower import Abilities
 from minipy.compiler.plan import CONSTANTS, FAILED, FIRST_INPUT, SCRATCH, TABLE, HostSegment, Plan
 from minipy.compiler.products import Product
-from minipy.compiler.program import Frame, Program
+from minipy.compiler.program import Frame, Program, Trial
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Call
 from minipy.engines.cuda_driver import CompileError, Gemm, KernelRun, Matrices
@@ -60,7 +60,7 @@ class CudaProgram(Program):
         return Abilities(matmul=True, ordered_scatter=False)
 
     def __init__(self, plan: Plan, engine: Any) -> None:
-        super().__init__(plan)
+        super().__init__(plan, engine)
         self.engine, self.driver = engine, engine.cuda_driver()
         self.outputs, self.scratch_size, self.table_size = plan.outputs, plan.scratch_size, plan.table_size
         self.first_float = plan.first_float
@@ -88,9 +88,9 @@ class CudaProgram(Program):
         self.arguments = engine.upload(numpy.array(words, numpy.int64))
         self.constants = upload(engine, plan.constants)
 
-    def run(self, arrays: Any, floats: Any) -> Any:
+    def run(self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None) -> Any:
         with self.driver.card():
-            return super().run(arrays, floats)
+            return super().run(arrays, floats, trial)
 
     def new_frame(self) -> Frame:
         return _CudaFrame(self)
@@ -182,6 +182,11 @@ class _CudaFrame(Frame):
         self.floats[:] = floats
         driver.send(self.device_table, self.table)
 
+    def spoil(self) -> None:
+        outputs = [(storage.buffer(self.engine), storage.root.nbytes) for storage in self.storages]
+        for block, size in [(self.fixed[SCRATCH][0], self.fixed[SCRATCH][0].nbytes), *outputs]:
+            self.engine.view(block, dense((size,), _BYTE))[...] = 255
+
     def finish(self) -> None:
         for position in self.written:
             x, block = self.arrays[self.inputs[position].array], self.blocks[FIRST_INPUT + position][0]
@@ -206,7 +211,7 @@ class _CudaFrame(Frame):
             result = self._on_card(segment, natives)
             if result is NotImplemented:
                 hosts = [self._download(x, numpy.empty(x.shape, x.dtype)) for x in natives]
-                found = step.run(hosts, self.handles)
+                found = self.run_step(step, hosts)
                 if step.writes:
                     natives[-1][...] = upload(self.engine, hosts[-1])
                 results = found and [upload(self.engine, numpy.asarray(x)) for x in found]

@@ -34,6 +34,13 @@ def rebuilt(function: Callable[[Any], Any], x: Any) -> Any:
     return function(x)
 
 
+class Exchanged(NamedTuple):
+    """Copies of the arrays that one run of a step took and gave."""
+
+    given: list[numpy.ndarray]
+    results: list[numpy.ndarray]
+
+
 class HostStep(NamedTuple):
     """`function(*args, **kwargs)`, whose result must be like `expected`. The last three are templates."""
 
@@ -45,6 +52,7 @@ class HostStep(NamedTuple):
     results: list[View]  # where each array of the result goes
     primitive: bool = False  # its operands are flat, it keeps none of them, and an engine may run it
     writes: bool = False  # it is `write_raw`, and its target is its node's own part
+    effects: bool = False  # it does more than compute its result, so it must run just once for each call
 
     def run(self, arrays: Sequence[numpy.ndarray], handles: dict[HandleSlot, Handle]) -> list[Any] | None:
         """Return the arrays of the result, or None if it is not like the traced one."""

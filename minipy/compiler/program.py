@@ -4,7 +4,7 @@ import abc
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -13,14 +13,25 @@ from minipy import tape
 from minipy.array import Stored
 from minipy.compiler import generators
 from minipy.compiler.graph import Node
+from minipy.compiler.host_step import HostStep
 from minipy.compiler.plan import Plan
 from minipy.compiler.products import Product
+from minipy.engines.base import Engine
 from minipy.storage import Storage
 
 _KERNELS_SHOWN = 10
 
 MISSED: Any = object()
 """What a run returns if a guard failed. It has then changed nothing."""
+
+
+class Trial:
+    """A run that only tests a program. Steps with effects are not called: they get `answers`, in order."""
+
+    def __init__(self, answers: Iterable[list[numpy.ndarray]], spoiled: bool) -> None:
+        self.answers = iter(answers)
+        self.spoiled = spoiled  # whether memory that the program leaves unset is to show as NaN
+        self.given: list[numpy.ndarray] = []  # what those steps were given
 
 
 class Frame:
@@ -31,6 +42,18 @@ class Frame:
         self.handles: dict[Any, Any] = {}
         self.arrays: Sequence[Stored] = ()
         self.storages: list[Storage] = []
+        self.trial: Trial | None = None
+
+    def run_step(self, step: HostStep, arrays: Sequence[numpy.ndarray]) -> list[numpy.ndarray] | None:
+        """Return the arrays that a Python call gives, or None if a guard on its result fails."""
+        if self.trial is not None and step.effects:
+            self.trial.given += [array.copy() for array in arrays]
+            return next(self.trial.answers)
+        return step.run(arrays, self.handles)
+
+    def spoil(self) -> None:
+        """Set every bit of the scratch memory and of the outputs."""
+        raise NotImplementedError
 
     def bind(self, floats: Sequence[float]) -> None:
         """Point the table at `arrays`, and at new `storages` for the outputs."""
@@ -43,7 +66,10 @@ class Frame:
 class Program(abc.ABC):
     """One path through a function, for one signature."""
 
-    def __init__(self, plan: Plan) -> None:
+    cautious: "type[Program] | None" = None
+    """The same target without its compiler's optimiser, for when that has produced wrong code."""
+
+    def __init__(self, plan: Plan, engine: Engine | None) -> None:
         self.inputs, self.written, self.generators = plan.inputs, plan.written, plan.generators
         self.build_result = plan.build_result
         self.calls_python = any(isinstance(step, Node) for step in plan.steps)
@@ -57,7 +83,7 @@ class Program(abc.ABC):
     def new_frame(self) -> Frame:
         """Return memory for one more concurrent call."""
 
-    def run(self, arrays: Sequence[Stored], floats: Sequence[float]) -> Any:
+    def run(self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None) -> Any:
         """Return the function's result, or `MISSED`."""
         for position in self.read_only:
             if arrays[position]._raw.flags.writeable:
@@ -71,15 +97,17 @@ class Program(abc.ABC):
             frame = self._frames.pop()
         except IndexError:
             frame = self.new_frame()
-        frame.arrays = arrays
+        frame.arrays, frame.trial = arrays, trial
         frame.bind(floats)
+        if trial is not None and trial.spoiled:
+            frame.spoil()
         held = self._run_with_python(frame) if self.calls_python else not (frame.segments and frame.segments[0]())
         result = MISSED
         if held:
             frame.finish()
             result = self.build_result(arrays, frame.storages)
-            self.runs += 1
-        frame.arrays, frame.storages = (), []
+            self.runs += trial is None
+        frame.arrays, frame.storages, frame.trial = (), [], None
         self._frames.append(frame)
         return result
 

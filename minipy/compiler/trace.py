@@ -9,9 +9,9 @@ import numpy
 from minipy import layout
 from minipy.array import Array, Stored, geometry_of, host
 from minipy.compiler import generators
-from minipy.compiler.buffers import UNSET, Buffers, Untraceable, spans
+from minipy.compiler.buffers import UNSET, Buffers, Untraceable, bytes_of, spans
 from minipy.compiler.graph import BOOL, NATIVE, Const, Graph, Kind, Node, View, dense
-from minipy.compiler.host_step import HandleSlot, HostStep, Slot, rebuilt
+from minipy.compiler.host_step import Exchanged, HandleSlot, HostStep, Slot, rebuilt
 from minipy.compiler.lower import Abilities, Lowering, Traced
 from minipy.compiler.mentions import is_printing
 from minipy.compiler.signature import PROMOTES_BY_VALUE
@@ -61,6 +61,10 @@ class Trace:
         self.spans = spans(arrays)
         self.inputs = [self.buffers.define_input(arrays[s.members[0]], s, k) for k, s in enumerate(self.spans)]
         self.originals = [part.node for part in self.inputs]
+        self.overwritten: dict[int, numpy.ndarray] = {}
+        """The bytes that each input held before the first write to it."""
+        self.exchanged: list[Exchanged] = []
+        """What each step with effects took and gave, so that the new program can be tried without them."""
         self.float_count = len(floats)
         for position, x in enumerate(floats):
             self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
@@ -153,6 +157,8 @@ class Trace:
                 return
             buffers.make_varying(target)
         part, where = buffers.locate(target)
+        if part.input is not None and part.input not in self.overwritten:
+            self.overwritten[part.input] = bytes_of(target, self.spans[part.input]).copy()
         positions = [self._traced(x) for x in index]
         node = self.lowering.write(part.node, where, self._traced(value), positions, accumulate)
         if node is None:
@@ -210,11 +216,11 @@ class Trace:
                 self.peek(x)
             return None
         result = rebuilt(lambda x: weak(x) if type(x) is float else x, result)
-        self._host_step(_name(function), function, args, kwargs, result)
+        self._host_step(_name(function), function, args, kwargs, result, effects=effects is not None)
         return result
 
-    def _template(self, arguments: Any, views: list[View]) -> Any:
-        """Return arguments with a slot for each array, adding its view to `views`."""
+    def _template(self, arguments: Any, views: list[View], values: list[numpy.ndarray] | None = None) -> Any:
+        """Return arguments with a slot for each array, adding its view to `views` and a copy of it to `values`."""
         slots: dict[int, Any] = {}
 
         def member(x: Any) -> Any:
@@ -233,16 +239,28 @@ class Trace:
                     where = dense(x.shape, x.dtype)
                     views.append(operand if type(operand) is View else View(self.graph.block(operand, where), where))
                     slots[id(x)] = Slot(len(views) - 1, kind)
+                    if values is not None:
+                        values.append(numpy.array(host(x)))
             return slots[id(x)]
 
         return rebuilt(member, arguments)
 
     def _host_step(
-        self, name: str, function: Any, args: Any, kwargs: Any, result: Any, primitive: bool = False
+        self,
+        name: str,
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        result: Any,
+        primitive: bool = False,
+        effects: bool = False,
     ) -> HostStep:
         """Record a Python call that each run repeats. What is no array in its result becomes a guard."""
         views: list[View] = []
-        args, kwargs = self._template((args, kwargs), views)
+        exchanged = Exchanged([], [])
+        if effects:
+            self.exchanged.append(exchanged)
+        args, kwargs = self._template((args, kwargs), views, exchanged.given if effects else None)
         call = self.graph.add(Kind.CALL, name, views, _NOWHERE)
         results: list[View] = []
         nodes: dict[int, Node] = {}
@@ -256,6 +274,8 @@ class Trace:
                     nodes[id(root)] = self.graph.add(Kind.RESULT, "", (), layout.geometry(root, root))
                     self.buffers.define(x, nodes[id(root)])
                 results.append(View(nodes[id(root)], geometry_of(x)))
+                if effects:
+                    exchanged.results.append(numpy.array(host(x)))
                 return Slot(len(results) - 1, float if type(x) is Weak else numpy.ndarray)
             if type(x) is Handle:
                 self._handles[id(x)] = x, HandleSlot()
@@ -267,7 +287,7 @@ class Trace:
                 self.fragile |= type(x) is complex
             return x
 
-        call.info = HostStep(name, function, args, kwargs, rebuilt(member, result), results, primitive)
+        call.info = HostStep(name, function, args, kwargs, rebuilt(member, result), results, primitive, effects=effects)
         if name == "nonzero":
             self._note_guard("the count of a mask")
             self.fragile = True
