@@ -1,5 +1,10 @@
-"""ModelBase and its file. `data/model-v1.params` was written with plain h5py in MinPy's layout: never rewrite it."""
+"""ModelBase and its file.
 
+Never rewrite the files in `data`. `model-v1.params` was written with plain h5py in MinPy's layout, and
+`model-v2.params` by `save`, with checksums.
+"""
+
+import contextlib
 import os
 import shutil
 import subprocess
@@ -23,6 +28,7 @@ CONTENT = {
     "param_b": numpy.array([0.5, -1, 2]),
     "aux_param_mean": numpy.array([1, 2, 3], "float32"),
 }
+CHECKED = {**CONTENT, "aux_param_steps": numpy.array(7), "aux_param_empty": numpy.ones((0, 2))}
 
 
 def declared():
@@ -64,6 +70,47 @@ def test_minpys_file_loads_before_init_and_saves_the_same(make, tmp_path, engine
         for name, expected in CONTENT.items():
             assert_array_equal(file[name][()], expected, strict=True)
             assert not file[name].attrs
+
+
+def test_stored_file_with_checksums_loads():
+    model = ModelBase()
+    model.load(FIXTURE.with_name("model-v2"))
+    assert model._datasets().keys() == CHECKED.keys()
+    for name, x in model._datasets().items():
+        assert_array_equal(numpy.asarray(x), CHECKED[name], strict=True)
+
+
+def test_damage_is_refused_or_harmless(path):
+    _hdf5.write(path, CHECKED)
+    whole = path.read_bytes()
+    zeroed = [whole[:k].ljust(len(whole), b"\0") for k in range(len(whole) - 1, 0, -61)]
+    used = [k for k in range(0, len(whole), 7) if any(whole[max(k - 4, 0) : k + 4])]
+    flipped = [whole[:k] + bytes([whole[k] ^ 1 << k % 8]) + whole[k + 1 :] for k in used]
+    for content in zeroed + flipped:
+        path.write_bytes(content)
+        with contextlib.suppress(ValueError):
+            arrays = _hdf5.read(path)[0]
+            assert arrays.keys() == CHECKED.keys()
+            for name, x in arrays.items():
+                assert_array_equal(x, CHECKED[name], strict=True)
+
+
+@pytest.mark.parametrize("lost", [1, 400, 815, 900])
+def test_file_whose_end_was_never_written(path, lost):
+    _hdf5.write(path, {"param_w": numpy.ones(100)})
+    path.write_bytes(path.read_bytes()[:-lost] + bytes(lost))
+    assert_refused(path, "damaged.*param_w does not match its checksum")
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0), (300_001,), (3, 140_001), (70, 50, 41)])
+@pytest.mark.parametrize("dtype", ["?", "f2", "c16"])
+def test_any_shape_is_read_by_plain_h5py(path, shape, dtype):
+    x = numpy.asarray(numpy.random.default_rng(0).integers(0, 9, shape[::-1]), dtype).T
+    _hdf5.write(path, {"param_x": x})
+    assert path.stat().st_size < 1.05 * x.nbytes + 10_000
+    with h5py.File(path) as file:
+        assert_array_equal(file["param_x"][()], x, strict=True)
+    assert_array_equal(_hdf5.read(path)[0]["param_x"], x, strict=True)
 
 
 def test_load_writes_into_held_arrays(engine):

@@ -1,5 +1,7 @@
-"""Named arrays in an HDF5 file: atomic writing, and reading that takes nothing but numbers stored in that file."""
+"""Named arrays in an HDF5 file: atomic writing with checksums, and reading of nothing but numbers in that file."""
 
+import itertools
+import math
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,10 +15,12 @@ Path = str | os.PathLike[str]
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _NUMBERS = "biufc"
+_FORMAT = ("v108", "v108")  # HDF5 1.8, the oldest in which names, shapes and dtypes have checksums
+_CHUNK_BYTES = 2**20
 
 
 class _Refused(Exception):
-    """The file is sound HDF5, and holds something that is not read."""
+    """The file opens as HDF5, and holds something that is not read."""
 
 
 def import_h5py() -> Any:
@@ -28,6 +32,33 @@ def import_h5py() -> Any:
             "Saving and loading need h5py. Install it with pip install h5py, or install minipy's 'nn' extra."
         ) from error
     return h5py
+
+
+def _chunk_shape(array: numpy.ndarray) -> tuple[int, ...]:
+    chunk, room = [], _CHUNK_BYTES // array.itemsize
+    for length in reversed(array.shape):
+        pieces = math.ceil(length / room)
+        chunk.append(math.ceil(length / pieces))  # even pieces, since the last is stored at full size
+        room //= chunk[-1]
+    return tuple(reversed(chunk))
+
+
+def _store(file: Any, name: str, array: numpy.ndarray) -> None:
+    """Add a dataset whose data HDF5 itself checks, for any program that reads it."""
+    h5py = import_h5py()
+    if array.ndim and array.size:
+        # Fletcher's sum of zeros is zero, so a chunk that was never written would pass. Zeros are no gzip stream,
+        # and level 0 spends no time on compressing.
+        checks = {"fletcher32": True, "compression": "gzip", "compression_opts": 0}
+        file.create_dataset(name, data=array, chunks=_chunk_shape(array), **checks)
+        return
+    # A scalar can have no filter. It goes into its header, which has a checksum.
+    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_layout(h5py.h5d.COMPACT)
+    options.set_obj_track_times(False)
+    kind, space = h5py.h5t.py_create(array.dtype, logical=True), h5py.h5s.create_simple(array.shape)
+    dataset = file[name] = h5py.Dataset(h5py.h5d.create(file.id, None, kind, space, dcpl=options))
+    dataset[...] = array
 
 
 def write(path: Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any] | None = None) -> None:
@@ -42,10 +73,11 @@ def write(path: Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any] |
             raise TypeError(f"Cannot save {name!r}: it is a {type(arrays[name]).__name__}, not an array of numbers.")
         if {"", "."} & set(name.split("/")) or "\0" in name:
             raise ValueError(f"Cannot save {name!r}: HDF5 would change that name.")
-    with replacing(path) as stream, h5py.File(stream, "w") as file:
+    # A cached chunk is written when its dataset is collected, where a full disk crashes h5py.
+    with replacing(path) as stream, h5py.File(stream, "w", libver=_FORMAT, rdcc_nbytes=0) as file:
         file.attrs.update(attributes or {})
         for name, value in plain.items():
-            file.create_dataset(name, data=value)
+            _store(file, name, value)
 
 
 def _datasets(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
@@ -77,7 +109,22 @@ def _array(name: str, dataset: Any) -> numpy.ndarray:
         raise _Refused(f"{name!r} needs a filter other than gzip or LZF, and plug-ins are not loaded")
     if dataset.size and not dataset.id.get_storage_size():
         raise _Refused(f"the data of {name!r} was never written")
-    return numpy.asarray(dataset[()], dtype=dataset.dtype.newbyteorder("="))
+    if dataset.fletcher32 and dataset.compression_opts == 0:
+        _check_chunks(name, dataset)
+    try:
+        return numpy.asarray(dataset[()], dtype=dataset.dtype.newbyteorder("="))
+    except OSError as error:
+        if not dataset.fletcher32:
+            raise
+        raise _Refused(f"it is damaged, since {name} does not match its checksum") from error
+
+
+def _check_chunks(name: str, dataset: Any) -> None:
+    """The index of chunks has no checksum, and HDF5 reads one that is not listed there as zeros."""
+    for corner in itertools.product(*map(range, [0] * dataset.ndim, dataset.shape, dataset.chunks)):
+        skipped_filters, stored = dataset.id.read_direct_chunk(corner)
+        if skipped_filters or len(stored) < math.prod(dataset.chunks) * dataset.dtype.itemsize:
+            raise _Refused(f"it is damaged, since part of {name} is missing")
 
 
 def read(path: Path) -> tuple[dict[str, numpy.ndarray], dict[str, Any]]:
