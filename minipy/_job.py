@@ -7,20 +7,19 @@ import hashlib
 import os
 import sys
 import time
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from minipy import _launcher
 from minipy.dispatch import scope
 
-_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+if TYPE_CHECKING:
+    from minipy.engines.nccl import Ring
+
 _FINISHED = 0
 _SECONDS_TO_FORWARD = 0.5  # a launcher that is told to abort drops the output that it has not passed on yet
-
-
-def _launched() -> bool:
-    several = any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES)
-    return several or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules
 
 
 class Job:
@@ -31,7 +30,7 @@ class Job:
         self._world = mpi.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
         self.rank, self.size = self._world.rank, self._world.size
         self.local_rank = self._world.Split_type(mpi.COMM_TYPE_SHARED).rank
-        self._rings: dict[Any, Any] = {}
+        self._rings: dict[tuple[object, ...], Ring] = {}
         atexit.register(self._leave)
 
     def _leave(self) -> None:
@@ -47,6 +46,11 @@ class Job:
 
     def agree(self, description: str) -> None:
         """Raise on every rank unless all are about to do the same thing. MPI itself would hang or mix data up."""
+        if os.getpid() != self._process:
+            raise RuntimeError(
+                f"This process is a fork of rank {self.rank}, and cannot exchange values with the other ranks. "
+                "Return the values to the rank, and call minipy.distributed there."
+            )
         code = 1 + int.from_bytes(hashlib.blake2b(description.encode(), digest_size=7).digest())
         lowest, highest = self._compare(code)
         if lowest == _FINISHED:
@@ -61,10 +65,26 @@ class Job:
         """Overwrite a contiguous array with that of rank `root`."""
         self._world.Bcast([data.view(numpy.uint8), self._mpi.BYTE], root)
 
-    def summed(self, packed: Any) -> Any:
+    def meet(self, weight: float) -> tuple[float, "Ring | None"]:
+        """Return the ranks' total weight, and NCCL's ring if each has a card of its own under CuPy.
+
+        A rank may change engine at any time, so all choose the route together, for each mean anew.
+        """
+        engine = scope.current().engine
+        number = engine.device.number if engine is not None and engine.name == "CuPy" else None
+        card = None if number is None else _card(self._mpi.Get_processor_name(), number)
+        weights, cards = zip(*self._world.allgather((weight, card)), strict=True)
+        if number is None or not all(cards) or len(set(cards)) < self.size:
+            return sum(weights), None
+        if cards not in self._rings:
+            from minipy.engines.nccl import Ring
+
+            self._rings[cards] = Ring(number, self.rank, self.size, self._world.bcast)
+        return sum(weights), self._rings[cards]
+
+    def summed(self, packed: Any, ring: "Ring | None") -> Any:
         """Replace a new one-dimensional minipy array by its sum over the ranks."""
-        ring = self._ring() if packed.dtype.char in "fd" else None
-        if ring is not None:
+        if ring is not None and packed.dtype.char in "fd":
             engine: Any = scope.current().engine
             buffer = packed._storage.buffer(engine)
             ring.sum_in_place(buffer)
@@ -74,19 +94,14 @@ class Job:
             self._world.Allreduce(self._mpi.IN_PLACE, packed._host())
         return packed
 
-    def _ring(self) -> Any:
-        """Return NCCL's ring if every rank has a card of its own under CuPy. All ranks decide this together."""
-        engine = scope.current().engine
-        if engine not in self._rings:
-            from minipy.engines import nccl
 
-            on_card = engine is not None and engine.name == "CuPy"
-            card = nccl.card_identity(engine.device.number) if engine is not None and on_card else None
-            cards = self._world.allgather(card and (self._mpi.Get_processor_name(), card))
-            self._rings[engine] = None
-            if engine is not None and all(cards) and len(set(cards)) == self.size:
-                self._rings[engine] = nccl.Ring(engine.device.number, self.rank, self.size, self._world.bcast)
-        return self._rings[engine]
+@functools.cache
+def _card(machine: str, number: int) -> tuple[str, object] | None:
+    """Return what tells a card from all others in the job, or None if NCCL cannot use it."""
+    from minipy.engines.nccl import card_identity
+
+    identity = card_identity(number)
+    return (machine, identity) if identity else None
 
 
 @functools.cache
@@ -98,7 +113,7 @@ def _join() -> Job | None:
             f"This process was started by an MPI launcher, but mpi4py cannot be used ({error}). Install minipy's "
             "'mpi' extra, with pip install '.[mpi]' in its folder."
         ) from error
-    if MPI.COMM_WORLD.size == 1 and any(os.environ.get(name, "1") != "1" for name in _SIZE_VARIABLES):
+    if MPI.COMM_WORLD.size == 1 and _launcher.started_several():
         raise RuntimeError(
             "This process was started as one of several ranks, but mpi4py sees only one. Use the mpiexec of the "
             f"MPI library that mpi4py loads, which is {MPI.get_vendor()[0]}."
@@ -108,7 +123,21 @@ def _join() -> Job | None:
 
 def current_job() -> Job | None:
     """Return the job that this process is part of, or None if it runs alone. MPI is loaded only under a launcher."""
-    return _join() if _launched() else None
+    if _join.cache_info().currsize:
+        return _join()
+    if _launcher.started_by_a_rank():
+        return None
+    if "mpi4py.MPI" in sys.modules:
+        return _join()
+    if _launcher.is_cut_off():
+        warnings.warn(
+            "This process runs alone: it has an MPI launcher's variables, but the program that started it closed the "
+            "connection, PMI_FD. If it is meant to be a rank, keep that open, as with subprocess's close_fds=False.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+        return None
+    return _join() if _launcher.launched() else None
 
 
 def _end_job(report: Any, process: int, *exception: Any) -> None:
@@ -125,5 +154,5 @@ def _end_job(report: Any, process: int, *exception: Any) -> None:
                 sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(1)
 
 
-if _launched():
+if _launcher.claim_rank() or "mpi4py.MPI" in sys.modules:
     sys.excepthook = functools.partial(_end_job, sys.excepthook, os.getpid())

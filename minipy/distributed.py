@@ -78,7 +78,7 @@ def mean(values: Any, weight: float = 1.0) -> Any:
         raise ValueError(f"weight must be a finite number of at least 0, not {weight}.")
 
     def exchange(job: Job | None, arrays: Sequence[Any]) -> list[Any]:
-        total = float(job.summed(np.array([weight]))[0]) if job else weight
+        total, ring = job.meet(weight) if job else (weight, None)
         if not total:
             raise ValueError("Every rank has weight 0, so there is no mean.")
         results = list(arrays)
@@ -90,7 +90,7 @@ def mean(values: Any, weight: float = 1.0) -> Any:
                 packed *= weight / total
             else:
                 packed[...] = 0
-            packed = (job.summed(packed) if job else packed).astype(dtype, copy=False)
+            packed = (job.summed(packed, ring) if job else packed).astype(dtype, copy=False)
             for k, piece in zip(chosen, _cut(packed, [arrays[k].size for k in chosen]), strict=True):
                 results[k] = piece
         return results
@@ -120,7 +120,7 @@ def _collectively(name: str, values: Any, exchange: Callable[..., list[Any]]) ->
     leaves = [x for x in tree.leaves(values) if x is not None]
     arrays = [_as_array(x) for x in leaves]
     if job:
-        kinds = iter([(x.shape, x.dtype.char) for x in arrays])
+        kinds = iter([(x.shape, str(x.dtype)) for x in arrays])
         job.agree(f"{name} of {tree.map_leaves(lambda x: x if x is None else next(kinds), values)!r}")
     supply = zip(arrays, exchange(job, arrays) if arrays else (), strict=True)
 

@@ -104,3 +104,49 @@ def test_a_rank_that_fails_before_it_joins_ends_the_job():
 def test_a_launcher_without_mpi4py_is_an_error():
     done = launch(2, "sys.modules['mpi4py'] = None\ndistributed.rank()")
     assert done.returncode and "'.[mpi]'" in done.stderr
+
+
+def test_one_rank_may_change_engine():
+    done = launch(
+        2,
+        """
+        sys.path.insert(0, "tests")
+        from separate_memory import SeparateMemoryPolicy
+        for turn in (None, 0, 1, None):
+            minipy.set_global_policy(SeparateMemoryPolicy() if distributed.rank() == turn else "auto")
+            assert distributed.mean(np.ones(3) * distributed.rank()).tolist() == [0.5] * 3
+        print("ok")
+        """,
+    )
+    assert (done.returncode, done.stdout.count("ok")) == (0, 2), done.stderr
+
+
+def test_a_ranks_subprocess_runs_alone():
+    done = launch(
+        2,
+        """
+        import os, subprocess
+        child = "from minipy import distributed as d; print(d.rank(), d.size(), d.mean(3.0)); raise KeyError('own')"
+        for close_fds in (False, True):  # before the rank has joined, and after
+            ran = subprocess.run([sys.executable, "-c", child], capture_output=True, text=True, close_fds=close_fds)
+            assert (ran.returncode, ran.stdout) == (1, "0 1 3.0\\n") and ran.stderr.endswith("'own'\\n"), ran
+            assert distributed.mean(distributed.rank()) == 0.5
+        if not os.fork():
+            try:
+                distributed.mean(1.0)
+            except RuntimeError as error:
+                os._exit(7 * ("fork of rank" in str(error)))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7 and distributed.mean(distributed.rank()) == 0.5
+        print("ok")
+        """,
+    )
+    assert (done.returncode, done.stdout.count("ok")) == (0, 2), done.stderr
+
+
+@pytest.mark.parametrize(("close_fds", "size"), [(False, "2"), (True, "1")])
+def test_a_wrapper_passes_the_rank_on_or_there_is_a_warning(close_fds, size):
+    child = START + "print(distributed.size())"
+    code = f"subprocess.run([sys.executable, '-c', {child!r}], close_fds={close_fds}, check=True)"
+    done = launch(2, code, start="import subprocess, sys\n")
+    assert (done.returncode, done.stdout.count(size)) == (0, 2), done.stderr
+    assert ("runs alone" in done.stderr) == close_fds
