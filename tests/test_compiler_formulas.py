@@ -10,6 +10,8 @@ import minipy
 import minipy.numpy as np
 from minipy.compiler.formulas import FORMULAS, LIBM_BINARY, LIBM_UNARY
 
+pytestmark = pytest.mark.compilers
+
 UFUNCS = [name for name in FORMULAS if isinstance(getattr(numpy, name, None), numpy.ufunc)]
 ROUNDED = {*LIBM_UNARY, *LIBM_BINARY, "logaddexp", "degrees", "rad2deg", "radians", "deg2rad"} - {"fmod"}
 EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin"}  # NumPy's choice between 0.0 and -0.0 depends on the processor

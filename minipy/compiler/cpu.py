@@ -78,7 +78,9 @@ def flags() -> list[str]:
     options += ["-fwrapv", "-fno-strict-aliasing", "-fno-builtin", "-fno-exceptions", "-pthread", "-w"]
     if platform.machine() in ("x86_64", "AMD64"):
         options += ["-march=native", "-mprefer-vector-width=512"]
-    return options + ["-lmvec"] * (cpu_text.vector_library() is not None)
+    if cpu_text.vector_library() is not None and toolchain.is_clang_with("-fveclib=libmvec"):
+        options.append("-fveclib=libmvec")
+    return options
 
 
 @functools.cache

@@ -24,12 +24,24 @@ INLINE bool pick(bool c, bool a, bool b) { return (c & a) | (!c & b); }
 INLINE f32 pick(bool c, f32 a, f32 b) { return recast<f32>(pick(c, recast<i32>(a), recast<i32>(b))); }
 INLINE f64 pick(bool c, f64 a, f64 b) { return recast<f64>(pick(c, recast<i64>(a), recast<i64>(b))); }"""
 
+# Clang ignores the `simd` attribute. It has a list of its own, which applies only to built-in functions.
+_CLANG_VECTORS = ("exp", "log", "sin", "cos", "pow")
+_VECTOR_CALL = """#ifdef __clang__
+#define VECTOR(name) __builtin_##name
+#else
+#define VECTOR(name) name
+#endif"""
+
 
 @functools.cache
 def vector_library() -> ctypes.CDLL | None:
-    """Return glibc's library of vector maths, where there is one."""
+    """Return glibc's library of vector maths, where there is one.
+
+    Kernels find its functions when they are loaded, and are not linked to it: a compiler may bring an older
+    C library than the system's, as conda's does, which lacks it.
+    """
     try:
-        return ctypes.CDLL("libmvec.so.1") if platform.machine() == "x86_64" else None
+        return ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL) if platform.machine() == "x86_64" else None
     except OSError:
         return None
 
@@ -42,7 +54,7 @@ def prelude() -> str:
     leaves loops that call `exp` scalar.
     """
     lines = ["#define INLINE static inline __attribute__((always_inline))", render.TYPES]
-    lines.append(_BITS)
+    lines += (_BITS, _VECTOR_CALL)
     for kind, suffix, lanes in (("f32", "f", 8), ("f64", "", 4)):
         for names, arity in ((LIBM_UNARY, 1), (LIBM_BINARY, 2)):
             parameters, arguments = ", ".join(f"{kind} {x}" for x in "xy"[:arity]), ", ".join("xy"[:arity])
@@ -50,7 +62,8 @@ def prelude() -> str:
                 vector = hasattr(vector_library(), f"_ZGVdN{lanes}{'v' * arity}_{name}{suffix}")
                 attributes = 'const, simd("notinbranch")' if vector else "const"
                 lines.append(f'extern "C" {kind} {name}{suffix}({parameters}) noexcept __attribute__(({attributes}));')
-                lines.append(f"INLINE {kind} m_{name}({parameters}) {{ return {name}{suffix}({arguments}); }}")
+                callee = f"VECTOR({name}{suffix})" if vector and name in _CLANG_VECTORS else name + suffix
+                lines.append(f"INLINE {kind} m_{name}({parameters}) {{ return {callee}({arguments}); }}")
         for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fabs"):
             lines.append(f"INLINE {kind} m_{name}({kind} x) {{ return __builtin_{name}{suffix}(x); }}")
         lines.append(f"INLINE {kind} m_copysign({kind} x, {kind} y) {{ return __builtin_copysign{suffix}(x, y); }}")

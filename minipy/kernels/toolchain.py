@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from minipy.kernels import cache
 
 _loaded: dict[str, ctypes.CDLL] = {}  # the first to arrive stays, so that racing threads share one runtime
+_accepted: dict[str, bool] = {}
 
 
 class BuildError(RuntimeError):
@@ -55,6 +56,23 @@ def _identity(command: Sequence[str]) -> str:
     """Tell compilers apart without the cost of running one. In `ccache g++`, both words are programs."""
     paths = [os.path.realpath(path) for path in map(shutil.which, command) if path]
     return repr(([(path, os.path.getsize(path), os.path.getmtime(path)) for path in paths], command[1:]))
+
+
+def is_clang_with(option: str) -> bool:
+    """Tell whether the compiler is a clang that knows `option`. No other compiler is run to find out."""
+    command = compiler()
+    programs = [os.path.basename(os.path.realpath(path)) for path in map(shutil.which, command) if path]
+    if not any("clang" in name for name in (*programs, os.path.basename(command[0]))):
+        return False
+    name = cache.key("accepts", option, _identity(command))
+    if name not in _accepted:
+        try:
+            _accepted[name] = bool(cache.load(name)) or bool(_build(command, [""], [option]))
+        except BuildError:
+            _accepted[name] = False
+        if _accepted[name]:
+            cache.save(name, b"yes")
+    return _accepted[name]
 
 
 def libraries(sources: Sequence[str], flags: Sequence[str]) -> list[ctypes.CDLL]:
