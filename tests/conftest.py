@@ -11,8 +11,18 @@ from separate_memory import SeparateMemoryPolicy
 import minipy
 
 
-def pytest_collection_modifyitems(items):
-    """Keep plain `pytest` short. `scripts/test` runs everything."""
+def on_numpy(item):
+    """Tell whether a test needs no engine but NumPy."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    others = {"mxnet", "gpu", "device_engine"} & set(item.fixturenames)
+    return parameters.get("engine", "numpy") == "numpy" and not others
+
+
+def pytest_collection_modifyitems(config, items):
+    """Keep `pytest -m quick` to one engine, and plain `pytest` short. `scripts/test` runs everything."""
+    if config.option.markexpr == "quick":
+        config.hook.pytest_deselected(items=[item for item in items if not on_numpy(item)])
+        items[:] = filter(on_numpy, items)
     if os.environ.get("MINIPY_TEST_SLOW") == "1":
         return
     for item in items:

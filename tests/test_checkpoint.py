@@ -11,6 +11,8 @@ import minipy
 import minipy.numpy as np
 from minipy import checkpoint, grad
 
+pytestmark = pytest.mark.quick
+
 rng = numpy.random.default_rng(0)
 X, V, WEIGHTS = rng.normal(size=4), rng.normal(size=4), rng.normal(size=(3, 4, 4))
 

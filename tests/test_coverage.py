@@ -11,7 +11,7 @@ from oracle import assert_same, flatten
 import minipy
 import minipy.numpy as np
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
 PUBLIC = census.public()
 MATRIX = numpy.array([[0.3, 1.7, 2.6], [-1.2, 3.3, 0.8], [2.2, -0.7, 4.1]])

@@ -12,6 +12,8 @@ import minipy
 import minipy.numpy as np
 from minipy import NoGradientFuncError, core, customop, grad
 
+pytestmark = pytest.mark.quick
+
 X, Y = numpy.array([1.0, 2.0]), numpy.array([3.0, 5.0])
 
 

@@ -14,6 +14,8 @@ import minipy.numpy as np
 from minipy import PrimitivePolicyError, cpu, current_context, gpu
 from minipy.dispatch import policy
 
+pytestmark = pytest.mark.quick
+
 
 def downloaded():
     return sum(size for (_, to), size in np.policy.op_stat()["bytes_moved"].items() if to == "NumPy")

@@ -10,6 +10,8 @@ from minipy import grad
 from minipy.extend import defjvp, defjvp_argnum, defvjp, defvjp_argnum, defvjp_argnums, primitive
 from minipy.testing import check_grads
 
+pytestmark = pytest.mark.quick
+
 X, Y = numpy.array([0.3, -1.2, 2.0]), numpy.array([1.5, 0.4, -0.7])
 
 

@@ -9,7 +9,7 @@ import numpy
 import pytest
 from oracle import check_derivatives, check_error, check_values, collect
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
 
 def table(*attributes):

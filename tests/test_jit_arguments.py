@@ -13,6 +13,8 @@ from jit_oracle import assert_ran, assert_same, check, counts, vector, vectors
 import minipy
 import minipy.numpy as np
 
+pytestmark = pytest.mark.quick
+
 Pair = collections.namedtuple("Pair", "left right")
 SINGLE = np.ones(4, "float32")
 

@@ -9,6 +9,8 @@ from jit_oracle import assert_ran, assert_same, check, compiling_engines, vector
 import minipy
 import minipy.numpy as np
 
+pytestmark = pytest.mark.quick
+
 X = vector(0)
 
 

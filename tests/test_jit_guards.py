@@ -10,6 +10,8 @@ import minipy
 import minipy.numpy as np
 from minipy.compiler import capture, trace
 
+pytestmark = pytest.mark.quick
+
 UP, DOWN = np.arange(1.0, 5.0), -np.arange(1.0, 5.0)
 
 

@@ -21,6 +21,8 @@ from jit_oracle import assert_ran, assert_same, check, counts, vector, vectors
 import minipy
 import minipy.numpy as np
 
+pytestmark = pytest.mark.quick
+
 X = vector(0)
 RATE = 1.0
 WAYS = []

@@ -14,6 +14,8 @@ from minipy import NoGradientFuncError, grad
 from minipy.numpy import _lapack
 from minipy.numpy._triangular import solve_triangular
 
+pytestmark = pytest.mark.quick
+
 
 def normal(*shape, kind=float, seed=0):
     real, imaginary = numpy.random.default_rng([seed, *shape]).standard_normal((2, *shape))
@@ -143,8 +145,8 @@ def rebuilt(a):
         (through_eigenvalues(np.log), numpy.eye(3)),
         (derivative(lambda a: np.sum(np.linalg.eigvalsh(a) ** 2), [normal(3, 3)]), numpy.eye(3)),
         (lambda a: np.linalg.eigh(a)[1][1, 1].imag, numpy.diag([1 + 0j, 2])),
-        (lambda a: np.sum(np.linalg.eigvals(a) ** 2), numpy.array([[1.0, 1.0], [0.0, 1.0]])),
-        (lambda a: np.linalg.eig(a)[1][1, 0], numpy.eye(2)),
+        (lambda a: np.sum(np.linalg.eigvals(a).real ** 2), numpy.array([[1.0, 1.0], [0.0, 1.0]])),
+        (lambda a: np.linalg.eig(a)[1][1, 0].real, numpy.eye(2)),
         (rebuilt, numpy.eye(3)),
         (rebuilt, normal(4, 2) @ normal(2, 3)),
         (lambda a: np.linalg.svd(a)[0][0, -1], normal(4, 2)),

@@ -15,9 +15,11 @@ import minipy
 import minipy.numpy as np
 from minipy.array import Value
 
+pytestmark = pytest.mark.quick
+
 # NumPy would use the first two in preference to `__array__`; the others serve subclasses and NumPy's pickles.
 ABSENT = """__array_interface__ __array_struct__ __array_finalize__ __array_prepare__ __array_wrap__ __array_priority__
-    __setstate__ __buffer__ __release_buffer__""".split()
+    __setstate__ __buffer__ __release_buffer__ _set_dtype _set_shape""".split()
 # A scalar is not written to, and these build or describe Python's own numbers.
 ABSENT_FROM_SCALARS = "fill itemset resize setfield fromhex from_number __getformat__ __getnewargs__ __class_getitem__"
 

@@ -16,7 +16,10 @@ import minipy
 import minipy.numpy as np
 from minipy.array import Array
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+pytestmark = [
+    pytest.mark.quick,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning"),
+]
 
 SUBMODULES = """char ctypeslib dtypes emath exceptions fft lib lib.format lib.mixins lib.npyio lib.recfunctions
     lib.scimath lib.stride_tricks linalg ma ma.extras ma.mrecords matlib polynomial polynomial.chebyshev

@@ -18,6 +18,8 @@ import minipy.numpy as np
 from minipy import array
 from minipy.array import Array, Value
 
+pytestmark = pytest.mark.quick
+
 X = numpy.array([[1.0, 2.0], [3.0, 5.0], [4.0, 4.5], [0.0, 1.0]])
 
 

@@ -20,6 +20,8 @@ from minipy.array import Array
 from minipy.nn import _hdf5, io
 from minipy.nn.model import ModelBase
 
+pytestmark = pytest.mark.quick
+
 h5py = pytest.importorskip("h5py")
 
 FIXTURE = Path(__file__).parent / "data" / "model-v1"

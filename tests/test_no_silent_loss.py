@@ -20,7 +20,10 @@ import minipy
 import minipy.numpy as np
 
 X = numpy.array([0.7, 1.9, 1.2])
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+pytestmark = [
+    pytest.mark.quick,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning"),
+]
 
 
 def library(name):

@@ -12,6 +12,8 @@ import minipy.numpy as np
 from minipy.array import Array, Number, Value, wrap
 from minipy.array_variants import ArrayType
 
+pytestmark = pytest.mark.quick
+
 RESULTS = {
     "float64": lambda np: np.array([1.0, 2.0]).sum(),
     "float32": lambda np: np.array([3.0, 2.0], "f").max(),

@@ -11,6 +11,8 @@ import minipy.numpy as np
 from minipy import grad
 from minipy.scipy import special
 
+pytestmark = pytest.mark.quick
+
 reseed(40)
 INF = math.inf
 

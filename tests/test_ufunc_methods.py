@@ -11,6 +11,8 @@ import minipy
 import minipy.numpy as np
 from minipy.numpy._scans import by_doubling
 
+pytestmark = pytest.mark.quick
+
 NAN = numpy.nan
 
 
