@@ -3,7 +3,15 @@
 
 template <class T> INLINE T infinity() { return T(from_bits(0x7ff0000000000000LL)); }
 
-template <class T> INLINE T magnitude(T x) { return pick(x < 0, T(-x), x); }
+// NumPy's integers wrap around. In C++ only unsigned ones do, and only from 32 bits on, since narrower ones
+// are promoted to int. NVRTC has no option to change that, so arithmetic that may overflow runs in these types.
+template <class T> INLINE u32 wrapping(T x) { return u32(x); }
+INLINE u64 wrapping(i64 x) { return u64(x); }
+INLINE u64 wrapping(u64 x) { return x; }
+INLINE f32 wrapping(f32 x) { return x; }
+INLINE f64 wrapping(f64 x) { return x; }
+
+template <class T> INLINE T magnitude(T x) { return pick(x < 0, T(-wrapping(x)), x); }
 INLINE f32 magnitude(f32 x) { return m_fabs(x); }
 INLINE f64 magnitude(f64 x) { return m_fabs(x); }
 

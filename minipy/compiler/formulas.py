@@ -74,6 +74,9 @@ FORMULAS = {
 COMPARISONS = frozenset("less less_equal greater greater_equal equal not_equal isnan isinf isfinite signbit".split())
 """They compute in their operands' common dtype, not their result's."""
 
+OVERFLOWING = frozenset("add subtract multiply negative square".split())
+"""Their integer operands go through `wrapping`, of formulas.h."""
+
 ON_BOOLEANS = {"multiply": "logical_and", "add": "logical_or", "invert": "logical_not", "absolute": "cast"}
 
 REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max", "all": "min"}

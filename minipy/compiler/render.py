@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from minipy.compiler.formulas import FORMULAS
+from minipy.compiler.formulas import FORMULAS, OVERFLOWING
 from minipy.compiler.kernel import ONE, ZERO, Kernel, Launch, Statement
 
 FAILED = 0
@@ -129,8 +129,9 @@ class Text:
 
     @staticmethod
     def combine(how: str, a: str, b: str) -> str:
-        """Return two values joined by a reduction."""
-        return FORMULAS[{"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[how]].text.format(a, b)
+        """Return two values of one type joined by a reduction. The caller converts the result back to that type."""
+        op = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[how]
+        return FORMULAS[op].text.format(*(f"wrapping({x})" if op in OVERFLOWING else x for x in (a, b)))
 
     def value(self, position: int, dtype: numpy.dtype) -> str:
         """Return the value of a statement, cast to `dtype`."""
@@ -186,6 +187,8 @@ class Text:
             operands = [self.value(k, s.compute) for k in s.operands]
             if s.op == "where":
                 operands[0] = self.value(s.operands[0], numpy.dtype(bool))
+            elif s.op in OVERFLOWING and s.compute.kind in "iu":
+                operands = [f"wrapping({x})" for x in operands]
             formula = FORMULAS[s.op].text.format(*operands, T=type_name(s.compute))
             yield f"const {kind} v{position} = {kind}({formula});"
 
@@ -199,9 +202,9 @@ class Text:
 
     def scatter(self, s: Statement, element: str, value: str) -> str:
         """Return the line that writes `value` to an indexed `element`."""
-        return (
-            f"{element} = {value};" if s.how == "assign" else f"{element} = {type_name(s.dtype)}({element} + {value});"
-        )
+        if s.how != "assign":
+            value = f"{type_name(s.dtype)}({self.combine('sum', element, value)})"
+        return f"{element} = {value};"
 
     def accumulate(self, position: int, s: Statement, value: str) -> Iterator[str]:
         """Yield the lines that take one value into a reduction."""
