@@ -1,10 +1,15 @@
 """Train a small network on scikit-learn's handwritten digits, in plain NumPy style.
 
-python examples/digits.py [--policy prefer_mxnet] [--context gpu] [--epochs N]
+python examples/digits.py [--policy prefer_mxnet] [--context gpu] [--epochs N] [--eager]
+
+The whole training step is compiled by `minipy.jit`. With `--eager`, under `prefer_mxnet` or without a compiler, it
+runs call by call, and its activation is a custom operator.
 """
 
 import argparse
 import re
+import time
+import warnings
 
 import numpy
 from sklearn.datasets import load_digits
@@ -24,6 +29,11 @@ def softplus(x):
 
 
 softplus.def_grad(lambda ans, x: lambda g: g * -numpy.expm1(-ans))
+
+
+def fusable_softplus(x):
+    """The same function in minipy's own calls. `jit` cannot see into an operator on raw arrays, but fuses these."""
+    return np.logaddexp(0, x)
 
 
 def load(rng):
@@ -60,27 +70,54 @@ def train_step(params, velocity, images, labels, rate, activation=softplus):
     """Move `params` one step of gradient descent with momentum, in place, and return the loss."""
     value, gradients = minipy.value_and_grad(loss)(params, images, labels, activation)
     for name in params:
-        velocity[name] = MOMENTUM * velocity[name] - rate * gradients[name]
+        velocity[name] *= MOMENTUM
+        velocity[name] -= rate * gradients[name]
         params[name] += velocity[name]
     return value
 
 
-def accuracy(params, images, labels):
-    return float(np.mean(scores(params, images).argmax(axis=1) == labels))
+def accuracy(params, images, labels, activation):
+    return float(np.mean(scores(params, images, activation).argmax(axis=1) == labels))
 
 
-def train(epochs):
+def obstacle_to_compiling():
+    """Return why the step should run eagerly here, or None."""
+    if "MXNet" in np.policy.name:
+        return "compiled code would leave MXNet nothing to run."
+    probe = minipy.jit(lambda x: x + 1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):  # the first call of a jitted function is traced
+            probe(np.ones(2))
+    if probe.counts.compiled:
+        return None
+    return str(caught[0].message) if caught else probe.explain()
+
+
+def train(epochs, compiled=False):
     """Print the progress of training, and return the accuracy on the test images."""
     rng = numpy.random.default_rng(0)
     (images, labels), test = load(rng)
     params = initial_parameters(rng)
     velocity = {name: np.zeros_like(value) for name, value in params.items()}
+    activation = fusable_softplus if compiled else softplus
+
+    def step(rows, rate):
+        return train_step(params, velocity, images[rows], labels[rows], rate, activation)
+
+    if compiled:
+        step = minipy.jit(step)
     for epoch in range(epochs):
+        start = time.perf_counter()
         rate = LEARNING_RATE * (1 - epoch / epochs)
         batches = numpy.array_split(rng.permutation(len(labels)), len(labels) // BATCH)
-        mean = sum(train_step(params, velocity, images[rows], labels[rows], rate) for rows in batches) / len(batches)
-        print(f"epoch {epoch + 1:2}/{epochs}  loss {mean:.4f}  train accuracy {accuracy(params, images, labels):.1%}")
-    return accuracy(params, *test)
+        mean = float(sum(step(rows, rate) for rows in batches)) / len(batches)  # `float` waits for a card
+        milliseconds = 1000 * (time.perf_counter() - start)
+        right = accuracy(params, images, labels, activation)
+        print(f"epoch {epoch + 1:2}/{epochs}  loss {mean:.4f}  train accuracy {right:.1%}  {milliseconds:7.1f} ms")
+    if compiled:
+        print("", *(line for line in step.explain().splitlines() if not line.startswith(" ")), sep="\n")
+    return accuracy(params, *test, activation)
 
 
 def context(text):
@@ -95,6 +132,7 @@ def main(arguments=None):
     parser.add_argument("--policy", choices=["auto", "prefer_mxnet", "only_numpy"], help="which engine runs each call")
     parser.add_argument("--context", type=context, help="cpu, gpu or gpu:N")
     parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--eager", action="store_true", help="run each call on its own, and compile nothing")
     options = parser.parse_args(arguments)
     try:
         minipy.set_global_policy(options.policy or np.policy)
@@ -103,7 +141,10 @@ def main(arguments=None):
         parser.exit(1, f"{error}\n")
 
     print(f"Training on {minipy.current_context()} under {np.policy.name}")
-    print(f"\nTest accuracy: {train(options.epochs):.1%}\n")
+    obstacle = "--eager asks for that." if options.eager else obstacle_to_compiling()
+    print(f"The step runs eagerly: {obstacle}" if obstacle else "The step is compiled, during the first epoch.")
+    np.record_op_stat()
+    print(f"\nTest accuracy: {train(options.epochs, compiled=not obstacle):.1%}\n")
     np.policy.show_op_stat()
 
 

@@ -209,7 +209,7 @@ def digits():
 
 
 def test_the_example_reaches_95_percent(engine, digits, capsys):
-    digits.main([])
+    digits.main(["--eager"])
     printed = capsys.readouterr().out
     assert float(re.search(r"Test accuracy: ([\d.]+)%", printed)[1]) >= 95
     assert "epoch 12/12" in printed and "Share of calls" in printed
@@ -222,6 +222,22 @@ def test_the_example_reaches_95_percent(engine, digits, capsys):
         assert arithmetic > 10 * sum(on_host.values())
         assert offloaded["matmul"] >= 5 * on_host["softplus (backward)"]  # two forward and three backward
         assert "matmul" not in on_host
+
+
+@pytest.mark.parametrize("engine", ["numpy", "gpu"], indirect=True)
+def test_the_example_compiles_its_whole_step_and_reaches_97_percent(engine, digits, capsys):
+    digits.main([])
+    printed = capsys.readouterr().out
+    assert float(re.search(r"Test accuracy: ([\d.]+)%", printed)[1]) >= 97
+    assert len(re.findall(r"^epoch .* ms$", printed, re.MULTILINE)) == 12
+    assert "250 compiled calls, 2 traces, 0 eager calls" in printed and printed.count(" 0 calls of Python") == 2
+
+
+def test_the_example_runs_eagerly_without_a_compiler(digits, capsys, monkeypatch):
+    monkeypatch.setenv("CXX", "no-compiler-for-digits")
+    digits.main(["--epochs", "1"])
+    printed = capsys.readouterr().out
+    assert re.search("runs eagerly: .*no-compiler-for-digits", printed) and "softplus (backward)" in printed
 
 
 def test_the_example_takes_a_policy(mxnet, digits, capsys):
