@@ -85,6 +85,8 @@ def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any],
             key += (kind, repr(host(x)))  # which tells -0.0 from 0.0
     answer = _approvals.get(signature := tuple(key))
     if answer is None:
+        if not engine.has(function):
+            raise Unsupported(f"{engine.name} has no such function")
         engine.check(name, [_meta(x) for x in operands], params)
         several, sketches = _sketches(function, operands, params)
         if len(_approvals) >= _MOST_APPROVALS:

@@ -89,7 +89,7 @@ class Storage:
     def belongs_on(self, engine: Engine, data: numpy.ndarray) -> bool:
         """Tell whether a use of the view `data` should bring the whole allocation to the engine, to stay."""
         root = self.root
-        if self.foreign or root.dtype.kind not in "biufc":
+        if self.foreign or not engine.holds(root.dtype):
             return False
         return engine.strided or (data.size >= root.size and data.dtype == root.dtype)
 

@@ -33,11 +33,21 @@ static long long *given_table, *given_arguments;
 static void __syncthreads() { swapcontext(&fibres[threadIdx.x], &scheduler); }
 static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 template <class T> static T atomicAdd(T* address, T value) { T old = *address; *address += value; return old; }
+
+// On a card, signed overflow is undefined. The sanitizer calls these for each one, and the launch then fails.
+static int overflows;
+#define HANDLER(name, ...) extern "C" __attribute__((visibility("hidden"))) void name(__VA_ARGS__) { ++overflows; }
+HANDLER(__ubsan_handle_add_overflow, void*, void*, void*)
+HANDLER(__ubsan_handle_sub_overflow, void*, void*, void*)
+HANDLER(__ubsan_handle_mul_overflow, void*, void*, void*)
+HANDLER(__ubsan_handle_divrem_overflow, void*, void*, void*)
+HANDLER(__ubsan_handle_negate_overflow, void*, void*)
+
 static void start() { body(given_table, given_arguments); finished[threadIdx.x] = true; }
 
-extern "C" void launch(void* kernel, long long blocks, long long threads, void* table, void* arguments) {
+extern "C" int launch(void* kernel, long long blocks, long long threads, void* table, void* arguments) {
   body = (decltype(body))kernel, given_table = (long long*)table, given_arguments = (long long*)arguments;
-  gridDim.x = blocks, blockDim.x = threads;
+  gridDim.x = blocks, blockDim.x = threads, overflows = 0;
   // Backwards, so that a kernel which relies on the order of its threads goes wrong.
   for (blockIdx.x = blocks; blockIdx.x--;) {
     for (int t = 0; t < threads; ++t) {
@@ -55,8 +65,10 @@ extern "C" void launch(void* kernel, long long blocks, long long threads, void* 
       }
     }
   }
+  return overflows;
 }
 """
+FLAGS = ["-std=c++17", "-O0", "-fsanitize=signed-integer-overflow", "-w"]
 
 
 def _matrix(x, index, rows, columns, dtype):
@@ -81,10 +93,11 @@ class HostDriver:
 
     def load(self, image):
         self.sources.append(image.decode())
-        (library,) = toolchain.libraries([SHIM + image.decode()], ["-std=c++17", "-O0", "-fwrapv", "-w"])
+        (library,) = toolchain.libraries([SHIM + image.decode()], FLAGS)
         return lambda name: (library, library[name])
 
     def empty(self, shape, dtype):
+        ENGINE.require(numpy.dtype(dtype))
         array = numpy.empty(shape, dtype)
         array.reshape(-1).view("u1")[...] = 0xFF  # NaN, so that reading what was never written shows
         return array
@@ -105,7 +118,8 @@ class HostDriver:
 
     def _kernel(self, step):
         library, kernel = step.function
-        library.launch(kernel, *map(ctypes.c_longlong, step[1:]))
+        overflows = library.launch(kernel, *map(ctypes.c_longlong, step[1:]))
+        assert not overflows, "a signed integer overflowed, which is undefined on a card"
 
     def _gemm(self, p):
         dtype = numpy.dtype("d" if p.is_double else "f")

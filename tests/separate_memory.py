@@ -20,12 +20,14 @@ class SeparateMemoryEngine(StridedEngine):
         super().__init__(Device("gpu", 0), numpy)
 
     def upload(self, host):
+        self.require(host.dtype)
         return numpy.array(host, order="C")
 
     def download(self, native, host):
         host[...] = native.reshape(host.shape)
 
     def view(self, buffer, where):
+        self.require(where.dtype)
         return layout.window(buffer, where)
 
     def run(self, call):

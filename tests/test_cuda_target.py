@@ -1,5 +1,6 @@
 """Compiled calls on a GPU; and everywhere, the same generated code run on the host and built by nvcc."""
 
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -14,6 +15,7 @@ import minipy.numpy as np
 from minipy.compiler import cuda
 from minipy.compiler.formulas import FORMULAS
 from minipy.compiler.jit import jit
+from minipy.engines.cuda_driver import KernelRun
 
 
 @pytest.fixture
@@ -95,6 +97,91 @@ def test_programs_match_numpy(target, function, shapes):
 def test_single_precision(target):
     compare(*PROGRAMS[4], dtype="float32")
     compare(*PROGRAMS[5], dtype="float32")
+
+
+def overflowing(np, x, y):
+    """A compiler that assumes no overflow can decide each of these comparisons without its arithmetic."""
+    big, at = x.dtype.type(numpy.iinfo(x.dtype).max // 2 - 2), np.arange(x.size) % 3
+    values = [x + y, x - y, x * y, x * big, -x, np.square(x), x**3, abs(x), x // y, x % y]
+    signs = [x + big > x, x - big < x, x * big > 0, -x < 0, np.square(x) >= 0, abs(x) >= 0, x * x // x == x]
+    odd, totals = (x | 1).reshape(4, -1), np.zeros(3, x.dtype)
+    folded = [f(odd, axis=axis, dtype=x.dtype) for f in (np.sum, np.prod) for axis in (None, 0, 1)]
+    np.add.at(totals, at, x)
+    y += x
+    return *values, *signs, *folded, np.sum(x), np.prod(odd), totals
+
+
+def extremes(dtype, seed):
+    low, high = numpy.iinfo(dtype).min, numpy.iinfo(dtype).max
+    edges = numpy.array([low, low + 1, high, high - 1, high // 2 + 1, -1 if low else 2, 0, 1], dtype)
+    drawn = numpy.random.default_rng(seed).integers(low, high, (2, 64), dtype, endpoint=True)
+    return numpy.r_[edges.repeat(8), drawn[0]], numpy.r_[numpy.tile(edges, 8), drawn[1]]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("where", ["cpu", "on_host", "gpu"])
+def test_integers_wrap_around(request, where, dtype):
+    if where != "cpu":
+        request.getfixturevalue(where)
+    compiled = jit(partial(overflowing, np))
+    with numpy.errstate(all="ignore"):
+        for seed in range(3):
+            inputs = extremes(dtype, seed)
+            given = [np.array(x) for x in inputs]
+            for got, expected in zip((*compiled(*given), *given), (*overflowing(numpy, *inputs), *inputs), strict=True):
+                assert (got.dtype, got.tolist()) == (expected.dtype, expected.tolist())
+    assert compiled.counts.compiled == 2, compiled.explain()
+
+
+def test_the_emulation_notices_signed_overflow():
+    source = b'extern "C" void k(long long* table, const long long* a) { table[0] = a[0] * 3; }'
+    words = numpy.array([0, 2**62])
+    with pytest.raises(AssertionError, match="overflowed"):
+        DRIVER.graph([KernelRun(DRIVER.load(source)("k"), 1, 1, words.ctypes.data, words.ctypes.data + 8)])()
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_keeps_a_product_that_may_overflow(on_host, tmp_path):
+    jit(lambda x: x * 1103515245 > 0)(np.arange(5, dtype="i4"))
+    (tmp_path / "k.cu").write_text(DRIVER.sources[-1])
+    subprocess.run(["nvcc", *cuda.OPTIONS, "-arch=sm_90", "-ptx", "k.cu"], cwd=tmp_path, check=True)
+    assert re.search(r"mul\.lo\.[su]32.*1103515245", (tmp_path / "k.ptx").read_text())
+
+
+@pytest.mark.parametrize("dtype", [">f8", ">i4", ">c16", "g", "G"])
+def test_dtypes_that_a_card_lacks_stay_on_the_host(target, dtype):
+    def in_and_out(np, x, y):
+        x[1:] += x[:-1]
+        return x * 2, x[::-1].copy(), y.astype(dtype), y + 1
+
+    def only_inside(np, x, y):
+        return (y.astype(dtype) * 2).real.astype(float) + 1
+
+    def through_a_view(np, x, y):
+        x.view("u1")[-1] ^= 1
+        y.view(">f8")[0] = 2
+        return y * 2
+
+    for function in (in_and_out, only_inside, through_a_view):
+        compiled = jit(partial(function, np))
+        for start in range(3):
+            inputs = [numpy.arange(start, start + 4).astype(dtype), numpy.arange(4.0) + start]
+            given = [np.array(inputs[0]), np.array(inputs[1]) + 0]
+            assert_same(compiled(*given), function(numpy, *inputs))
+            assert_same(given, inputs)
+
+
+def test_graphs_share_one_workspace(gpu):
+    def smooth(a):
+        for _ in range(25):
+            a = np.linalg.inv(a @ a.T + np.eye(4))  # each inverse ends a graph
+        return a
+
+    pool, compiled = pytest.importorskip("cupy").get_default_memory_pool(), jit(smooth)
+    before = pool.used_bytes()
+    results = [compiled(np.eye(4)) for _ in range(3)]
+    assert compiled.counts.compiled == 2 and pool.used_bytes() - before < 48 << 20
+    assert_same(results[2], results[0].asnumpy())
 
 
 def loss(params, x, labels):

@@ -6,8 +6,9 @@ import numpy
 import pytest
 from oracle import assert_same
 
+import minipy
 import minipy.numpy as np
-from minipy.engines.cupy import decline_differences
+from minipy.engines.cupy import decline_differences, has_ufunc
 from minipy.errors import Unsupported
 
 INF, NAN = numpy.inf, numpy.nan
@@ -113,3 +114,30 @@ def test_calls_that_cupy_would_get_wrong_are_declined():
     ]:
         with pytest.raises(Unsupported):
             decline_differences(name, operands)
+
+
+@pytest.mark.parametrize("name", ["det", "qr"])
+def test_linear_algebra_gradients_stay_on_the_device(device_engine, name):
+    def total(a):
+        result = getattr(np.linalg, name)(a)
+        return result if name == "det" else result[0].sum() + result[1].sum()
+
+    a = numpy.random.default_rng(0).normal(size=(4, 4)) + 3 * numpy.eye(4)
+    gradient = minipy.grad(total)(np.array(a))
+    assert not np.policy.op_stat()["fallbacks"]
+    assert_same(gradient, minipy.wrap_policy("only_numpy")(minipy.grad(total))(a).asnumpy())
+
+
+def test_a_function_that_cupy_lacks_moves_no_data(gpu):
+    special = pytest.importorskip("scipy.special")
+    x = numpy.linspace(0, 1, 5)
+    given = np.array(x)
+    np.record_op_stat()
+    assert_same(special.jv(1.5, given), special.jv(1.5, x))
+    assert not np.policy.op_stat()["bytes_moved"]
+    assert list(np.policy.stats.fallbacks) == [("jv", "CuPy has no such function")]
+
+
+def test_cupys_ufuncs_are_found_by_name():
+    pytest.importorskip("cupy")
+    assert all(map(has_ufunc, ["add", "matmul", "erf", "gammaln"])) and not any(map(has_ufunc, ["jv", "spacing"]))

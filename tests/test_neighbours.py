@@ -232,9 +232,12 @@ def test_process_pools(start, monkeypatch):
 
 def test_dlpack_with_numpy(engine):
     x, raw = np.array(X) + 0, X.copy()
-    exported, imported = numpy.from_dlpack(x.T), np.from_dlpack(raw[::2])
+    shared = x.__dlpack_device__() == (1, 0)
+    assert shared or engine == "gpu"
+    # NumPy takes nothing from a card unless it asks for the host, and it then gets a copy.
+    exported, imported = numpy.from_dlpack(x.T, **({} if shared else {"device": "cpu"})), np.from_dlpack(raw[::2])
     x[0, 1], raw[0, 0] = 8, 9
-    assert x.__dlpack_device__() == (1, 0) and exported[1, 0] == 8
+    assert exported[1, 0] == (8 if shared else X[0, 1])
     assert_same(imported * 1, raw[::2])
 
 
@@ -268,6 +271,20 @@ def test_exchange_on_a_card(gpu):
     foreign = type("Foreign", (), {"__cuda_array_interface__": theirs.__cuda_array_interface__})()
     assert np.from_dlpack(theirs).context == gpu
     assert_same((np.from_dlpack(theirs), np.asarray(foreign)), (X, X))
+
+
+def test_a_lender_may_reuse_its_memory_at_once(gpu):
+    cupy = pytest.importorskip("cupy")
+    theirs, busy = cupy.ones(1000), cupy.ones((4096, 4096))
+    ours, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.runtime.deviceSynchronize()
+    with ours:
+        busy @ busy  # holds up the copy
+        imported = np.from_dlpack(theirs)
+    with other:
+        theirs.fill(0)
+    cupy.cuda.runtime.deviceSynchronize()
+    assert_same(imported, numpy.ones(1000))
 
 
 def test_array_namespace():

@@ -14,6 +14,7 @@ import numpy
 from minipy import layout
 from minipy.array import Stored, geometry_of
 from minipy.compiler import cuda_text
+from minipy.compiler.buffers import Untraceable
 from minipy.compiler.graph import dense
 from minipy.compiler.host_step import Slot
 from minipy.compiler.kernel import Launch
@@ -48,6 +49,14 @@ def load(driver: Any, source: str, options: Sequence[str] = OPTIONS) -> Callable
         return driver.load(image)
 
 
+def _dtypes(plan: Plan) -> Iterator[numpy.dtype]:
+    """Yield the dtype of each array that a call would make on the card. Kernels themselves see only bytes."""
+    yield from (dtype for _, _, _, dtype in plan.outputs)
+    for segment in plan.segments():
+        if isinstance(segment, HostSegment):
+            yield from (where.dtype for _, where in (*segment.reads, *segment.fills))
+
+
 class CudaProgram(Program):
     """Kernels compiled by NVRTC."""
 
@@ -61,6 +70,9 @@ class CudaProgram(Program):
 
     def __init__(self, plan: Plan, engine: Any) -> None:
         super().__init__(plan, engine)
+        for dtype in _dtypes(plan):
+            if not engine.holds(dtype):
+                raise Untraceable(f"it works on {dtype} arrays, which {engine.name} cannot hold")
         self.engine, self.driver = engine, engine.cuda_driver()
         self.outputs, self.scratch_size, self.table_size = plan.outputs, plan.scratch_size, plan.table_size
         self.first_float = plan.first_float
@@ -228,7 +240,7 @@ class _CudaFrame(Frame):
     def _on_card(self, segment: HostSegment, natives: list[Any]) -> Any:
         """Return what the engine makes of a step, or `NotImplemented` if that is work for NumPy."""
         step, engine = segment.step, self.engine
-        if not (step.primitive or step.writes):
+        if not (step.writes or (step.primitive and engine.has(step.function))):
             return NotImplemented
         name, template = step.name, step.args
         if step.writes:

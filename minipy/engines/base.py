@@ -52,6 +52,14 @@ class Engine(abc.ABC):
     def __repr__(self) -> str:
         return f"{self.name} on {self.device.kind}({self.device.number})"
 
+    def holds(self, dtype: numpy.dtype) -> bool:
+        """Tell whether an allocation of this dtype may be brought here."""
+        return dtype.kind in "biufc"
+
+    def has(self, function: Callable[..., Any]) -> bool:
+        """Tell whether a primitive with this NumPy function is worth a try, whatever its operands."""
+        return True
+
     @abc.abstractmethod
     def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
         """Decline a call before any data moves. Of array operands, only shapes and dtypes are valid."""

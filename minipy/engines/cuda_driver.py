@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -70,16 +71,42 @@ def compile_cuda(source: str, options: Sequence[str], architecture: int) -> byte
 
 
 @functools.cache
-def _cublas() -> Any:
+def _cublas_library() -> Any:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
 
 
 def _call_cublas(name: str, *arguments: Any) -> None:
-    status = getattr(_cublas(), name)(*arguments)
+    status = getattr(_cublas_library(), name)(*arguments)
     if status:
         raise RuntimeError(f"{name} failed with status {status}.")
+
+
+class _Cublas:
+    """A handle that works on one capturing stream, which CuPy's own refuses, and the workspace of all its graphs."""
+
+    def __init__(self, cupy: Any, capturing: Any) -> None:
+        self._cupy, self._queueing = cupy, threading.Lock()
+        self._workspace = cupy.empty((_WORKSPACE_BYTES,), numpy.uint8)
+        self._workspace_free = cupy.cuda.Event(disable_timing=True)
+        # The pool's memory may still be in use by work that is queued on this stream.
+        self._workspace_free.record(cupy.cuda.get_current_stream())
+        self.handle = ctypes.c_void_p()
+        _call_cublas("cublasCreate_v2", ctypes.byref(self.handle))
+        _call_cublas("cublasSetStream_v2", self.handle, ctypes.c_void_p(capturing.ptr))  # first: it resets a workspace
+        address = ctypes.c_void_p(self._workspace.data.ptr)
+        _call_cublas("cublasSetWorkspace_v2", self.handle, address, ctypes.c_size_t(_WORKSPACE_BYTES))
+
+    def launch(self, graph: Any) -> None:
+        """Queue a graph on the current stream, behind the last one that used the workspace on any stream."""
+        stream = self._cupy.cuda.get_current_stream()
+        with self._queueing:
+            stream.wait_event(self._workspace_free)
+            try:
+                graph.launch(stream)
+            finally:
+                self._workspace_free.record(stream)
 
 
 class CudaDriver:
@@ -91,7 +118,7 @@ class CudaDriver:
         self.cupy, self.card = cupy, card
         self.architecture = int(card().compute_capability)
         self.identity = f"NVRTC {nvrtc.getVersion()} for {self.architecture}"
-        self._handle = ctypes.c_void_p()
+        self._products: _Cublas | None = None
         self._stream: Any = None
 
     def compile(self, source: str, options: Sequence[str]) -> bytes:
@@ -127,7 +154,7 @@ class CudaDriver:
     def graph(self, steps: Sequence[KernelRun | Gemm]) -> Callable[[], Any]:
         """Return a function that queues all the steps as one CUDA graph. One thread calls this at a time."""
         self._stream = self._stream or self.cupy.cuda.Stream(non_blocking=True)
-        workspace = self._prepare_cublas() if any(type(step) is Gemm for step in steps) else None
+        products = self._cublas() if any(type(step) is Gemm for step in steps) else None
         self._stream.begin_capture()
         try:
             for step in steps:
@@ -138,21 +165,11 @@ class CudaDriver:
                     step.function((step.blocks,), (step.threads,), arguments, stream=self._stream)
         finally:
             graph = self._stream.end_capture()
-        return lambda kept=workspace: graph.launch()  # type: ignore[misc]
+        return graph.launch if products is None else functools.partial(products.launch, graph)
 
-    def _prepare_cublas(self) -> Any:
-        """Return a workspace for one graph. CuPy's own handle refuses to work during a capture."""
-        if not self._handle:
-            _call_cublas("cublasCreate_v2", ctypes.byref(self._handle))
-        workspace = self.empty((_WORKSPACE_BYTES,), numpy.uint8)
-        _call_cublas("cublasSetStream_v2", self._handle, ctypes.c_void_p(self._stream.ptr))
-        _call_cublas(
-            "cublasSetWorkspace_v2",
-            self._handle,
-            ctypes.c_void_p(workspace.data.ptr),
-            ctypes.c_size_t(_WORKSPACE_BYTES),
-        )
-        return workspace
+    def _cublas(self) -> _Cublas:
+        self._products = self._products or _Cublas(self.cupy, self._stream)
+        return self._products
 
     def _gemm(self, step: Gemm) -> None:
         number = ctypes.c_double if step.is_double else ctypes.c_float
@@ -162,7 +179,7 @@ class CudaDriver:
         )
         _call_cublas(
             f"cublas{'D' if step.is_double else 'S'}gemmStridedBatched",
-            self._handle,
+            self._cublas().handle,
             *map(ctypes.c_int, (step.a.transposed, step.b.transposed, step.m, step.n, step.k)),
             ctypes.byref(number(1)),
             *a,

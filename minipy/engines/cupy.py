@@ -1,7 +1,7 @@
 """CuPy as an engine: the route to cards that MXNet's builds do not reach."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -46,6 +46,14 @@ def decline_differences(name: str, operands: Sequence[Any]) -> None:
         count, bits = operands[1], 8 * numpy.result_type(*operands).itemsize
         if isinstance(count, numpy.ndarray) or not 0 <= count < bits:
             raise Unsupported("a shift beyond the integer's width is undefined on a card")
+
+
+def has_ufunc(name: str) -> bool:
+    """Tell whether CuPy's arrays answer a ufunc of NumPy's or SciPy's. They look it up by name, in these two places."""
+    import cupy
+    import cupyx.scipy.special
+
+    return hasattr(cupy, name) or hasattr(cupyx.scipy.special, name)
 
 
 def import_cupy(device: Device) -> Any:
@@ -95,11 +103,16 @@ class CuPyEngine(StridedEngine):
         self._driver = self._driver or CudaDriver(self.xp, self.card)
         return self._driver
 
+    def has(self, function: Callable[..., Any]) -> bool:
+        # A try is costly: NumPy's error prints the operands, which downloads them.
+        return not isinstance(function, numpy.ufunc) or has_ufunc(function.__name__)
+
     def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
         super().check(name, operands, params)
         decline_differences(name, operands)
 
     def upload(self, host: numpy.ndarray) -> Any:
+        self.require(host.dtype)
         with self.card():
             native = self.xp.empty(host.shape, host.dtype)
             native.set(numpy.asarray(host, order="C"))
@@ -117,6 +130,7 @@ class CuPyEngine(StridedEngine):
         offset, shape, strides, dtype = where
         if (offset, shape, strides, dtype) == (0, buffer.shape, buffer.strides, buffer.dtype):
             return buffer
+        self.require(dtype)
         if any(n % dtype.itemsize for n in (offset, *strides)):
             raise Unsupported("the view is not aligned")
         with self.card():

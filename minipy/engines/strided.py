@@ -48,11 +48,18 @@ class StridedEngine(Engine):
     def scatter_add(self, target: Any, index: tuple[Any, ...], value: Any) -> None:
         """Do `numpy.add.at`."""
 
+    def holds(self, dtype: numpy.dtype) -> bool:
+        return dtype.char in "?bBhHiIlLqQefdFD" and dtype.isnative
+
+    def require(self, dtype: numpy.dtype) -> None:
+        """Raise `Unsupported` for a dtype that the library's arrays cannot have."""
+        if not self.holds(dtype):
+            raise Unsupported(f"{self.name} has no {dtype}")
+
     def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
         dtypes = [x.dtype for x in operands if hasattr(x, "dtype")]
         for dtype in (*dtypes, numpy.dtype(params.get("dtype") or float)):
-            if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
-                raise Unsupported(f"{self.name} has no {dtype}")
+            self.require(dtype)
         if name == "power" and isinstance(operands[1], numpy.ndarray) and operands[1].dtype.kind == "i":
             if numpy.asarray(operands[0]).dtype.kind in "biu":
                 raise Unsupported("only NumPy rejects negative integer powers")

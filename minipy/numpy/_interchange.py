@@ -25,8 +25,10 @@ _lent: weakref.WeakKeyDictionary[Storage, dict[int, Any]] = weakref.WeakKeyDicti
 
 def _card_of(x: Stored) -> Any:
     """Return the engine that holds a current copy of `x` in CUDA memory that it can lend, or None."""
-    copies = x._storage.copies or {}
-    return next((engine for engine in copies if hasattr(type(copies[engine]), "__cuda_array_interface__")), None)
+    for engine, buffer in (x._storage.copies or {}).items():
+        if hasattr(type(buffer), "__cuda_array_interface__") and engine.holds(x._raw.dtype):
+            return engine
+    return None
 
 
 def _on_card(x: Array, engine: Any, what: str) -> Any:
@@ -110,7 +112,10 @@ def _from_card(x: Any, number: int) -> Any:
     """Return a copy of another library's CUDA array, made without leaving its card."""
     engine: Any = cupy_engine(Device("gpu", number))
     with engine.card():
-        native = engine.xp.from_dlpack(x).copy(order="C")
+        lent = engine.xp.from_dlpack(x)
+        native = lent.copy(order="C")
+        # The copy is only queued. Once `lent` is dropped, the lender may write that memory or give it to another array.
+        engine.wait()
     root = numpy.empty(native.shape, native.dtype)
     storage = Storage(root)
     storage.written_on(engine, engine.pack(native, layout.axis_order(root.strides)))

@@ -23,7 +23,13 @@ def times_transposed(x: Any, y: Any) -> Any:
     return x * transposed(y) if x.shape[-1] == 1 else x @ transposed(y)
 
 
-identity_like = Primitive("identity_like", lambda x: numpy.eye(x.shape[-1], dtype=x.dtype, like=x))
+def _identity_like(x: Any) -> Any:
+    # `numpy.eye(like=x)` hands on a `device` argument, which CuPy's `eye` does not take.
+    positions = numpy.arange(x.shape[-1], like=x)
+    return (positions[:, None] == positions).astype(x.dtype)
+
+
+identity_like = Primitive("identity_like", _identity_like)
 """One identity matrix as wide as `x`, made where `x` lives."""
 
 
