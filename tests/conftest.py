@@ -23,6 +23,11 @@ def pytest_collection_modifyitems(config, items):
     if config.option.markexpr == "quick":
         config.hook.pytest_deselected(items=[item for item in items if not on_numpy(item)])
         items[:] = filter(on_numpy, items)
+    # So that `-m gpu` finds what runs on a card.
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "gpu" in getattr(item, "fixturenames", ()) or {"gpu", "cupy"} & {x for x in parameters if type(x) is str}:
+            item.add_marker(pytest.mark.gpu)
     if os.environ.get("MINIPY_TEST_SLOW") == "1":
         return
     for item in items:
