@@ -118,6 +118,7 @@ def extremes(dtype, seed):
     return numpy.r_[edges.repeat(8), drawn[0]], numpy.r_[numpy.tile(edges, 8), drawn[1]]
 
 
+@pytest.mark.compilers  # only clang's sanitizer sees two uint16 overflow as ints
 @pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
 @pytest.mark.parametrize("where", ["cpu", "on_host", "gpu"])
 def test_integers_wrap_around(request, where, dtype):
