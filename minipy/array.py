@@ -123,6 +123,12 @@ class Scalar(Stored):
 
     __slots__ = ()
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Answer `isinstance` as NumPy's scalar would, except to minipy, which must tell the two apart."""
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        return Scalar if asker.startswith("minipy.") else self._raw.dtype.type
+
     @property
     def val(self) -> Any:
         """The value as a plain NumPy scalar."""
@@ -173,6 +179,8 @@ class ScalarType(type):
         return super().__new__(cls, name, bases, namespace)
 
     def __instancecheck__(cls, instance: Any) -> bool:
+        if type(instance) is Scalar:
+            return issubclass(instance._raw.dtype.type, cls.__base__)
         return isinstance(instance, cls.__base__)
 
     def __subclasscheck__(cls, subclass: type) -> bool:

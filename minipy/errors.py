@@ -2,6 +2,7 @@
 
 import os
 import sys
+import types
 import warnings
 from types import FrameType
 
@@ -54,10 +55,15 @@ def _user_frame() -> tuple[FrameType, int]:
 def user_line() -> str:
     """Return `file.py:line` of the innermost caller outside minipy and NumPy."""
     frame, _ = _user_frame()
-    folder, file = os.path.split(frame.f_code.co_filename)
+    return line_of(frame.f_code, frame.f_lineno)
+
+
+def line_of(code: types.CodeType, number: int) -> str:
+    """Return `file.py:line` for a line of some code."""
+    folder, file = os.path.split(code.co_filename)
     if os.path.basename(folder).startswith("ipykernel_") or file.startswith("<ipython-input"):
-        return f"line {frame.f_lineno} of a cell"
-    return f"{file}:{frame.f_lineno}"
+        return f"line {number} of a cell"
+    return f"{file}:{number}"
 
 
 def warn(message: str, category: type[Warning] = GradientWarning) -> None:

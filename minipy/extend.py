@@ -42,6 +42,9 @@ class _Rules(tape.Operation):
         self.reverse: dict[int | None, Function | None] = {}
         self.forward: dict[int | None, Function | None] = {}
 
+    def _reached_by_jit(self) -> tuple[Any, ...]:
+        return self.joint, self.reverse, self.forward
+
     def gradients(self, keys: Sequence[int | str], g: Any, ans: Any, args: Any, kwargs: Any, line: str) -> list[Any]:
         """Return the gradient of each of the arguments `keys`. `g()` gives the cotangent, a new copy each time."""
         for key in keys:

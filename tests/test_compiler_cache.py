@@ -182,7 +182,7 @@ def test_a_limit_of_zero_keeps_nothing(setting, monkeypatch):
     monkeypatch.setenv("MINIPY_CACHE_MB", "0")
     assert (setting.answer(), setting.entries()) == (42, [])
     monkeypatch.setenv("MINIPY_CACHE_MB", "plenty")
-    with pytest.raises(ValueError, match="MINIPY_CACHE_MB"):
+    with pytest.warns(RuntimeWarning, match="MINIPY_CACHE_MB"):
         setting.answer()
 
 

@@ -414,5 +414,5 @@ def test_iterators_stay_eager():
 
 
 def test_an_array_that_cannot_be_reached_stays_eager(monkeypatch):
-    monkeypatch.setattr(sys, "hidden_weight", vector(1), raising=False)
-    check(lambda x: x * sys.hidden_weight, vectors(), because="neither an argument nor state")
+    monkeypatch.setattr(np, "hidden_weight", vector(1), raising=False)
+    check(lambda x: x * np.hidden_weight, vectors(), because="neither an argument nor state")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from minipy import tree
 from minipy.arguments import lent
 from minipy.array import Scalar, Stored, geometry_of
+from minipy.compiler.audit import Audit
 from minipy.compiler.buffers import Untraceable, spans
 from minipy.compiler.cpu import CpuProgram
 from minipy.compiler.plan import Plan, finished
@@ -39,11 +40,25 @@ def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
     storages = {x._storage for x in arrays}
     # A captured plain array is a constant, unless a trace could not tell it from an input.
     shared = tuple(k for k, x in enumerate(state.plain) if x._storage in storages) if state.plain else ()
+    same: tuple[Any, ...] = ()
+    if state.compares_identity:
+        same = (_identities(signature.containers), _is_compared(signature, state))
     if len(storages) == len(arrays) and not shared:
-        return arrays, ()
+        return arrays, same
     arrays += [state.plain[k] for k in shared]
     groups = [span for span in spans(arrays) if len(span.members) > 1]
-    return arrays, (*shared, *(tuple((k, geometry_of(arrays[k]).offset - g.low) for k in g.members) for g in groups))
+    offsets = (tuple((k, geometry_of(arrays[k]).offset - g.low) for k in g.members) for g in groups)
+    return arrays, (same, _identities(arrays), *shared, *offsets)
+
+
+def _identities(values: Sequence[Any]) -> tuple[int, ...]:
+    """Return where each of `values` first occurs."""
+    first: dict[int, int] = {}
+    return tuple(first.setdefault(id(x), k) for k, x in enumerate(values))
+
+
+def _is_compared(signature: Signature, state: State) -> bool:
+    return not state.compared.isdisjoint(map(id, (*signature.floats, *signature.containers)))
 
 
 def run_eagerly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -60,6 +75,8 @@ def capture(function: Callable[..., Any], args: Any, kwargs: Any, state: State, 
             raise Untraceable(state.problem)
         if state.compares_types and Signature(args, kwargs).floats:
             raise Untraceable("it may ask for the `type` of a float argument; use `isinstance`")
+        if state.compared and _is_compared(Signature(args, kwargs), state):
+            raise Untraceable("it may ask whether an argument `is` a float or a container in its state; use `==`")
         target = _target(scope)
         abilities = target.abilities()
     except (Untraceable, BuildError) as error:
@@ -92,12 +109,13 @@ class _Call:
         self.signature = Signature(args, kwargs, by_value=False)  # the call may write to a 0-d array
         self.arrays = inputs_of(self.signature, state)[0]
         self.trace = Trace(abilities, self.arrays, self.signature.floats, state.generators)
+        self.audit = Audit(state)
         self.result: Any = None
 
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
         try:
-            self.result = scopes.call(function, self.args, self.kwargs, trace=self.trace)
+            self.result = self.audit.run(lambda: scopes.call(function, self.args, self.kwargs, trace=self.trace))
         except (TypeError, AttributeError):
             if self._problem() or self.trace.written() or self.trace.generators:
                 raise
@@ -129,8 +147,8 @@ class _Call:
     def _problem(self) -> str | None:
         """Say what the call did that running its program would not."""
         trace, state, before = self.trace, self.state, self.signature
-        if trace.problem:
-            return trace.problem
+        if problem := trace.problem or self.audit.problem:
+            return problem
         plain = {x._storage for x in state.plain}
         if any(self.arrays[k]._storage in plain for k in trace.written()):
             return "it writes to memory that it also reaches as a plain NumPy array"

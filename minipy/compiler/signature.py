@@ -31,7 +31,7 @@ def as_input(x: Any) -> Any:
 class Signature:
     """`tokens` must match for a program to serve a call. `others` are objects whose state is guarded."""
 
-    __slots__ = ("arrays", "by_value", "floats", "others", "tokens")
+    __slots__ = ("arrays", "by_value", "containers", "floats", "lent", "others", "tokens")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], by_value: bool = PROMOTES_BY_VALUE) -> None:
         """With `by_value`, tokens also give the range of each scalar, by which NumPy 1 promotes."""
@@ -40,6 +40,8 @@ class Signature:
         self.arrays: list[Stored] = []
         self.floats: list[Any] = []
         self.others: list[Any] = []
+        self.containers: list[Any] = []
+        self.lent: dict[int, Stored] = {}
         self._add_all(args)
         if kwargs:
             self.tokens.append(tuple(kwargs))
@@ -49,7 +51,9 @@ class Signature:
         tokens = self.tokens
         for x in items:
             kind = type(x)
-            if kind is numpy.ndarray or kind in _NUMPY_SCALARS:
+            if kind is numpy.ndarray:
+                x, kind = self.lent.setdefault(id(x), borrow(x)), Array  # one that is passed twice stays one
+            elif kind in _NUMPY_SCALARS:
                 x = as_input(x)
                 kind = type(x)
             if kind is Array or kind is Scalar:
@@ -63,12 +67,14 @@ class Signature:
                 self.floats.append(x)
             elif kind is list or kind is tuple:
                 tokens += (kind, len(x))
+                self.containers.append(x)
                 if len(x) > LONGEST_LIST_OF_INPUTS and INERT.issuperset(map(type, x)):
                     tokens.append(pickle.dumps(x))
                 else:
                     self._add_all(x)
             elif kind is dict:
                 tokens += (kind, tuple(x))
+                self.containers.append(x)
                 self._add_all(x.values())
             elif kind in _STATIC:
                 tokens += (kind, x)
@@ -81,6 +87,7 @@ class Signature:
                 tokens += (kind, repr(x))
             elif (members := members_of(x, LONGEST_LIST_OF_INPUTS)) is not None:
                 tokens += (kind, tuple(members))
+                self.containers.append(x)
                 self._add_all(members.values())
                 self.others.append(kind)  # for its methods and class attributes
                 if isinstance(x, (list, tuple, dict)) and getattr(x, "__dict__", x) is not x and vars(x):

@@ -13,7 +13,8 @@ from minipy.compiler.buffers import Untraceable
 MISSING: Any = object()
 """The value of an absent entry, an unset slot or an empty cell."""
 
-_PYTHONS_OWN = {"__slotnames__", "__warningregistry__", "__annotations__"}  # added to classes and modules on first use
+# Added to classes and modules on first use.
+_PYTHONS_OWN = {"__slotnames__", "__warningregistry__", "__annotations__", "__annotations_cache__", "__annotate_func__"}
 
 
 def _describe(x: Any) -> tuple[Any, Any]:
@@ -41,6 +42,11 @@ class Snapshot:
         self._sequences: list[tuple[Any, tuple[Any, ...]]] = []
         self._sizes: list[tuple[Any, int, frozenset[Any]]] = []
         self._contents: list[tuple[Any, Any, bytearray]] = []
+        self._answers: list[tuple[Callable[[], object], object]] = []
+
+    def answer(self, question: Callable[[], object]) -> object:
+        self._answers.append((question, question()))
+        return self._answers[-1][1]
 
     def entry(self, mapping: Any, key: Any) -> Any:
         value = mapping.get(key, MISSING)
@@ -70,9 +76,9 @@ class Snapshot:
         try:
             layout, array = _describe(x)
         except (TypeError, ValueError, RuntimeError) as error:
-            raise Untraceable(f"it reaches a {type(x).__name__} whose values cannot be read: {error}") from None
+            raise Untraceable(f"a {type(x).__name__} whose values cannot be read: {error}") from None
         if array.dtype.hasobject:
-            raise Untraceable("it reaches an array of Python objects")
+            raise Untraceable("an array of Python objects")
         self._contents.append((x, layout, bytearray(array.tobytes("A"))))
         return self._contents[-1][1:]
 
@@ -95,6 +101,9 @@ class Snapshot:
                 return False
         for namespace, size, names in self._sizes:
             if len(namespace) != size and not (names ^ set(namespace)) <= _PYTHONS_OWN:
+                return False
+        for question, answer in self._answers:
+            if question() != answer:
                 return False
         for x, layout, data in self._contents:
             now, array = _describe(x)

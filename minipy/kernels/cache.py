@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from minipy.errors import warn
+
 _FORMAT = b"minipy cache 1"
 _SUFFIX, _PARTIAL = ".built", ".partial"
 _OURS = re.compile("[0-9a-f]{40}")  # the folder may hold other files of the user's
@@ -31,10 +33,11 @@ def folder() -> Path:
 
 def _limit() -> float:
     text = os.environ.get("MINIPY_CACHE_MB", "").strip()
-    try:
-        return float(text or _DEFAULT_MEGABYTES) * 2**20
-    except ValueError:
-        raise ValueError(f"MINIPY_CACHE_MB={text!r} is not a number of megabytes.") from None
+    with contextlib.suppress(ValueError):
+        if (megabytes := float(text or _DEFAULT_MEGABYTES)) >= 0:
+            return megabytes * 2**20
+    warn(f"MINIPY_CACHE_MB={text!r} is not a number of megabytes, so {_DEFAULT_MEGABYTES} is used.", RuntimeWarning)
+    return _DEFAULT_MEGABYTES * 2**20
 
 
 def _is_private(status: os.stat_result) -> bool:

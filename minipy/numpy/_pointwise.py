@@ -189,6 +189,10 @@ def _clip(
 ) -> Any:
     low, high = (new if old is MISSING else old for old, new in ((a_min, min), (a_max, max)))
     result = convert.stored(a, dtype)
+    if result.dtype.kind in "iu":  # a Python int that the dtype cannot hold limits nothing on its own side
+        limits = numpy.iinfo(result.dtype)
+        low = None if type(low) is int and low < limits.min else low
+        high = None if type(high) is int and high > limits.max else high
     for ufunc, bound in ((numpy.maximum, low), (numpy.minimum, high)):
         if bound is not None and bound is not MISSING:
             result = lift_ufunc(ufunc)(result, bound)

@@ -1,7 +1,6 @@
 """How Python and the real NumPy see minipy's values: conversion, printing, iteration and dispatch."""
 
 import math
-import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -119,9 +118,6 @@ for _name, _method in {
     setattr(Stored, f"__{_name}__", _method)
 for _name, _conversion in {"hash": hash, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
     setattr(Scalar, f"__{_name}__", _exact(_conversion))  # type: ignore[arg-type]
-
-# One class serves every dtype, so this is the closest fit. It also makes `numpy.isscalar` true.
-numbers.Real.register(Scalar)
 
 attach(Array, name="__getitem__")(getitem)
 attach(Array, name="__setitem__")(setitem)
