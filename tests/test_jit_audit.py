@@ -283,7 +283,7 @@ def in_a_thread():
         (lambda: time.time(), "time.time"),
         (lambda: time.perf_counter_ns(), "time.perf_counter_ns"),
         (lambda: time.sleep(0), "time.sleep"),
-        (lambda clock=functools.partial(time.monotonic): clock(), "calls"),
+        (functools.partial(time.monotonic), "calls"),
         (lambda: datetime.datetime.now(), "datetime.now"),
         (lambda: datetime.date.today(), "datetime.today"),
         (lambda: numpy.datetime64("now"), "datetime64"),

@@ -177,7 +177,7 @@ def test_values_read_by_python():
     check(lambda x: float(f"{x[0]:.1f}"), vectors(5), because="guards keep failing")
 
 
-def test_printing_is_no_guard_and_happens_only_in_a_trace(capsys, caplog):
+def test_printing_happens_in_each_call(capsys, caplog):
     log = logging.getLogger("training")
 
     @minipy.jit
@@ -187,8 +187,9 @@ def test_printing_is_no_guard_and_happens_only_in_a_trace(capsys, caplog):
         return x
 
     report(UP), report(DOWN)
-    assert (capsys.readouterr().out, caplog.messages) == ("sum 10.0 [1. 2. 3. 4.]\n", ["first 1.0"])
-    assert_ran(report)
+    assert capsys.readouterr().out == "sum 10.0 [1. 2. 3. 4.]\nsum -10.0 [-1. -2. -3. -4.]\n"
+    assert caplog.messages == ["first 1.0", "first -1.0"]
+    assert_ran(report, because="`print`")
 
 
 def test_a_dtype_that_depends_on_a_value():

@@ -9,7 +9,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 import numpy
@@ -19,6 +19,8 @@ from minipy.compiler.mentions import ANY_ATTRIBUTE, identity_of, is_library, men
 from minipy.compiler.state import State
 from minipy.compiler.trace import UNRECORDED_DRAW
 from minipy.dispatch import scope as scopes
+from minipy.dispatch.policy import Policy
+from minipy.engines.base import Engine
 from minipy.errors import line_of
 from minipy.host_call import call_on_host
 
@@ -133,6 +135,8 @@ class Audit:
         if code is _HOST_CALL and frame.f_locals["effects"] is not None:
             return _REPEATED
         if package is None:
+            if caller is _MINIPY and issubclass(type(frame.f_locals.get("self")), (Policy, Engine)):
+                return _REPEATED  # these decide where work runs, and not what comes of it
             self._users_code(frame)
             return _USER
         if package == "minipy":
@@ -215,6 +219,24 @@ class Audit:
         code, offset = place
         number = next(line for start, end, line in code.co_lines() if start <= offset < end)
         return f"{reason} ({line_of(code, number or code.co_firstlineno)})"
+
+
+def unwatched(function: Callable[..., T]) -> Callable[..., T]:
+    """Return a function of minipy's, which calls no code of the user's, with the hook off while it runs."""
+    if sys.version_info >= (3, 12):  # where each change of the hook rewrites all running code
+        return function
+
+    def quick(*args: object) -> T:
+        hook = sys.getprofile()
+        if not isinstance(hook, FunctionType):
+            return function(*args)
+        try:
+            sys.setprofile(None)
+            return function(*args)
+        finally:
+            sys.setprofile(hook)
+
+    return quick
 
 
 def _no_steps(frame: FrameType, event: str, value: object) -> None:

@@ -72,8 +72,8 @@ def jit(fun: Callable[..., Any]) -> Jitted:
 
     The answer is always the eager one. A call is traced the first time that its shapes, dtypes and
     non-float Python arguments are seen, and again if a branch on the data goes a new way or captured state
-    has changed. What cannot be compiled runs eagerly, and `explain()` on the result says why. Clocks and
-    files are read, and `print` runs, only when a call is traced.
+    has changed. What cannot be compiled runs eagerly, and `explain()` on the result says why. That
+    includes a call that prints, reads a clock or touches a file.
 
     >>> step = jit(value_and_grad(loss))
     """

@@ -29,8 +29,8 @@ _PURE = frozenset(
     posixpath.split posixpath.splitext sys.exc_info sys.exception sys.intern warnings.__init__ warnings.__enter__
     warnings.__exit__ warnings.simplefilter warnings.filterwarnings thread.acquire thread.release thread.__enter__
     thread.__exit__ datetime.total_seconds datetime.weekday datetime.toordinal datetime.isoformat
-    threading.RLock thread.allocate_lock logging.debug logging.info logging.warning logging.error logging.log logging.isEnabledFor
-    logging.getLogger""".split()
+    threading.RLock thread.allocate_lock logging.debug logging.info logging.warning logging.error
+    logging.log logging.isEnabledFor logging.getLogger""".split()
 )
 _OUTSIDE = frozenset("posix nt io time random secrets socket select mmap subprocess concurrent multiprocessing".split())
 _OUTSIDE_NAMES = frozenset(

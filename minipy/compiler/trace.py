@@ -91,7 +91,7 @@ class Trace:
         return [k for span, is_changed in zip(self.spans, changed, strict=True) if is_changed for k in span.members]
 
     def saw_text(self, x: Stored) -> None:
-        """A value was formatted. Text for printing needs no guard, since that happens only while tracing."""
+        """A value was formatted. Text for output needs no guard: a call that does put it out stays eager."""
         if self.varies(x) and not is_printing():
             self.formatted = True
             self.peek(x)
