@@ -5,13 +5,14 @@ strides that pick a view (`.real` and `.imag` included) pick its cotangent. The 
 a region, and the reverse of a write takes a region out and zeroes it: both cost the region's size.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
 
-from minipy import layout
+from minipy import kinks, layout
 from minipy.array import Array, Stored, Value, fresh, own, view_of
 from minipy.dispatch.scope import current
 from minipy.primitive import copy_of, fill, hold
@@ -23,6 +24,14 @@ __all__: list[str] = []
 Place = Node | Region
 
 _ndarray = numpy.ndarray
+_DOUBLE = numpy.dtype(float)
+_MOST_TERMS = {"e": 1, "f": 1024, "F": 1024}  # that are added one by one in a narrow dtype
+_CALL_COST = 4096  # elements that NumPy adds in the time of one step of the pass
+
+
+def sum_dtype(dtype: numpy.dtype, terms: int) -> numpy.dtype | None:
+    """Return the wider dtype that a running sum of so many terms needs, if any. A float16 one stalls at 2048."""
+    return numpy.promote_types(dtype, _DOUBLE) if terms > _MOST_TERMS.get(dtype.char, terms) else None
 
 
 class _Sweep:
@@ -34,6 +43,9 @@ class _Sweep:
         self.shadows: dict[Node, Any] = {}
         # The first cotangent to arrive is used as it is, and may be another node's too. Only these are ours.
         self.owned: set[Node] = set()
+        # Once a narrow node has had many terms, the rest go to a twin in double precision, until it is read.
+        self.terms: dict[Node, int] = {}
+        self.twins: dict[Node, Node] = {}
 
     def convert(self, x: Any) -> Any:
         return hold(x)
@@ -52,16 +64,21 @@ class _Sweep:
         return fresh(raw)
 
     def sum(self, g: Any, axes: layout.Shape) -> Any:
-        return g.sum(axis=axes, keepdims=True)
+        wide = sum_dtype(g.dtype, math.prod([g.shape[axis] for axis in axes]))
+        if wide is None or not getattr(current().engine, "strided", True):  # MXNet's sums are compensated
+            return g.sum(axis=axes, keepdims=True)
+        return g.sum(axis=axes, keepdims=True, dtype=wide).astype(g.dtype)
 
     def run(self, entries: Iterable[Entry]) -> None:
         """Reverse each entry."""
         shadows, owned, raw, add = self.shadows, self.owned, self.raw, self.add
-        calls = current().host_calls
+        calls, twins = current().host_calls, self.twins
         for operation, result, steps, params in entries:
             if type(result) is not Node or operation is WRITE:
                 self._reverse_rare(operation, result, steps, params)
                 continue
+            if twins:
+                self._settle(result)
             g = shadows.pop(result, None)
             if g is None:
                 continue
@@ -96,6 +113,8 @@ class _Sweep:
                     shadows[source] = c
                     if c is not g and c.base is None and c.nbytes > 4096:
                         owned.add(source)
+                elif source.dtype is not _DOUBLE:
+                    add(source, c)
                 elif source in owned:
                     shadows[source] += c
                 else:
@@ -108,6 +127,8 @@ class _Sweep:
             source, _, index = steps[0]
             self._reverse_write(result, source, [self.convert(i) for i in index], *params)
         elif type(result) is tuple:
+            for node in result:
+                self._settle(node)
             g = tuple(_conjugate(self.shadows.pop(node, None)) for node in result)
             if any(member is not None for member in g):
                 self._apply_rules(g, steps, params)
@@ -128,6 +149,9 @@ class _Sweep:
         """Add what a rule returned, which is in autograd's complex convention."""
         if type(cotangent) is Scatter:
             values = self.convert(_conjugate(cotangent.values))
+            if place.dtype.char in _MOST_TERMS:
+                picks = math.prod(numpy.broadcast_shapes(*(i.shape for i in cotangent.index)))
+                place, values = self._widened(place, values, picks)
             self._scatter(place, values, cotangent.index, accumulate=True)
         elif cotangent is not None:
             self.add(place, self.fit(_conjugate(self.convert(cotangent)), place))
@@ -151,6 +175,39 @@ class _Sweep:
 
     def add(self, place: Place, g: Any) -> None:
         """Add `g`, which has the right shape and dtype, to the cotangent of `place`."""
+        if place.dtype.char in _MOST_TERMS:
+            place, g = self._widened(place, g, 1)
+        self._add(place, g)
+
+    def _widened(self, place: Place, g: Any, terms: int) -> tuple[Place, Any]:
+        """Count `terms` more for a narrow place, and return where to add `g`, and `g` in that dtype."""
+        node = place.node if isinstance(place, Region) else place
+        twin = self.twins.get(node)
+        if twin is None:
+            count = self.terms[node] = self.terms.get(node, 0) + terms
+            wide = sum_dtype(node.dtype, count)
+            # A twin costs the node's size, which a few small steps do not repay.
+            if wide is None or count * max(g.size // max(terms, 1), _CALL_COST) < node.size:
+                return place, g
+            twin = self.twins[node] = copy.copy(node)
+            twin.dtype, twin.strides = wide, tuple(s * wide.itemsize // node.dtype.itemsize for s in node.strides)
+        ratio, dtype = twin.dtype.itemsize // node.dtype.itemsize, numpy.promote_types(place.dtype, _DOUBLE)
+        g = self.convert(g.astype(dtype))
+        if not isinstance(place, Region):
+            return twin, g
+        offset, shape, strides, _ = place.where
+        return Region(twin, layout.Geometry(offset * ratio, shape, tuple(s * ratio for s in strides), dtype)), g
+
+    def _settle(self, node: Node) -> None:
+        """Bring what the node's twin has gathered, if it has one, into its own shadow."""
+        twin = self.twins.pop(node, None)
+        if twin is not None and twin in self.shadows:
+            total = self.shadows.pop(twin) + self.shadows.get(node, 0)
+            self.shadows[node] = self.convert(total.astype(node.dtype))
+            self.owned -= {node, twin}
+            self.terms[node] = 0
+
+    def _add(self, place: Place, g: Any) -> None:
         if type(place) is Region:
             return self._add_to_region(place, g)
         assert type(place) is Node
@@ -180,7 +237,7 @@ class _Sweep:
             # A reshape or a transpose: undo it, which is far cheaper than adding into zeros.
             order = layout.axis_order(node.strides)
             g = g.transpose(layout.axis_order(strides)).reshape([node.shape[axis] for axis in order])
-            self.add(node, self.convert(g.transpose(layout.inverse(order))))
+            self._add(node, self.convert(g.transpose(layout.inverse(order))))
         else:
             where = region.where if shape is region.shape else layout.Geometry(offset, shape, strides, dtype)
             self._scatter(Region(node, where), g, (), accumulate=True)
@@ -206,6 +263,8 @@ class _Sweep:
 
     def read(self, place: Place) -> Any:
         """Return the cotangent of `place`, which may be a view of its shadow, or None if it has none."""
+        if self.twins:
+            self._settle(place.node if isinstance(place, Region) else place)
         if type(place) is Node:
             return self.shadows.get(place)
         assert type(place) is Region
@@ -270,7 +329,7 @@ class _RawSweep(_Sweep):
     def sum(self, g: Any, axes: layout.Shape) -> Any:
         kept = [axis for axis in range(g.ndim) if axis not in axes]
         if g.size < 4096 or g.shape[-1] > 16 or not kept or g.dtype != float:
-            return g.sum(axis=axes, keepdims=True)
+            return super().sum(g, axes)
         # With a short last axis, as of points in space, `sum` is several times slower than this.
         return numpy.expand_dims(numpy.einsum(g, list(range(g.ndim)), kept), axes)
 
@@ -298,5 +357,8 @@ def backward(
     with numpy.errstate(all="ignore"):
         for place, seed in seeds:
             sweep._deliver(place, seed)
-        sweep.run(reversed(tape.entries) if keep_tape else _used_up(tape))
+        entries = reversed(tape.entries) if keep_tape else _used_up(tape)
+        if tape.recorder.nested:
+            entries = kinks.smoothed(tape.entries, entries, [place for place, _ in seeds], sweep.read, sweep._deliver)
+        sweep.run(entries)
         return [sweep.result(place) for place in variables]

@@ -18,7 +18,7 @@ LAYERS = [
     "dispatch context",
     "storage array",
     "tape offload host_call arguments",
-    "custom primitive shortcut writes backward",
+    "custom primitive shortcut writes kinks backward",
     "numpy scipy _editor_names",
     "compiler kernels",
     "recording derivatives jacobians checkpointing extend symbol core testing",

@@ -62,6 +62,7 @@ FORMULAS = {
     "isnan": Formula("{0} != {0}", "f"),
     "isinf": Formula("m_fabs({0}) == infinity<{T}>()", "f"),
     "isfinite": Formula("m_fabs({0}) < infinity<{T}>()", "f"),
+    "nonfinite": Formula("!(m_fabs({0}) < infinity<{T}>())", "f"),
     "signbit": Formula("m_copysign({T}(1), {0}) < 0", "f"),
     "differs": Formula("differs({0}, {1})", "biuf"),
     "where": Formula("pick({0}, {1}, {2})", "biuf"),  # its condition is cast to bool

@@ -18,8 +18,10 @@ from minipy.compiler.graph import (
     Operand,
     View,
     broadcast,
+    covers,
     dense,
     is_aligned,
+    size_of,
     stretched,
 )
 from minipy.layout import Geometry, Shape
@@ -59,6 +61,7 @@ class Lowering:
 
     def __init__(self, graph: Graph, abilities: Abilities) -> None:
         self.graph, self.abilities = graph, abilities
+        self.expects_finite = True  # until a rule's product meets inf or NaN; NumPy does the later ones
 
     def call(self, name: str, operands: Sequence[Traced], params: dict[str, Any], out: Geometry) -> Node | None:
         """Return the node of a primitive's result."""
@@ -74,7 +77,9 @@ class Lowering:
         if name in REDUCTIONS:
             return self._reduce(REDUCTIONS[name], operands[0], params["axis"], params["keepdims"], out)
         if name == "matmul":
-            return self._matmul(operands[0], operands[1], out)
+            return self._matmul(operands[0], operands[1], out, params.get("chained", False))
+        if name == "norm":
+            return self._norm(operands[0], params["axis"], out)
         if name == "gather":
             return self._gather(operands[0], operands[1:], out)
         return None
@@ -141,11 +146,18 @@ class Lowering:
             return self.graph.copy(_cast(x, where.dtype), where)
         return self.graph.pure(Kind.REDUCE, op, (_cast(x, where.dtype),), where)
 
+    def _norm(self, x: Traced, axis: Shape | None, out: Geometry) -> Node | None:
+        source = self._as_view(x)
+        terms = dense(x.shape, out.dtype, layout.axis_order(source.where.strides))
+        squares = Traced(View(self.graph.map("square", (source,), terms), terms), x.seen)
+        total = self._reduce("sum", squares, axis, False, out)
+        return total and self.graph.map("sqrt", (View(total, out),), out)
+
     def _as_view(self, x: Traced) -> View:
         operand = x.operand
         return operand if type(operand) is View else self.graph.materialized(operand, x.shape, operand.dtype)
 
-    def _matmul(self, left: Traced, right: Traced, out: Geometry) -> Node | None:
+    def _matmul(self, left: Traced, right: Traced, out: Geometry, chained: bool) -> Node | None:
         if out.dtype.kind != "f":
             return None
         a, b, shape, strides = self._as_view(left), self._as_view(right), list(out.shape), list(out.strides)
@@ -158,17 +170,38 @@ class Lowering:
         c = Geometry(0, tuple(shape), tuple(strides), out.dtype)
         inner = a.where.shape[-1]
         if 1 in (inner, *shape[-2:]):
-            return self._multiply_and_sum(a, b, c)
-        if not self.abilities.matmul:
+            return self._multiply_and_sum(a, b, c, "chain" if chained else "multiply")
+        if not self.abilities.matmul or (chained and not self.expects_finite):
             return None
         if not blas_layout(c) or blas_layout(c)[0]:  # type: ignore[index]
             return None
         a, b = (self._for_blas(x, out.dtype) for x in (a, b))
         batch = c.shape[:-2]
         args = tuple(stretched(x, batch + x.where.shape[-2:]) for x in (a, b))
-        return self.graph.pure(Kind.MATMUL, "matmul", args, c)
+        if chained and size_of(a.where) + size_of(b.where) <= 2 * size_of(c):
+            self._require_finite(a)
+            self._require_finite(b)
+            chained = False
+        product = self.graph.pure(Kind.MATMUL, "matmul", args, c)
+        if chained:
+            self._require_finite(View(product, out))
+        return product
 
-    def _multiply_and_sum(self, a: View, b: View, c: Geometry) -> Node:
+    def _require_finite(self, x: View) -> None:
+        """Guard a rule's product, since BLAS makes NaN of a zero times inf or NaN.
+
+        Either the operands or the result can tell. Each is read in the order of its memory, so that the check joins
+        the kernel beside it, and products that share an operand share its check.
+        """
+        order = layout.axis_order(x.where.strides)
+        shape, strides = (tuple(sizes[axis] for axis in order) for sizes in (x.where.shape, x.where.strides))
+        x = View(x.node, x.where._replace(shape=shape, strides=strides))
+        if covers(x.where, x.node.nbytes) and covers(x.node.where, x.node.nbytes) and x.node.where.dtype == x.dtype:
+            x = x.node.view
+        where = dense(x.where.shape, BOOL, layout.axis_order(x.where.strides))
+        self.graph.pure(Kind.CHECK, "check", (View(self.graph.map("nonfinite", (x,), where, x.dtype), where),), where)
+
+    def _multiply_and_sum(self, a: View, b: View, c: Geometry, op: str) -> Node:
         """Do a product with a vector in a kernel, where it is threaded and fuses with its neighbours."""
         inner, n = a.where.shape[-1], len(c.shape)
         shape = (*c.shape[:-1], inner, c.shape[-1])
@@ -185,8 +218,8 @@ class Lowering:
         terms = dense(shape, c.dtype, order)
         total = Geometry(0, shape, (*c.strides[:-1], 0, c.strides[-1]), c.dtype)
         if inner == 1:
-            return self.graph.map("multiply", factors, total)
-        return self._reduction("sum", View(self.graph.map("multiply", factors, terms), terms), total)
+            return self.graph.map(op, factors, total)
+        return self._reduction("sum", View(self.graph.map(op, factors, terms), terms), total)
 
     def _for_blas(self, x: View, dtype: numpy.dtype) -> View:
         return x if x.dtype == dtype and blas_layout(x.where) else self.graph.materialized(x, x.where.shape, dtype)

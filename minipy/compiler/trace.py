@@ -127,8 +127,12 @@ class Trace:
             return
         traced = [self._traced(x) for x in operands if x is not None]
         if isinstance(out, Stored) and len(traced) == len(operands) and not _dtype_may_vary(primitive, traced, out):
+            if params.get("chained") and not all(numpy.isfinite(host(x)).all() for x in (*operands, out)):
+                self.lowering.expects_finite = False
             node = self.lowering.call(primitive.name, traced, params, geometry_of(out))
             if node is not None:
+                if params.get("chained") and node.kind is Kind.MATMUL:
+                    self._note_guard("that the backward pass of a matrix product meets no inf or NaN")
                 buffers.define(out, node)
                 return
         # No kernel does this. A primitive is pure, so a repeat of the call shares the first one's results.

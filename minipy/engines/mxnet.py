@@ -96,6 +96,7 @@ class MXNetEngine(Engine):
             "fill": self._fill,
             "where": self._where,
             "matmul": self._matmul,
+            "norm": self._norm,
             "gather": self._gather,
             "cumsum": self._cumsum,
             **dict.fromkeys(("sum", "prod", "max", "min", "any", "all"), self._reduce),
@@ -206,6 +207,9 @@ class MXNetEngine(Engine):
             if result.dtype != call.dtypes[0]:
                 result = result.astype(call.dtypes[0])
             result.wait_to_read()
+            is_rule = call.params.get("chained") or call.name.startswith("convolution_by_")
+            if is_rule and (result != result).any():
+                raise Unsupported("MXNet's products make NaN of a zero times inf or NaN")
         return result
 
     def _upload_bytes(self, data: bytes, dtype: numpy.dtype) -> Any:
@@ -237,8 +241,11 @@ class MXNetEngine(Engine):
         dtype = call.dtypes[0]
         return self.np.where(self._as(condition, numpy.dtype(bool)), self._as(x, dtype), self._as(y, dtype))
 
-    def _matmul(self, call: Call, a: Any, b: Any, ndims: Any) -> Any:
+    def _matmul(self, call: Call, a: Any, b: Any, ndims: Any, chained: bool = False) -> Any:
         return self.np.matmul(self._as(a, call.dtypes[0]), self._as(b, call.dtypes[0]))
+
+    def _norm(self, call: Call, x: Any, axis: Any) -> Any:
+        return self.np.sqrt(self._reduce(call._replace(name="sum"), x * x, axis, keepdims=False))
 
     def _reduce(self, call: Call, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> Any:
         axes = _axes(axis, x.ndim) if x.ndim else ()

@@ -33,7 +33,7 @@ class StridedEngine(Engine):
             "chain_over": lambda call, g, d: xp.where((g == 0) | (abs(d) == numpy.inf), 0, g / d),
             "step": lambda call, x, y: xp.where(x == y, 0.5, ~(x < y)),
             "reaches": lambda call, x, y: (x == y) | (x != x),
-            "matmul": lambda call, a, b, ndims: xp.matmul(a, b),
+            "matmul": self._matmul,
             "sum": self._sum,
             "power": self._power,
             # As operators, these would lose the precision of a NumPy scalar on the left.
@@ -108,6 +108,9 @@ class StridedEngine(Engine):
         dtypes = (bool, call.dtypes[0], call.dtypes[0])
         pairs = zip(operands, dtypes, strict=True)
         return [x if isinstance(x, self.xp.ndarray) else self.xp.full((), x, dtype) for x, dtype in pairs]
+
+    def _matmul(self, call: Call, a: Any, b: Any, ndims: tuple[int, int], chained: bool = False) -> Any:
+        return call.numpy_function(a, b, **call.params) if chained else self.xp.matmul(a, b)
 
     def _fill(self, call: Call, value: Any, shape: layout.Shape, dtype: numpy.dtype, strides: Any) -> Any:
         order = layout.axis_order(strides or (0,) * len(shape))

@@ -5,6 +5,7 @@ test inside the engine, and are differentiated by themselves.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -60,6 +61,32 @@ _CHAIN_OVER = Primitive(
     lambda g, out, y: -chain(chain_over(g, y), out),
     names="xy",
 )
+
+
+def chained_form(form: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """Return `form(a, b)`, a sum of products of raw arrays' elements, with each product taken as `chain` takes it.
+
+    A zero times inf or NaN shows as a NaN in the result, so the usual call pays for one look at that.
+    """
+    out = form(a, b)
+    if not (_has_nan(out) if isinstance(out, (numpy.ndarray, numpy.generic)) else numpy.isnan(out).any()):
+        return out
+    finite_a, finite_b = numpy.isfinite(a), numpy.isfinite(b)
+    if finite_a.all() and finite_b.all():
+        return out
+
+    def count(wild_a: Any, all_a: Any, wild_b: Any, all_b: Any) -> Any:
+        wild_a, all_a, wild_b, all_b = (x.astype(float) for x in (wild_a, all_a, wild_b, all_b))
+        return numpy.rint(form(wild_a, all_b) + form(all_a, wild_b))  # a form may go through the FFT
+
+    tame = form(numpy.where(finite_a, a, a.dtype.type(0)), numpy.where(finite_b, b, b.dtype.type(0)))
+    wild_terms = count(~finite_a, a != 0, ~finite_b, b != 0)
+    if out.dtype.kind != "c" and wild_terms.any():
+        # Where all such terms are infinities of one sign, so is their sum.
+        sign_a, sign_b = ((x > 0).astype(float) - (x < 0) for x in (a, b))
+        balance = count(sign_a * ~finite_a, sign_a, sign_b * ~finite_b, sign_b)
+        out = numpy.where(abs(balance) == wild_terms, numpy.copysign(math.inf, balance), math.nan)
+    return numpy.where(wild_terms == 0, tame, out).astype(tame.dtype, copy=False)[()]
 
 
 def _step(x: Any, y: Any) -> Any:

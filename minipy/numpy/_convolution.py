@@ -1,10 +1,12 @@
 """`convolve` and `correlate`: one primitive, whose full and valid modes are each other's reverse."""
 
+import functools
 from typing import Any
 
 import numpy
 
 from minipy.numpy import _convert as convert
+from minipy.numpy._chain import chained_form
 from minipy.numpy._registry import composite
 from minipy.primitive import Primitive
 
@@ -34,7 +36,9 @@ def valid_by_blocks(long: Any, short: Any) -> Any:
     return numpy.concatenate([(windows * short).sum(1, long.dtype) for windows in blocks])
 
 
-def _convolve(a: Any, v: Any, *, full: bool) -> Any:
+def _convolve(a: Any, v: Any, *, full: bool, chained: bool = False) -> Any:
+    if chained:
+        return chained_form(functools.partial(_convolve, full=full), a, v)
     if isinstance(a, numpy.ndarray):
         return numpy.convolve(a, v, "full" if full else "valid")
     # CuPy's own goes through the FFT, which spreads one NaN everywhere and drowns small results in noise.
@@ -46,8 +50,8 @@ def _convolve(a: Any, v: Any, *, full: bool) -> Any:
 CONVOLVE: Primitive = Primitive(
     "convolve",
     _convolve,
-    lambda g, v, *, full: CONVOLVE(g, v[::-1], full=not full),
-    lambda g, a, *, full: CONVOLVE(g, a[::-1], full=False) if full else CONVOLVE(a[::-1], g, full=False),
+    lambda g, v, *, full, **_: CONVOLVE(g, v[::-1], full=not full, chained=True),
+    lambda g, a, *, full, **_: CONVOLVE(*((g, a[::-1]) if full else (a[::-1], g)), full=False, chained=True),
 )
 """The full or the valid convolution. For the valid one, `a` is at least as long as `v`."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from minipy.numpy._chain import chain_over
+from minipy.numpy._chain import chain, chain_over
 from minipy.numpy._linalg_solve import INV, matrices
 from minipy.numpy._registry import composite
 from minipy.numpy._triangular import identity_like, transposed
@@ -80,18 +80,19 @@ def _cofactors(a: Any) -> Any:
 def _slogdet_rule(g: Any, out: Any, a: Any) -> Any:
     sign, weight = out[0], g[1]
     if g[0] is not None and a.dtype.kind == "c":
-        weight = 1j * (g[0] * sign).imag + (0 if weight is None else weight)
+        turn = numpy.multiply((g[0] * sign).imag, a.dtype.type(1j))  # `1j * x` is Python's complex for a scalar
+        weight = turn if weight is None else turn + weight
     if weight is None:
         return None
     # A singular member of a stack gets no finite gradient, unless nothing depends on it.
     regular = (sign != 0)[..., None, None]
     inverse = INV(numpy.where(regular, a, identity_like(a)))
-    return chain_over(weight[..., None, None], regular) * transposed(inverse)
+    return chain(chain_over(weight[..., None, None], regular), transposed(inverse))
 
 
 COFACTORS_ALONG: Primitive = Primitive("cofactors_along", _cofactors_along, joint=_cofactors_along_rule)
 COFACTORS = Primitive("cofactors", _cofactors, lambda g, a: COFACTORS_ALONG(a, g[None]))
-DET = Primitive("det", lambda a: numpy.linalg.det(a), lambda g, a: g[..., None, None] * COFACTORS(a))
+DET = Primitive("det", lambda a: numpy.linalg.det(a), lambda g, a: chain(g[..., None, None], COFACTORS(a)))
 SLOGDET = Primitive("slogdet", lambda a: tuple(numpy.linalg.slogdet(a)), _slogdet_rule)
 
 

@@ -6,21 +6,65 @@ from typing import Any
 import numpy
 from numpy.linalg import LinAlgError
 
-from minipy import tape
+from minipy import kinks, tape
 from minipy.numpy import _convert as convert
+from minipy.numpy._chain import chain, chain_over
 from minipy.numpy._linalg_det import SLOGDET
 from minipy.numpy._linalg_solve import INV, matrices
 from minipy.numpy._linalg_spectra import singular_values
+from minipy.numpy._reductions import Axes, unreduced
 from minipy.numpy._registry import composite, rehearse
 from minipy.numpy._triangular import identity_like
 from minipy.numpy._ufuncs import lift_ufunc
+from minipy.primitive import Primitive, copy_of
 
-_sqrt, _power = lift_ufunc(numpy.sqrt), lift_ufunc(numpy.power)
+_power = lift_ufunc(numpy.power)
 
 
 def squared(x: Any) -> Any:
     """Return `abs(x) ** 2`, smoothly."""
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
+def _length_rule(g: Any, out: Any, x: Any, *, axis: Axes) -> Any:
+    g, out, limits = unreduced(g, axis, False), unreduced(out, axis, False), numpy.finfo(out.dtype)
+    least = numpy.sqrt(limits.tiny / limits.eps)
+    if x.dtype.kind == "c":
+        x = x.conj()
+    if type(x) is numpy.ndarray and (not out.ndim and least < out < math.inf or _all_between(least, out)):
+        return chain(g / out, x)
+    # The squares of a tiny or a huge vector are out of range, and NumPy's length is then 0 or inf. A power of two
+    # brings them back without turning the vector.
+    one = limits.dtype.type(1)
+    factor = numpy.ldexp(one, limits.maxexp * 7 // 10)
+    if limits.bits == 16:  # no one factor suits so short a range
+        x = x.astype(numpy.float32)
+    else:
+        x = x * numpy.where(out < least, factor, numpy.where(out == math.inf, one / factor, one))
+    length = unreduced(LENGTH(x, axis=axis), axis, False)
+    return chain(g, chain_over(x, numpy.where(length == 0, length.dtype.type(math.inf), length)))
+
+
+def _all_between(least: Any, lengths: Any) -> bool:
+    return bool(lengths.size and least < lengths.min() and lengths.max() < math.inf)
+
+
+LENGTH = Primitive("norm", lambda x, *, axis: numpy.sqrt(squared(x).sum(axis=axis)), _length_rule)
+"""The Euclidean norm."""
+kinks.declare(LENGTH, lambda g, x, *, axis: chain(unreduced(2 * g, axis, False), x.conj()))
+
+
+def _of_order(x: Any, ord: Any, reciprocal: Any, axes: Axes) -> Any:
+    """Return a norm of any order. Tracked vectors whose powers are out of range are scaled first."""
+    sizes = abs(x)
+    if not (tape.is_tracked(x) and x.size and ord > 0):
+        return _power((sizes**ord).sum(axis=axes), reciprocal)
+    largest, limits = copy_of(sizes, detach=True).max(axis=axes), numpy.finfo(sizes.dtype)
+    with numpy.errstate(all="ignore"):
+        peak = largest**ord
+    extreme = ((peak < limits.tiny / limits.eps) | (peak == math.inf)) & (largest > 0) & (largest < math.inf)
+    scale = numpy.where(extreme, largest, limits.dtype.type(1))
+    return _power(((sizes / unreduced(scale, axes, False)) ** ord).sum(axis=axes), reciprocal) * scale
 
 
 def _extreme(sizes: Any, largest: bool, axes: Any) -> Any:
@@ -35,7 +79,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any) -> Any:
         return _power((abs(x) ** ord).sum(axis=axes), numpy.reciprocal(ord))
     ord = convert.plain(ord)
     if ord is None or ord == 2:
-        return _sqrt(squared(x).sum(axis=axes))
+        return LENGTH.apply(x, axis=None if axes is None else convert.axis_tuple(axes, x.ndim))
     if isinstance(ord, str):
         raise ValueError(f"Vectors have no norm of order {ord!r}.")
     if ord == 0:
@@ -44,7 +88,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any) -> Any:
         return _extreme(abs(x), ord > 0, axes)
     if ord == 1:
         return abs(x).sum(axis=axes)
-    return _power((abs(x) ** float(ord)).sum(axis=axes), x.real.dtype.type(1 / ord))
+    return _of_order(x, float(ord), x.real.dtype.type(1 / ord), axes)
 
 
 def _of_matrices(x: Any, ord: Any) -> Any:

@@ -7,10 +7,10 @@ import numpy
 
 from minipy.numpy import _convert as convert
 from minipy.numpy._convert import MISSING
+from minipy.numpy._reductions import DEVIATION
 from minipy.numpy._registry import composite
 from minipy.numpy._sorting import numeric
 from minipy.numpy._ufunc_methods import reduce
-from minipy.numpy._ufuncs import lift_ufunc
 
 
 def _replaced(a: Any, filler: float) -> Any:
@@ -111,4 +111,4 @@ def _nanvar(
 @composite(numpy.nanstd)
 def _nanstd(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
     variance = _nanvar(a, axis, dtype, None, *args, **kwargs)
-    return lift_ufunc(numpy.sqrt)(variance).astype(variance.dtype, copy=False)
+    return DEVIATION.apply(variance).astype(variance.dtype, copy=False)

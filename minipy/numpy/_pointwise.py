@@ -7,6 +7,8 @@ from typing import Any
 import numpy
 from numpy import conjugate, cos, cosh, exp, exp2, hypot, log, sin, sinh, sqrt
 
+from minipy import kinks
+from minipy.array import Value
 from minipy.numpy import _convert as convert
 from minipy.numpy._chain import chain, chain_over, step
 from minipy.numpy._convert import MISSING
@@ -99,6 +101,17 @@ def _cathetus(x: Any) -> Any:
     return sqrt(-(x - 1)) * sqrt(x - -1) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))
 
 
+def _cosine(x: Any, length: Any) -> Any:
+    """Return `x / length`, which is zero, to every order, where the length is."""
+    if isinstance(length, Value):
+        length = numpy.where(length == 0, length.dtype.type(math.inf), length)
+    return chain_over(x, length)
+
+
+def _by_square(g: Any, x: Any) -> Any:
+    return chain(2 * g, conjugate(x))
+
+
 pointwise(numpy.sin, lambda g, x: chain(g, cos(x)))
 pointwise(numpy.cos, lambda g, x: chain(g, -sin(x)))
 pointwise(numpy.tan, lambda g, out: chain(g, 1 + out * out))
@@ -111,7 +124,10 @@ pointwise(numpy.tanh, lambda g, out: chain(g, 1 - out * out))
 pointwise(numpy.arcsinh, lambda g, out: chain_over(g, cosh(out)))
 pointwise(numpy.arccosh, lambda g, x: chain_over(g, sqrt(x - 1) * sqrt(x - -1)))
 pointwise(numpy.arctanh, lambda g, x: chain_over(g, (1 - x) * (1 + x)))
-pointwise(numpy.hypot, lambda g, out, x: chain(g, chain_over(x, out)), lambda g, out, y: chain(g, chain_over(y, out)))
+_hypot = pointwise(
+    numpy.hypot, lambda g, out, x: chain(g, _cosine(x, out)), lambda g, out, y: chain(g, _cosine(y, out))
+)
+kinks.declare(_hypot, _by_square)
 pointwise(
     numpy.arctan2,
     lambda g, x, y: chain(g, chain_over(chain_over(y, hypot(x, y)), hypot(x, y))),
@@ -126,7 +142,7 @@ for _ufunc in present(numpy.radians, numpy.deg2rad):
 
 
 def _absolute(g: Any, out: Any, x: Any) -> Any:
-    return chain(g, chain_over(conjugate(x), out) if x.dtype.kind == "c" else numpy.sign(x))
+    return chain(g, _cosine(conjugate(x), out) if x.dtype.kind == "c" else numpy.sign(x))
 
 
 def _sign(g: Any, out: Any, x: Any) -> Any:
@@ -140,8 +156,8 @@ def _share(x: Any, y: Any, ignoring_nan: Any) -> Any:
     return numpy.where(numpy.isnan(ignoring_nan), 0, step(x, y))
 
 
-pointwise(numpy.absolute, _absolute)
-pointwise(numpy.fabs, lambda g, x: chain(g, numpy.sign(x)))
+kinks.declare(pointwise(numpy.absolute, _absolute), _by_square)
+kinks.declare(pointwise(numpy.fabs, _absolute), _by_square)
 pointwise(numpy.sign, _sign)
 pointwise(numpy.copysign, lambda g, out, x: chain(g, numpy.sign(x) * numpy.sign(out)), None)
 pointwise(numpy.heaviside, None, lambda g, x: chain(g, x == 0))

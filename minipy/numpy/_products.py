@@ -9,6 +9,7 @@ import numpy
 from minipy import tape
 from minipy.dispatch.scope import current
 from minipy.numpy import _convert as convert
+from minipy.numpy._chain import chain, chained_form
 from minipy.numpy._joining import concatenate
 from minipy.numpy._registry import composite, pass_through, present, rehearse
 from minipy.numpy._ufuncs import lift_ufunc
@@ -17,28 +18,39 @@ from minipy.primitive import Primitive
 
 def _times_vector(g: Any, vector: Any) -> Any:
     # As a scalar, `g` would be narrowed to the vector's precision by NumPy 1.
-    return (g[..., None] if g.ndim or g.dtype != vector.dtype else g) * vector
+    return chain(g[..., None] if g.ndim or g.dtype != vector.dtype else g, vector)
 
 
-def _by_left(g: Any, b: Any, *, ndims: tuple[int, int]) -> Any:
+def _by_left(g: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
     if ndims[1] == 1:
         return _times_vector(g, b)
     if ndims[0] == 1:
-        return (b @ g[..., None])[..., 0]
-    return g @ b.swapaxes(-1, -2)
+        return chain_matmul(b, g[..., None])[..., 0]
+    return chain_matmul(g, b.swapaxes(-1, -2))
 
 
-def _by_right(g: Any, a: Any, *, ndims: tuple[int, int]) -> Any:
+def _by_right(g: Any, a: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
     if ndims[0] == 1:
-        return _times_vector(g, a) if ndims[1] == 1 else a[:, None] * g[..., None, :]
+        return _times_vector(g, a) if ndims[1] == 1 else chain(a[:, None], g[..., None, :])
     if ndims[1] > 2:
-        return a.swapaxes(-1, -2) @ g
+        return chain_matmul(a.swapaxes(-1, -2), g)
     # One product over all the batches, not one for each and a sum.
     rows = math.prod(a.shape[:-1])
-    return a.reshape(rows, a.shape[-1]).T @ g.reshape((rows, *g.shape[ndims[0] - 1 :]))
+    return chain_matmul(a.reshape(rows, a.shape[-1]).T, g.reshape((rows, *g.shape[ndims[0] - 1 :])))
 
 
-MATMUL = Primitive("matmul", lambda a, b, *, ndims: numpy.matmul(a, b), _by_left, _by_right)
+def _matmul(a: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
+    return chained_form(numpy.matmul, a, b) if chained else numpy.matmul(a, b)
+
+
+MATMUL = Primitive("matmul", _matmul, _by_left, _by_right)
+
+
+def chain_matmul(a: Any, b: Any) -> Any:
+    """Return `a @ b` for a rule: a term with a factor of zero is zero, whatever its other factor."""
+    if type(a) is type(b) is numpy.ndarray:
+        return chained_form(numpy.matmul, a, b)
+    return MATMUL(a, b, ndims=(a.ndim, b.ndim), chained=True)
 
 
 def matmul(a: Any, b: Any) -> Any:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy
 
-from minipy import layout
+from minipy import kinks, layout
+from minipy.backward import sum_dtype
 from minipy.numpy import _convert as convert
-from minipy.numpy._chain import chain, reaches
+from minipy.numpy._chain import chain, chain_over, reaches
 from minipy.numpy._convert import MISSING, along
 from minipy.numpy._creation import filled
 from minipy.numpy._registry import composite
@@ -27,7 +28,8 @@ def unreduced(x: Any, axis: Axes, keepdims: bool) -> Any:
 
 def _extreme_rule(g: Any, out: Any, x: Any, *, axis: Axes, keepdims: bool) -> Any:
     ties = reaches(x, unreduced(out, axis, keepdims))
-    return chain(unreduced(g, axis, keepdims) / ties.sum(axis=axis, keepdims=True), ties)
+    count = ties.sum(axis=axis, keepdims=True, dtype=numpy.float32 if ties.dtype == numpy.float16 else None)
+    return chain(unreduced(g, axis, keepdims) / count, ties)
 
 
 def _preceding(x: Any, axis: int) -> Any:
@@ -89,7 +91,7 @@ ARGMIN = Primitive("argmin", lambda x, *, axis: x.argmin(axis))
 CUMSUM = Primitive(
     "cumsum",
     lambda x, *, axis, dtype: x.cumsum(axis, dtype),
-    lambda g, *, axis, dtype: numpy.flip(numpy.flip(g, axis).cumsum(axis), axis),
+    lambda g, *, axis, dtype: numpy.flip(numpy.flip(g, axis).cumsum(axis, sum_dtype(g.dtype, g.shape[axis])), axis),
 )
 CUMPROD = Primitive("cumprod", lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
 
@@ -293,8 +295,13 @@ def _var(
     return _divided(total, max(freedom, 0) if isinstance(freedom, (int, float)) else numpy.maximum(freedom, 0))
 
 
+DEVIATION = Primitive("sqrt", numpy.sqrt, lambda g, out, x: chain_over(g, 2 * out), names="x")
+"""The root of a variance. Unlike that of any number, it has a smooth square."""
+kinks.declare(DEVIATION, lambda g, x: g)
+
+
 @composite(numpy.std, verify=False)
 def _std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
     variance = _var(a, axis, dtype, None, *args, **kwargs)
-    root = lift_ufunc(numpy.sqrt)(variance)
+    root = DEVIATION.apply(variance)
     return root if root.dtype == variance.dtype else root.astype(variance.dtype)

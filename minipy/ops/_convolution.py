@@ -3,12 +3,15 @@
 Each primitive is that form's derivative in one of the three, so their rules are one another, at any order.
 """
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 
 from minipy.numpy import _convert as convert
+from minipy.numpy._chain import chained_form
 from minipy.ops import _direct
 from minipy.ops._windows import Windows, result, spatial_size
 from minipy.primitive import Primitive
@@ -29,6 +32,10 @@ def _by_weight(g: Any, x: Any, *, windows: Windows, groups: int, **_: Any) -> An
     return _BY_WEIGHT(g, x, windows=windows, groups=groups, **result(shape, g))
 
 
+def _chained(form: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda g, other, **params: chained_form(functools.partial(form, **params), g, other)
+
+
 _OUTPUT = Primitive(
     "convolution",
     _direct.output,
@@ -38,15 +45,17 @@ _OUTPUT = Primitive(
 )
 _BY_INPUT = Primitive(
     "convolution_by_input",
-    _direct.by_input,
+    _chained(_direct.by_input),
     lambda h, weight, *, windows, groups, **_: _output(h, weight, None, windows, groups),
     lambda h, g, **params: _by_weight(g, h, **params),
+    names=("g", "weight"),
 )
 _BY_WEIGHT = Primitive(
     "convolution_by_weight",
-    _direct.by_weight,
+    _chained(_direct.by_weight),
     lambda h, x, *, windows, groups, **_: _output(x, h, None, windows, groups),
     lambda h, g, **params: _by_input(g, h, **params),
+    names=("g", "x"),
 )
 
 

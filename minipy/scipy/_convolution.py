@@ -1,5 +1,6 @@
 """Convolution and correlation. The full and the valid convolution are each other's derivatives."""
 
+import functools
 from typing import Any
 
 import numpy
@@ -7,6 +8,7 @@ from scipy import signal
 
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
+from minipy.numpy._chain import chained_form
 from minipy.numpy._creation import filled
 from minipy.numpy._registry import composite
 from minipy.primitive import Primitive
@@ -16,19 +18,22 @@ Axes = tuple[int, ...]
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
-def _run(a: Any, b: Any, *, mode: str, method: str, axes: Axes) -> Any:
+def _run(a: Any, b: Any, *, mode: str, method: str, axes: Axes, chained: bool = False) -> Any:
+    if chained:
+        return chained_form(functools.partial(_run, mode=mode, method=method, axes=axes), a, b)
     if method in ("fftconvolve", "oaconvolve"):
         return getattr(signal, method)(a, b, mode, axes)
     return signal.convolve(a, b, mode, method)
 
 
-def _by_first(g: Any, b: Any, *, mode: str, method: str, axes: Axes) -> Any:
-    return _CONVOLVE(g, numpy.flip(b, axes), mode="valid" if mode == "full" else "full", method=method, axes=axes)
+def _by_first(g: Any, b: Any, *, mode: str, method: str, axes: Axes, chained: bool = False) -> Any:
+    mode = "valid" if mode == "full" else "full"
+    return _CONVOLVE(g, numpy.flip(b, axes), mode=mode, method=method, axes=axes, chained=True)
 
 
-def _by_second(g: Any, a: Any, *, mode: str, method: str, axes: Axes) -> Any:
+def _by_second(g: Any, a: Any, *, mode: str, method: str, axes: Axes, chained: bool = False) -> Any:
     pair = (g, numpy.flip(a, axes)) if mode == "full" else (numpy.flip(a, axes), g)
-    return _CONVOLVE(*pair, mode="valid", method=method, axes=axes)
+    return _CONVOLVE(*pair, mode="valid", method=method, axes=axes, chained=True)
 
 
 _CONVOLVE = Primitive("signal.convolve", _run, _by_first, _by_second)
