@@ -23,9 +23,8 @@ Place = Node | Region
 
 _BY_SQUARE: dict[Operation, Rule] = {}
 _SELECTIONS = frozenset("where maximum minimum fmax fmin".split())
-_POINTWISE = frozenset(
-    "add subtract multiply divide negative positive power square sqrt exp expm1 log log1p sin cos tanh fill".split()
-)
+_SCALINGS = frozenset("multiply chain divide chain_over negative positive fill".split())
+_POINTWISE = _SCALINGS.union("add subtract power square sqrt exp expm1 log log1p sin cos tanh".split())
 
 
 def declare(length: Operation, by_square: Rule) -> None:
@@ -92,7 +91,7 @@ class _Squares:
         return None if found.scalings else found._replace(square=Region(_node(found.square), place.where))
 
     def _note_use(self, name: str, result: Node, steps: Any, params: Any) -> None:
-        if name not in ("square", "power", "multiply", "divide", "negative", "positive", "fill"):
+        if name not in _SCALINGS and name not in ("square", "power"):
             return
         found = [(multiple, step) for step in steps if (multiple := self._multiple(step[0]))]
         if not found:
@@ -107,7 +106,7 @@ class _Squares:
                 elif numpy.all(saved[1] > multiple.order):
                     self.flat.add(result)
         elif len(found) == 2:
-            if name == "multiply" and _key(multiple.square) == _key(found[1][0].square):
+            if name in ("multiply", "chain") and _key(multiple.square) == _key(found[1][0].square):
                 self.products[result] = multiple, found[1][0]
         elif len(saved) < 2:  # which leaves out a divisor. These rules only multiply by the factor.
             scaling = functools.partial(_applied, rule, saved, params or {})
@@ -154,6 +153,13 @@ def smoothed(
     for entry in backwards:
         operation, result, steps, params = entry
         nodes = [_node(place) for place in (result if type(result) is tuple else (result,)) if place is not None]
+        if operation is WRITE:
+            if nodes[0] in needed:
+                _pass_on(needed, operation, result, steps)
+                if type(result) is Node and not steps[0][2] and not params[0]:  # it hides all that came before
+                    del needed[result]
+            yield entry
+            continue
         if result in squares.products:
             left, right = squares.products[result]
             if (g := read(result)) is not None:

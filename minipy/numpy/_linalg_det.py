@@ -87,7 +87,7 @@ def _slogdet_rule(g: Any, out: Any, a: Any) -> Any:
     # A singular member of a stack gets no finite gradient, unless nothing depends on it.
     regular = (sign != 0)[..., None, None]
     inverse = INV(numpy.where(regular, a, identity_like(a)))
-    return chain(chain_over(weight[..., None, None], regular), transposed(inverse))
+    return chain_over(weight[..., None, None], regular) * transposed(inverse)
 
 
 COFACTORS_ALONG: Primitive = Primitive("cofactors_along", _cofactors_along, joint=_cofactors_along_rule)
