@@ -83,7 +83,7 @@ def _stage_inputs(nodes: list[Node]) -> list[Node]:
 
 def _optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
     """Return the nodes that `kept` and the guards need, with every write made in place."""
-    nodes = _drop_dead(recompute(_drop_dead(nodes, kept)), kept)
+    nodes = _drop_dead(recompute(_drop_dead(_check_early(nodes), kept)), kept)
     users: dict[Node, list[Node | None]] = defaultdict(list)
     for node in nodes:
         for source in sources(node):
@@ -92,6 +92,25 @@ def _optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
         users[node].append(None)
     _skip_overwritten_fills(nodes, users)
     return _place_writes(_accumulate_products(nodes, users), users)
+
+
+def _check_early(nodes: list[Node]) -> list[Node]:
+    """Move each test for inf and NaN up to where its values are made, so that it need not read them again."""
+    waiting: dict[Node, list[Node]] = defaultdict(list)
+    others = []
+    for node in nodes:
+        if node.op == "nonfinite" or (node.kind is Kind.CHECK and node.args[0].node.op == "nonfinite"):
+            source = node.args[0].node
+            if source.kind is not Kind.RESULT:  # the results of a call stay together
+                waiting[source].append(node)
+                continue
+        others.append(node)
+    result = []
+    for node in others:
+        result.append(node)
+        for test in waiting.get(node, ()):
+            result += (test, *waiting.get(test, ()))
+    return result
 
 
 def _drop_dead(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:

@@ -62,7 +62,9 @@ def _of_order(x: Any, ord: Any, reciprocal: Any, axes: Axes) -> Any:
     largest, limits = copy_of(sizes, detach=True).max(axis=axes), numpy.finfo(sizes.dtype)
     with numpy.errstate(all="ignore"):
         peak = largest**ord
-    extreme = ((peak < limits.tiny / limits.eps) | (peak == math.inf)) & (largest > 0) & (largest < math.inf)
+    extreme = (
+        ((peak < limits.tiny / limits.eps) | (peak > limits.max * limits.eps)) & (largest > 0) & (largest < math.inf)
+    )
     scale = numpy.where(extreme, largest, limits.dtype.type(1))
     return _power(((sizes / unreduced(scale, axes, False)) ** ord).sum(axis=axes), reciprocal) * scale
 
