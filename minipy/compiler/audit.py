@@ -40,6 +40,7 @@ _USER, _LIBRARY, _MINIPY, _REPEATED = _Zone
 _HOST_CALL = call_on_host.__code__
 _FROMFILE = numpy.fromfile
 _RECORDS_DRAWS = "minipy.numpy._random"
+_DRIVE_DEVICES = ("minipy.engines.", "minipy.kernels.launch")
 _SHOWS_WARNING = "_showwarnmsg"
 
 
@@ -135,14 +136,14 @@ class Audit:
         if code is _HOST_CALL and frame.f_locals["effects"] is not None:
             return _REPEATED
         if package is None:
-            if caller is _MINIPY and issubclass(type(frame.f_locals.get("self")), (Policy, Engine)):
-                return _REPEATED  # these decide where work runs, and not what comes of it
+            if caller is _MINIPY and _serves_an_engine(frame):
+                return _REPEATED
             self._users_code(frame)
             return _USER
         if package == "minipy":
             return _MINIPY
         if caller is _MINIPY:
-            module = str(frame.f_back and frame.f_back.f_globals.get("__name__"))
+            module = _calling_module(frame)
             if module.startswith(_RECORDS_DRAWS):
                 return _REPEATED
             if module == scopes.__name__ and package in purity.NUMERICAL and not purity.is_pure(package, name):
@@ -219,6 +220,17 @@ class Audit:
         code, offset = place
         number = next(line for start, end, line in code.co_lines() if start <= offset < end)
         return f"{reason} ({line_of(code, number or code.co_firstlineno)})"
+
+
+def _calling_module(frame: FrameType) -> str:
+    return str(frame.f_back and frame.f_back.f_globals.get("__name__"))
+
+
+def _serves_an_engine(frame: FrameType) -> bool:
+    """Tell whether code that minipy calls decides where work runs, or does that work, and has no say in its result."""
+    return _calling_module(frame).startswith(_DRIVE_DEVICES) or issubclass(
+        type(frame.f_locals.get("self")), (Policy, Engine)
+    )
 
 
 def unwatched(function: Callable[..., T]) -> Callable[..., T]:
