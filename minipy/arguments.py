@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,8 +10,18 @@ import numpy
 
 from minipy.array import borrow
 from minipy.host_call import INERT
+from minipy.storage import owner_of
 
 __all__: list[str] = []
+
+_loans: "weakref.WeakValueDictionary[int, _Loan]" = weakref.WeakValueDictionary()
+
+
+def is_lent(array: numpy.ndarray) -> bool:
+    """Tell whether a call in progress was given a plain NumPy argument over the memory of `array`."""
+    owner = owner_of(array)
+    loans = [loan for reference in _loans.valuerefs() if (loan := reference())]
+    return any(type(x) is numpy.ndarray and owner_of(x) is owner for loan in loans for x in [*loan.originals.values()])
 
 
 def _borrowed(x: Any) -> Any:
@@ -93,6 +104,11 @@ def lent(arguments: Any, convert: Callable[[Any], Any] = _borrowed, numbers_up_t
     """
     loan = _Loan(convert, numbers_up_to)
     try:
-        yield loan.lend(arguments)
+        stand_ins = loan.lend(arguments)
+        if loan.originals:
+            _loans[id(loan)] = loan
+        yield stand_ins
     finally:
+        if loan.originals:
+            _loans.pop(id(loan), None)
         loan.settle()

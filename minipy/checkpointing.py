@@ -17,6 +17,7 @@ import numpy
 from minipy import layout, tape
 from minipy.array import Array, Stored, Value, geometry_of, over
 from minipy.dispatch import scope
+from minipy.pickling import picklable
 from minipy.primitive import Primitive, fill, hold
 from minipy.storage import Storage
 from minipy.writes import write
@@ -217,6 +218,7 @@ def _forget(record: tape.Tape, start: int, log: _Log) -> None:
             record._saved[storage] = kept
 
 
+@picklable
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     """Return `fun` such that a gradient keeps its inputs only, and computes its intermediate arrays again.
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from minipy import tree
 from minipy.array import Array, Value, wrap
-from minipy.derivatives import derived, picklable
+from minipy.derivatives import derived
 from minipy.errors import warn
-from minipy.recording import Argnum, Recording, check_argnum
+from minipy.pickling import picklable
+from minipy.recording import Argnum, Recording, check_argnum, is_label
 from minipy.symbol import Function
 
 __all__ = ["Function", "convert_args", "grad", "grad_and_loss", "minpy_to_numpy", "numpy_to_minpy", "return_numpy"]
@@ -27,7 +28,7 @@ def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
     def gradient_and_loss(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         recording = Recording(func, args, kwargs, argnums, shared=True)
         gradients = recording.pull(recording.ones(recording.value))
-        variables = [x for x in tree.leaves([args[n] for n in argnums]) if x is not None]
+        variables = [x for x in tree.leaves([args[n] for n in argnums]) if not is_label(x)]
         copied = [type(x) is not Array or x.dtype.kind not in "fc" for x in variables]
         if any(copy and not hit for copy, hit in zip(copied, recording.reached, strict=True)):
             warn(
@@ -62,6 +63,7 @@ def minpy_to_numpy(x: Any) -> Any:
     return tree.map_leaves(lambda leaf: leaf.asnumpy() if isinstance(leaf, Value) else leaf, x)
 
 
+@picklable
 def convert_args(func: Callable[..., Any]) -> Callable[..., Any]:
     """Return `func` with `numpy_to_minpy` applied to each argument."""
 
@@ -72,6 +74,7 @@ def convert_args(func: Callable[..., Any]) -> Callable[..., Any]:
     return converting
 
 
+@picklable
 def return_numpy(func: Callable[..., Any]) -> Callable[..., Any]:
     """Return `func` with `minpy_to_numpy` applied to its result."""
 

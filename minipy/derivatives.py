@@ -1,49 +1,18 @@
 """`grad` and its closest relatives."""
 
 import functools
-import types
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from minipy import tree
 from minipy.array import Array, Scalar, Stored, wrap
 from minipy.errors import warn
 from minipy.host_call import settle
+from minipy.pickling import picklable
 from minipy.primitive import copy_of
-from minipy.recording import Argnum, Recording, check_argnum
+from minipy.recording import Argnum, Recording, check_argnum, is_label
 
 __all__: list[str] = []
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-class _Derivative(functools.partial):  # type: ignore[type-arg]
-    """A derivative that pickles as the call which made it, as a closure cannot."""
-
-    _recipe: Callable[[], Any]
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        return self._recipe, ()
-
-    def __repr__(self) -> str:
-        return f"<function {self.func.__name__}>"
-
-
-def picklable(transform: F) -> F:
-    """Decorate a function such as `grad`, so that what it returns pickles if its arguments do."""
-
-    @functools.wraps(transform)
-    def make(*args: Any, **kwargs: Any) -> Any:
-        function = transform(*args, **kwargs)
-        derivative = _Derivative(function)
-        functools.update_wrapper(derivative, function)
-        derivative._recipe = functools.partial(make, *args, **kwargs)
-        return derivative
-
-    return make  # type: ignore[return-value]
 
 
 def derived(function: Callable[..., Any], kind: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -135,7 +104,7 @@ def holomorphic_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..
     argnums = check_argnum(fun, argnum)
 
     def real_part(*args: Any, **kwargs: Any) -> Any:
-        if not all(x is None or x.dtype.kind == "c" for x in tree.leaves([args[n] for n in argnums])):
+        if not all(is_label(x) or x.dtype.kind == "c" for x in tree.leaves([args[n] for n in argnums])):
             warn("The input to holomorphic_grad is not complex, so it gives the real part of the derivative.")
         return tree.map_leaves(lambda y: getattr(y, "real", y), fun(*args, **kwargs))
 

@@ -71,6 +71,31 @@ def warn(message: str, category: type[Warning] = GradientWarning) -> None:
     warnings.warn(message, category, stacklevel=_user_frame()[1])
 
 
+def _show_at_user_line(report: warnings.WarningMessage) -> None:
+    """Show a warning. One that NumPy blamed on its caller, a line of minipy, is issued again at the user's line."""
+    if report.filename.startswith(_LIBRARIES[0]):
+        blamed: FrameType | None = sys._getframe(1)
+        while blamed is not None and blamed.f_code.co_filename != report.filename:
+            blamed = blamed.f_back
+        user, _ = _user_frame()
+        if blamed is not None and not user.f_code.co_filename.startswith(_LIBRARIES):
+            # Python shows a line's warning once, and this line stands for many of the user's.
+            blamed.f_globals.get("__warningregistry__", {}).clear()
+            module = user.f_globals.get("__name__", "<string>")
+            registry = user.f_globals.setdefault("__warningregistry__", {})
+            where = user.f_code.co_filename, user.f_lineno or 0
+            return warnings.warn_explicit(
+                report.message, report.category, *where, module, registry, None, report.source
+            )
+    return _show(report)
+
+
+# NumPy's C code takes no stack level, and catching its warnings around each call would slow every call. This hook
+# costs nothing until there is a warning, and unlike `showwarning` it outlasts `catch_warnings`.
+_show = getattr(warnings, "_showwarnmsg", lambda report: None)
+warnings._showwarnmsg = _show_at_user_line  # type: ignore[attr-defined]
+
+
 def no_derivative(name: str, line: str) -> NoGradientFuncError:
     """Return the error for a result that depends on a call of `name` at `line`."""
     return NoGradientFuncError(

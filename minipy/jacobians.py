@@ -12,11 +12,12 @@ import numpy
 
 from minipy import tree
 from minipy.array import Array, fresh
-from minipy.derivatives import derived, grad, picklable, select
+from minipy.derivatives import derived, grad, select
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._convert import array
 from minipy.numpy._creation import filled
 from minipy.numpy._registry import lift
+from minipy.pickling import picklable
 from minipy.recording import Argnum, Recording, check_argnum, matching, numeric
 
 __all__: list[str] = []

@@ -1,5 +1,6 @@
 """Running a function under a tape: the one mechanism beneath every kind of derivative."""
 
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from minipy import tape, tree
 from minipy.arguments import lent
 from minipy.array import Array, Scalar, Stored, Value, fresh, over, wrap
 from minipy.backward import backward
-from minipy.errors import ArgnumError, warn
+from minipy.errors import ArgnumError, TrackedValueError, user_line, warn
 from minipy.host_call import settle
 from minipy.numpy._convert import stored
 from minipy.primitive import Primitive, copy_of, fill, hold
@@ -63,7 +64,7 @@ def numeric(x: Any, role: str) -> Stored:
 def matching(model: Any, vector: Any, role: str, noun: str = "vector") -> list[Any]:
     """Return the part of `vector` that goes with each leaf of `model`, as a stored value or None."""
     if tree.is_leaf(model):
-        if model is None or vector is None:
+        if is_label(model) or vector is None:
             return [None]
         shape = numeric(model, f"The parts of {role}").shape
         vector = numeric(stored(vector) if isinstance(vector, (list, tuple)) else vector, f"The parts of a {noun}")
@@ -82,9 +83,51 @@ def matching(model: Any, vector: Any, role: str, noun: str = "vector") -> list[A
     return [leaf for key, part in parts.items() for leaf in matching(part, given[key], role, noun)]
 
 
+def is_label(leaf: object) -> bool:
+    """Tell whether a leaf is no kind of number, as None, a string or a function is not. Its gradient is None."""
+    if isinstance(leaf, type):
+        return True
+    kind = getattr(getattr(leaf, "dtype", None), "kind", None)
+    if kind is not None and hasattr(leaf, "shape"):
+        return kind in "SUTMm"
+    return not (
+        isinstance(leaf, numbers.Number)
+        or hasattr(leaf, "__array__")
+        or hasattr(leaf, "__dlpack__")
+        or hasattr(leaf, "asnumpy")
+    )
+
+
+def _check_meaning(x: object) -> None:
+    """Be loud about an argument whose indexing or arithmetic differs from that of the array which replaces it."""
+    if isinstance(x, Value) or type(x) in (numpy.ndarray, numpy.memmap):
+        return
+    kind = type(x).__name__
+    if isinstance(x, (numpy.matrix, numpy.ma.MaskedArray)):
+        raise TrackedValueError(
+            f"A {kind} cannot be differentiated: the function would get an array, whose arithmetic differs "
+            f"({user_line()}).\nPass np.asarray of it, and write `@` for a matrix product and np.where for a mask."
+        )
+    if hasattr(x, "__array_ufunc__") and type(x).__module__.partition(".")[0] not in ("cupy", "mxnet", "minipy"):
+        warn(
+            f"A differentiated {kind} reaches the function as an array, without its labels, units or methods, so "
+            "indexing, alignment and statistics may mean something else. Pass np.asarray of it."
+        )
+
+
+def _variables(argument: object, shared: bool) -> list[Stored | None]:
+    """Return what is tracked in place of each leaf of an argument; None for a label."""
+    leaves = tree.leaves(argument)
+    variables = [None if is_label(x) else _variable(x, shared) for x in leaves]
+    if all(x is None for x in variables):
+        for x in leaves:
+            if x is not None:
+                numeric(x, "The arguments that argnum names")  # raises, since labels alone are a mistake
+    return variables
+
+
 def _variable(x: Any, shared: bool) -> Any:
-    if x is None:
-        return None
+    _check_meaning(x)
     value = numeric(x, "The arguments that argnum names")
     floating = value._raw.dtype.kind in "fc"
     if shared and floating and type(value) is Array:
@@ -110,12 +153,14 @@ class Recording:
     ) -> None:
         positions = positions_of(argnums, len(args))
         self._arguments = [args[n] for n in positions]
-        variables = [_variable(x, shared) for x in tree.leaves(self._arguments)]
-        self._blanks = [None if x is None else (x._raw.shape, x._raw.dtype, type(x)) for x in variables]
-        replaced = dict(zip(positions, tree.with_leaves(self._arguments, variables), strict=True))
-        self._arguments = tree.skeleton(self._arguments)
+        # With a tape of its own, this thread's copies do not count as uses of what another thread differentiates.
         self._tape = tape.Tape()
         try:
+            variables = [x for argument in self._arguments for x in _variables(argument, shared)]
+            self._blanks = [None if x is None else (x._raw.shape, x._raw.dtype, type(x)) for x in variables]
+            given = [old if x is None else x for x, old in zip(variables, tree.leaves(self._arguments), strict=True)]
+            replaced = dict(zip(positions, tree.with_leaves(self._arguments, given), strict=True))
+            self._arguments = tree.skeleton(self._arguments)
             self._tape.open()
             self._variables = [self._tape.watch(x, shared) for x in variables if x is not None]
             others = [None if n in replaced else x for n, x in enumerate(args)]
@@ -123,9 +168,14 @@ class Recording:
                 value = function(*(replaced.get(n, x) for n, x in enumerate(others)), **kwargs)
                 self._outputs = [self._place(x) for x in tree.leaves(value)]
             self._tape.close()
-        except BaseException:
+        except BaseException as error:
             self._tape.release()
+            if self._tape.recorder.refusal and isinstance(error, Exception) and type(error) is not TrackedValueError:
+                raise TrackedValueError(self._tape.recorder.refusal) from error  # a solver put its own in its place
             raise
+        if self._tape.recorder.refusal:
+            self._tape.release()
+            raise TrackedValueError(self._tape.recorder.refusal)
         if self._tape.recorder.missed:
             warn(
                 "Another thread used a differentiated array during this call. minipy.core.grad follows its own "

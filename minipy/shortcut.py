@@ -43,9 +43,9 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
             raw_x = x._raw if kind is Array else x._raw[()]
             if storage.stale or storage.foreign:
                 usual = False
-            elif storage.nodes:
-                node_x = storage.nodes[0]
-                if node_x is not storage.nodes[-1] or node_x.shared or node_x.recorder.entries is None:
+            elif nodes := storage.nodes:  # read once, since another thread may change them
+                node_x = nodes[0]
+                if node_x is not nodes[-1] or node_x.shared or node_x.recorder.entries is None:
                     usual = False
         elif kind is float or kind is int:
             raw_x = x
@@ -57,9 +57,9 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
             raw_y = y._raw if kind is Array else y._raw[()]
             if storage.stale or storage.foreign:
                 usual = False
-            elif storage.nodes:
-                node_y = storage.nodes[0]
-                if node_y is not storage.nodes[-1] or node_y.shared or node_y.recorder.entries is None:
+            elif nodes := storage.nodes:
+                node_y = nodes[0]
+                if node_y is not nodes[-1] or node_y.shared or node_y.recorder.entries is None:
                     usual = False
                 if node_x is not None and node_x.recorder is not node_y.recorder:
                     usual = False

@@ -14,22 +14,15 @@ from minipy.dispatch import scope
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Engine
 from minipy.errors import Unsupported
+from minipy.locking import holding
 
 __all__: list[str] = []
 
 _log = logging.getLogger("minipy.array")
 _lock = threading.RLock()
 _by_owner: "weakref.WeakValueDictionary[int, Storage]" = weakref.WeakValueDictionary()
-
-
-def _renew_lock() -> None:
-    """The thread that held the lock at a fork does not exist in the child."""
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+if hasattr(os, "register_at_fork"):  # the thread that held the lock at a fork does not exist in the child
+    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Storage:
@@ -51,19 +44,19 @@ class Storage:
         self.copies: dict[Engine, Any] | None = None
         self.stale = self.foreign = False
 
+    @holding(_lock)
     def fetch(self) -> None:
         """Make the host copy current."""
-        with _lock:
-            if self.stale and self.copies:
-                engine, buffer = next(iter(self.copies.items()))
-                # The user may have made the array read-only since the engine wrote it.
-                writable = self.root.flags.writeable
-                self.root.setflags(write=True)
-                memory = layout.in_memory_order(self.root).view()
-                self.root.setflags(write=writable)
-                engine.download(buffer, memory)
-                count_move(engine.name, HOST, self.root.nbytes)
-                self.stale = False
+        if self.stale and self.copies:
+            engine, buffer = next(iter(self.copies.items()))
+            # The user may have made the array read-only since the engine wrote it.
+            writable = self.root.flags.writeable
+            self.root.setflags(write=True)
+            memory = layout.in_memory_order(self.root).view()
+            self.root.setflags(write=writable)
+            engine.download(buffer, memory)
+            count_move(engine.name, HOST, self.root.nbytes)
+            self.stale = False
 
     def buffer(self, engine: Engine) -> Any:
         """Return the engine's copy of the whole allocation, uploading it if there is none."""
@@ -103,10 +96,10 @@ class Storage:
             self.fetch()
             self.copies = None
 
+    @holding(_lock)
     def publish(self) -> None:
         """Let `storage_of` find this storage, since a plain NumPy view of it is being handed out."""
-        with _lock:
-            _by_owner.setdefault(id(owner_of(self.root)), self)
+        _by_owner.setdefault(id(owner_of(self.root)), self)
 
 
 def count_move(source: str, destination: str, size: int) -> None:
@@ -150,9 +143,14 @@ def known_storage(array: numpy.ndarray) -> Storage | None:
 def storage_of(array: numpy.ndarray) -> Storage:
     """Return the one storage of a plain NumPy array's memory. Two would lose gradients."""
     owner = array if array.base is None else owner_of(array)
-    with _lock:
-        storage = _by_owner.get(id(owner))
-        if storage is None:
-            storage = _by_owner[id(owner)] = Storage(spanning(owner))
-            storage.foreign = True
+    return _by_owner.get(id(owner)) or _adopt(owner)
+
+
+@holding(_lock)
+def _adopt(owner: numpy.ndarray) -> Storage:
+    storage = _by_owner.get(id(owner))
+    if storage is None:
+        storage = Storage(spanning(owner))
+        storage.foreign = True
+        _by_owner[id(owner)] = storage
     return storage

@@ -23,6 +23,7 @@ from minipy import layout
 from minipy.array import Array, Stored, geometry_of
 from minipy.dispatch import scope
 from minipy.errors import no_derivative, user_line
+from minipy.locking import holding
 from minipy.storage import Storage, known_storage
 
 __all__: list[str] = []
@@ -45,10 +46,12 @@ Such a storage must outlive minipy's arrays over it, since a plain one can lead 
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
-    __slots__ = ("entries", "missed", "nested", "snapshots", "thread")
+    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "snapshots", "thread")
 
     def __init__(self) -> None:
         self.entries: Any = None  # the tape's, while it is open
+        self.keys: set[Node] = set()  # the scalars that were hashed
+        self.refusal = ""  # an error that stands even if the library that met it goes on
         self.missed = False  # whether a thread with no tape of its own used a shared variable
         self.nested = False  # whether another tape tracks a value that this one saved
         self.snapshots: dict[Any, Array] = {}
@@ -87,14 +90,14 @@ class Region:
 class Tape:
     """Records from `open` until `close`, and keeps the values it saved safe until `release`."""
 
+    @holding(_lock)
     def __init__(self) -> None:
         global _tapes
         self.entries: list[Entry] = []
         self.recorder = Recorder()
         self._shared: list[Storage] = []
         self.forget_index()
-        with _lock:
-            _tapes = (*(ref for ref in _tapes if ref() is not None), weakref.ref(self))
+        _tapes = (*(ref for ref in _tapes if ref() is not None), weakref.ref(self))
 
     def open(self) -> None:
         """Start recording. This is apart from creation so that it can stand in the `try` that releases the tape."""
@@ -107,16 +110,15 @@ class Tape:
             if shared:
                 # An earlier `make_vjp` is a constant. It must not follow the array in some of what it saved.
                 protect(x._storage, _is_finished_here)
-            node = attach(x, self.recorder)
-            if shared:
-                node.shared = True
                 self._shared.append(x._storage)
+            node = attach(x, self.recorder, shared)
         return place(x, node)
 
     def close(self) -> None:
         """Stop recording. What this tape tracked is ordinary again."""
         self.recorder.entries = None
         self.recorder.snapshots.clear()
+        self.recorder.keys.clear()
         aliased.pop(self.recorder, None)
         for storage in self._shared:
             live_nodes(storage)
@@ -124,12 +126,15 @@ class Tape:
 
     def release(self) -> None:
         """Close, and let go of all that was saved."""
-        global _tapes
         self.close()
-        with _lock:
-            _tapes = tuple(ref for ref in _tapes if ref() not in (self, None))
-            self.entries.clear()
-            self.forget_index()
+        self._unlist()
+
+    @holding(_lock)
+    def _unlist(self) -> None:
+        global _tapes
+        _tapes = tuple(ref for ref in _tapes if ref() not in (self, None))
+        self.entries.clear()
+        self.forget_index()
 
     def forget_index(self) -> None:
         """Drop the index of saved values, which would keep them alive while the entries are used up."""
@@ -164,13 +169,8 @@ def protect(storage: Storage, only: Callable[[Tape], bool] | None = None) -> Non
     """
     if not _tapes:
         return
-    slots: list[tuple[list[Any], int]] = []
     try:
-        with _lock:
-            for ref in _tapes:
-                tape = ref()
-                if tape is not None and (only is None or only(tape)):
-                    slots += tape._take_saved(storage)
+        slots = _saved_slots(storage, only)
         copies: dict[layout.Geometry, Array] = {}
         for saved, position in slots:
             where = geometry_of(saved[position])
@@ -179,11 +179,32 @@ def protect(storage: Storage, only: Callable[[Tape], bool] | None = None) -> Non
             saved[position] = copies[where]
     except BaseException:
         # Say, memory ran out. What has not been copied must be found again by the next write.
-        with _lock:
-            for ref in _tapes:
-                if tape := ref():
-                    tape.forget_index()
+        _forget_indexes()
         raise
+
+
+@holding(_lock)
+def _saved_slots(storage: Storage, only: Callable[[Tape], bool] | None) -> list[tuple[list[Any], int]]:
+    slots: list[tuple[list[Any], int]] = []
+    for ref in _tapes:
+        tape = ref()
+        if tape is not None and (only is None or only(tape)):
+            slots += tape._take_saved(storage)
+    return slots
+
+
+@holding(_lock)
+def _forget_indexes() -> None:
+    for ref in _tapes:
+        if tape := ref():
+            tape.forget_index()
+
+
+@holding(_lock)
+def _update_nodes(storage: Storage, *new: Node) -> tuple[Node, ...]:
+    """Drop the nodes of closed tapes from `storage`, and add `new`."""
+    nodes = storage.nodes = (*[node for node in storage.nodes if node.recorder.entries is not None], *new)
+    return nodes
 
 
 def is_recording() -> bool:
@@ -203,8 +224,7 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
             break
     else:
         return nodes
-    with _lock:
-        nodes = storage.nodes = tuple(node for node in storage.nodes if node.recorder.entries is not None)
+    nodes = _update_nodes(storage)
     thread = threading.get_ident()
     hidden = [node for node in nodes if node.shared and node.recorder.thread != thread]
     if hidden and not any((tape := ref()) and tape.recorder.thread == thread for ref in _tapes):
@@ -228,14 +248,14 @@ def node_of(storage: Storage, recorder: Recorder) -> Node | None:
     return None
 
 
-def attach(x: Stored, recorder: Recorder) -> Node:
+def attach(x: Stored, recorder: Recorder, shared: bool = False) -> Node:
     """Start tracking the storage of `x` on one tape."""
     node = Node(recorder, x._storage.root)
+    node.shared = shared  # before another thread can see the node, and record on this tape
     place(x, node)
     if known_storage(x._storage.root) is x._storage:
         aliased.setdefault(recorder, []).append(x._storage)
-    with _lock:
-        x._storage.nodes += (node,)
+    _update_nodes(x._storage, node)
     return node
 
 

@@ -13,7 +13,7 @@ from minipy import numpy as np
 from minipy import tree
 from minipy.errors import GradientWarning, NoGradientFuncError
 from minipy.jacobians import make_jvp, make_vjp
-from minipy.recording import Argnum, check_argnum, numeric, positions_of
+from minipy.recording import Argnum, check_argnum, is_label, numeric, positions_of
 
 __all__ = ["check_grads"]
 
@@ -37,7 +37,7 @@ class _Packing:
         self.blocks: list[tuple[str, tuple[int, ...], str]] = []
         self.precision = 0.0
         for path, x in (found for part, name in zip(model, names, strict=True) for found in _paths(part, name)):
-            if x is not None:
+            if not is_label(x):
                 x = numeric(x, role)
                 self.blocks += [
                     (path, x.shape, part) for part in ((".real", ".imag") if x.dtype.kind == "c" else ("",))
@@ -46,7 +46,7 @@ class _Packing:
         self.starts = [0, *itertools.accumulate(math.prod(shape) for _, shape, _ in self.blocks)]
 
     def pack(self, value: Any) -> Any:
-        arrays = [np.asarray(x) for x in tree.leaves(value) if x is not None]
+        arrays = [np.asarray(x) for x in tree.leaves(value) if not is_label(x)]
         parts = [part for x in arrays for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
         return np.concatenate([np.zeros(0), *(part.astype(float).ravel() for part in parts)])
 
@@ -55,8 +55,8 @@ class _Packing:
         parts = (vector[start:stop].copy().reshape(shape) for (_, shape, _), (start, stop) in spans)
 
         def leaf(x: Any) -> Any:
-            if x is None:
-                return None
+            if is_label(x):
+                return x
             found = next(parts) + 1j * next(parts) if np.iscomplexobj(x) else next(parts)
             return np.asarray(found) if isinstance(x, np.ndarray) else found[()]
 

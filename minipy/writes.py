@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy
 
-from minipy import layout, offload, tape
+from minipy import escapes, layout, offload, tape
 from minipy.array import Array, Stored, fresh, geometry_of, host, view_of
 from minipy.dispatch.scope import current
 from minipy.errors import no_derivative, user_line
 from minipy.primitive import Primitive, copy_of
+from minipy.storage import known_storage
 
 __all__: list[str] = []
 
@@ -38,6 +39,8 @@ def write(
     broadcasts to the selection; it is read in full before anything is written. A `private` target
     belongs to a backward pass, so no closed tape can have saved it.
     """
+    if isinstance(value, Stored) and value._storage.nodes and not private:
+        _check_first_tracked(target, value)
     storage, data = target._storage, target._raw
     if not data.flags.writeable:
         raise ValueError("assignment destination is read-only")
@@ -74,6 +77,14 @@ def write(
         step = (source, None, [tape.keep(i, recorder) for i in index] if index else ())
         recorder.entries.append((WRITE, destination, (step,), (accumulate, first)))
     return None
+
+
+def _check_first_tracked(target: Array, value: Stored) -> None:
+    if known_storage(target._storage.root) is not target._storage or target._raw.dtype.kind not in "fc":
+        return
+    if tape.is_tracked(value) and not tape.is_tracked(target) and target._raw.flags.writeable:
+        tape.protect(target._storage)  # so that no tape's index refers to the storage
+        escapes.warn_if_aliased(target)
 
 
 def _places(target: Array, value: Any) -> dict[tape.Recorder, list[Any]]:

@@ -13,11 +13,11 @@ FILES = sorted(PACKAGE.rglob("*.py"))
 
 # From the bottom. A module may import its own layer and those below. One that is not listed is at the top.
 LAYERS = [
-    "errors layout tree array_variants",
+    "errors locking pickling layout tree array_variants",
     "engines",
     "dispatch context",
     "storage array",
-    "tape offload host_call arguments",
+    "tape offload host_call arguments escapes",
     "custom primitive shortcut writes kinks backward",
     "numpy scipy _editor_names",
     "compiler kernels",

@@ -103,3 +103,20 @@ def test_values_pickle(engine):
     assert_same(copies, [numpy.arange(0.0, 12, 2).reshape(2, 3).T, numpy.float64(30), numpy.intp(5)])
     copies[0][0, 0] = 1
     assert x[0, 0] == 0
+
+
+@pytest.mark.filterwarnings("error::minipy.GradientWarning")
+@pytest.mark.parametrize("other", [minipy.grad, minipy.core.grad])
+def test_another_thread_differentiates_shared_parameters_at_each_point_of_core_grad(other):
+    w, loss = np.array([0.5, 2.0]), lambda w: np.sum(np.sin(w) * w)
+    found = []
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            sys.setprofile(
+                lambda *_: minipy.tape._lock._is_owned() or found.append(pool.submit(other(loss), w).result())
+            )
+            ours = minipy.core.grad(lambda w: w * w)(w)
+        finally:
+            sys.setprofile(None)
+    assert ours.tolist() == [1, 4]
+    assert len(found) > 50 and np.allclose(found, np.sin(w) + w * np.cos(w))

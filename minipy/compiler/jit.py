@@ -1,10 +1,11 @@
 """`minipy.jit`. The compiler itself is imported by the first call, so that importing minipy stays quick."""
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from minipy.pickling import reduced
 
 __all__: list[str] = []
 
@@ -40,11 +41,10 @@ class Jitted:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        found: Any = sys.modules.get(getattr(self, "__module__", ""))
-        for part in getattr(self, "__qualname__", "").split("."):
-            found = getattr(found, part, None)
-        # As a decorator it has taken the function's name, so the function cannot be pickled under that.
-        return self.__qualname__ if found is self else (jit, (self._function,))  # type: ignore[attr-defined]
+        return reduced(self, jit, self._function)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.__name__ = name  # a bound method is pickled under this
 
     def _reached_by_jit(self) -> tuple[Any, ...]:
         return (self._function,)

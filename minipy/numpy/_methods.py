@@ -4,11 +4,13 @@ import functools
 import operator
 import os
 import pickle
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from minipy import escapes
 from minipy.array import HOST_SCALARS, Array, HostScalar, Scalar, Stored, attach, host, over, peek, wrap
 from minipy.numpy import _convert as convert
 from minipy.numpy import _creation, _shapes
@@ -50,6 +52,8 @@ if _HAS("mT"):
 @attach(Stored)
 def item(self: Stored, *args: Any) -> Any:
     """Return one element as a Python number. No gradient flows through it."""
+    if self._storage.nodes:
+        escapes.refuse_in_search(self, sys._getframe(1))
     return peek(self).item(*args)
 
 

@@ -1,11 +1,13 @@
 """Python's operators on arrays and scalars."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from minipy import escapes
 from minipy.array import Array, HostScalar, Scalar, Stored, Value, attach, host, scalar
 from minipy.host_call import stored_in
 from minipy.numpy import _pointwise, _products
@@ -91,6 +93,22 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
     return backward if reflected else forward
 
 
+def _watched(compare: Callable[[Value, object], object], equality: bool) -> Callable[[Value, object], object]:
+    """Return a comparison of scalars that is loud where a solver or a cache acts on a tracked one."""
+
+    def method(self: Value, other: object) -> object:
+        result = compare(self, other)
+        for x in (self, other):
+            if isinstance(x, Scalar) and x._storage.nodes:
+                escapes.refuse_in_search(x, sys._getframe(1))
+                if equality:
+                    escapes.warn_if_keys_match(self, other, result)
+                break
+        return result
+
+    return method
+
+
 def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
     """Return the operator of host scalars: NumPy's own scalar arithmetic, with the result wrapped."""
     python = _python_operator(name)
@@ -129,6 +147,9 @@ for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
     for _prefix in ("", "r") if _name in _ARITHMETIC else ("",):
         _method = _binary(_name, _ufunc, reflected=bool(_prefix))
         setattr(Stored, f"__{_prefix}{_name}__", _method)
+        if _name in _COMPARISONS:
+            _method = _watched(_method, _name == "eq")
+            setattr(Scalar, f"__{_name}__", _method)
         attach(HostScalar, name=f"__{_prefix}{_name}__")(_on_numbers(_name, _method, reflected=bool(_prefix)))
     if _name in _ARITHMETIC and _name != "divmod":
         setattr(Array, f"__i{_name}__", _in_place(_ufunc))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
+from minipy import escapes, tape
 from minipy.array import Array, Scalar, Stored, attach, host, peek, read_only
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, user_line, warn
@@ -25,6 +25,7 @@ def refuse_if_tracked(
 ) -> None:
     """Raise if handing `x` to code that knows no tape would lose a gradient."""
     if tape.is_tracked(x):
+        escapes.refuse_in_solver(x)
         raise TrackedValueError(
             f"{what} would drop the gradient of a tracked array ({user_line()}).\n{remedy}, or call "
             "minipy.stop_gradient if no gradient is wanted."
@@ -33,7 +34,8 @@ def refuse_if_tracked(
 
 @attach(Stored)
 def __array__(self: Stored, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
-    refuse_if_tracked(self, "Conversion to a plain NumPy array")
+    if dtype is None or numpy.dtype(dtype).kind not in "biu":  # whole numbers have no gradient to lose
+        refuse_if_tracked(self, "Conversion to a plain NumPy array")
     data = numpy.asarray(peek(self))
     if copy or (dtype is not None and numpy.dtype(dtype) != data.dtype):
         if copy is False:
@@ -63,6 +65,8 @@ def _plain(result: Any, kwargs: dict[str, Any]) -> Any:
 @attach(Stored)
 def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     result = getattr(lift_ufunc(ufunc), method)(*inputs, **kwargs)
+    if ufunc is numpy.equal and method == "__call__":  # as when a key is one of NumPy's scalars
+        escapes.warn_if_keys_match(inputs[0], inputs[1], result)
     return _plain(result, kwargs) if _called_by_compiled_library() else result
 
 
@@ -75,6 +79,7 @@ def __array_function__(self: Stored, function: Any, types: Any, args: Any, kwarg
 def warn_if_tracked(x: Any, what: str) -> None:
     """Warn if `what` turns `x` into Python objects that a computation could go on with."""
     if tape.is_tracked(x):
+        escapes.refuse_in_solver(x)
         warn(f"{what} of a tracked value drops its gradient. Call .asnumpy() first if no gradient is wanted.")
 
 
@@ -82,6 +87,7 @@ def _lossy(conversion: type) -> Callable[[Stored], Any]:
     def method(self: Stored) -> Any:
         number = conversion(peek(self))
         if tape.is_tracked(self):
+            escapes.refuse_in_solver(self)
             warn(
                 f"{conversion.__name__}() of a tracked value drops its gradient, as do the math module and a write "
                 "to a plain NumPy array. Use minipy.numpy, or .item() if no gradient is wanted."
@@ -116,13 +122,19 @@ for _name, _method in {
     "format": _text(format),
 }.items():
     setattr(Stored, f"__{_name}__", _method)
-for _name, _conversion in {"hash": hash, "floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
+for _name, _conversion in {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
     setattr(Scalar, f"__{_name}__", _exact(_conversion))  # type: ignore[arg-type]
 
 attach(Array, name="__getitem__")(getitem)
 attach(Array, name="__setitem__")(setitem)
 attach(Scalar, name="__iter__")(None)
 attach(Scalar, name="__getitem__")(lambda self, key: getitem(convert.array(self), key))
+
+
+@attach(Scalar)
+def __hash__(self: Scalar) -> int:
+    escapes.note_key(self)
+    return hash(peek(self))
 
 
 @attach(Scalar)

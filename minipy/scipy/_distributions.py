@@ -13,6 +13,7 @@ from scipy import stats
 from minipy.errors import Unsupported
 from minipy.numpy import _convert as convert
 from minipy.numpy._registry import COMPOSITES, composite
+from minipy.pickling import made_by
 from minipy.scipy._namespace import lift_function
 from minipy.scipy._rules import refused
 
@@ -32,8 +33,12 @@ class _StandIn:
             raise AttributeError(name)
         member = getattr(self._original, name)
         if inspect.ismethod(member) and not name.startswith("_"):
-            member = vars(self)[name] = lift_function(member)
+            member = vars(self)[name] = self._own(lift_function(member), name)
         return member
+
+    def _own(self, method: Formula, name: str) -> Formula:
+        """Return one of this object's methods in a form that is copied and pickled with it."""
+        return made_by(method, getattr, self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._original, name, value)
@@ -58,6 +63,10 @@ class Distribution(_StandIn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self._name,)
+
+    def _own(self, method: Formula, name: str) -> Formula:
+        method.__module__, method.__qualname__ = "minipy.scipy.stats", f"{self._name}.{name}"
+        return method
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         return Frozen(self, args, kwargs)

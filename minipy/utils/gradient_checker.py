@@ -7,13 +7,13 @@ import numpy
 
 from minipy import tree
 from minipy.derivatives import grad
-from minipy.recording import numeric
+from minipy.recording import is_label, numeric
 
 __all__ = ["quick_grad_check"]
 
 
 def _on_host(nested: Any, role: str) -> list[Any]:
-    return [numpy.asarray(numeric(x, role).asnumpy()) for x in tree.leaves(nested) if x is not None]
+    return [numpy.asarray(numeric(x, role).asnumpy()) for x in tree.leaves(nested) if not is_label(x)]
 
 
 def quick_grad_check(
@@ -47,7 +47,7 @@ def quick_grad_check(
             numeric(numpy.asarray(x + step / length * v, g.dtype), "The argument")
             for x, v, g in zip(point, direction, gradient, strict=True)
         )
-        result = fun(tree.map_leaves(lambda x: None if x is None else next(moved), arg))
+        result = fun(tree.map_leaves(lambda x: x if is_label(x) else next(moved), arg))
         return sum(float(y.sum(dtype=float)) for y in _on_host(result, "The function's results"))
 
     if not length:
