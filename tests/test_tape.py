@@ -400,4 +400,5 @@ def test_plain_view_taken_earlier_sees_the_gradient_of_a_later_write():
         buffer[:] = x * x
         return np.sum(plain)
 
-    same(grad(f)(np.array([1.0, 2.0])), 2, 4)
+    with pytest.warns(minipy.GradientWarning, match="plain NumPy array shares"):
+        same(grad(f)(np.array([1.0, 2.0])), 2, 4)
