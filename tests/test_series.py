@@ -73,18 +73,38 @@ def test_values_and_gradients(engine, route, basis):
 @pytest.mark.parametrize(
     "route",
     [
-        lambda x: (np.polynomial.Polynomial(x) * 2)(3.0),
-        lambda x: np.polynomial.chebyshev.chebadd(x, [1, 1]),
+        lambda x: np.polynomial.chebyshev.chebadd(x, [1]),
         lambda x: np.polynomial.polynomial.polymulx(x[1:]),
         lambda x: np.polynomial.legendre.legint(x[1:]),
         lambda x: np.polynomial.polynomial.polyline(x[0], x[1]),
-        lambda x: np.poly1d(x[::-1])(3.0),
-        lambda x: np.poly1d(x[1:])(3.0),
+        lambda x: np.poly1d(x[::-1]).coeffs,
     ],
 )
 def test_a_coefficient_that_is_dropped_for_being_zero_is_loud(route):
     with pytest.raises(minipy.NoGradientFuncError, match="coefficient of zero"):
         minipy.grad(route)(numpy.array([1.0, 0.0]))
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda np, c: np.poly1d(c)(3.0),
+        lambda np, c: np.poly1d(c)[2] + np.polyval(np.poly1d(c).coeffs, 2.0),
+        lambda np, c: (np.poly1d(c) ** 2 - 3 * np.poly1d(c).deriv() + np.poly1d([1, 2]))(1.5),
+        lambda np, c: (-np.poly1d(c).integ() / 2 * np.poly1d(c[1:]))(1.5),
+        lambda np, c: np.polyval(np.polyder(np.polymul(c, [1.0, 2.0])), 1.5),
+        lambda np, c: (np.polynomial.Polynomial(c[::-1]) * 2 + 1)(3.0),
+        lambda np, c: (np.polynomial.Polynomial(c[::-1]) + np.polynomial.Polynomial([1, 2, 3, 4]))(3.0),
+        lambda np, c: (np.polynomial.Chebyshev(c[::-1]) ** 2 - np.polynomial.Chebyshev(c)).deriv()(0.3),
+        lambda np, c: np.polynomial.legendre.legval(0.3, np.polynomial.legendre.legmul(c[::-1], [1, 2])),
+    ],
+)
+@pytest.mark.parametrize("point", [[0.0, 2.0, -1.0], [0.0, 0.0, 0.0]])
+def test_a_polynomial_depends_on_its_leading_zeros(route, point):
+    c = numpy.array(point)
+    value, slopes = minipy.value_and_grad(lambda c: route(np, c))(c)
+    expected = [(route(numpy, c + step) - route(numpy, c - step)) / 2e-4 for step in 1e-4 * numpy.eye(3)]
+    numpy.testing.assert_allclose([value, *slopes], [route(numpy, c), *expected], atol=1e-8)
 
 
 def test_evaluation_drops_no_coefficient():

@@ -187,3 +187,19 @@ def test_the_phase_of_a_complex_determinant(use):
 
     check(grad(by_slogdet)(1.0), grad(by_hand)(1.0))
     check(grad(grad(by_slogdet))(1.0), grad(grad(by_hand))(1.0))
+
+
+@pytest.mark.parametrize("unit", [0, 1j])
+@pytest.mark.parametrize(("rows", "columns", "rank"), [(3, 3, 1), (3, 5, 1), (6, 5, 2)])
+def test_pseudo_inverse_of_constant_low_rank(rows, columns, rank, unit):
+    random = numpy.random.default_rng(1)
+    shapes = [(rows, rank), (rows, rank), (rank, columns), (rank, columns), (columns, rows), (rows, columns)]
+    u, du, v, dv, weights, off = (random.normal(size=s) + unit * random.normal(size=s) for s in shapes)
+    for f in (
+        lambda t: np.sum(weights * np.linalg.pinv((u + t * du) @ (v + t * dv), 1e-10)).real,
+        lambda t: np.sum(weights * np.linalg.pinv(u @ v + t * off, 1e-2)).real,
+        lambda t: np.sum(np.linalg.lstsq((u + t * du) @ (v + t * dv), weights[0], rcond=1e-10)[0]).real,
+    ):
+        for _ in range(3):
+            check(grad(f)(0.0), (f(1e-6) - f(-1e-6)) / 2e-6, 1e-6)
+            f = grad(f)

@@ -12,9 +12,9 @@ from minipy.numpy import _convert as convert
 from minipy.numpy._convert import MISSING
 from minipy.numpy._linalg_norms import squared
 from minipy.numpy._linalg_solve import matrices
-from minipy.numpy._linalg_spectra import SVD, singular_values
+from minipy.numpy._linalg_spectra import singular_values
 from minipy.numpy._registry import composite, rehearse
-from minipy.numpy._triangular import adjoint, hermitian_from, transposed
+from minipy.numpy._triangular import adjoint, hermitian_from, identity_like, transposed
 from minipy.primitive import Primitive, copy_of
 
 _NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
@@ -39,15 +39,34 @@ def _projector(a: Any, kept: Any) -> Any:
     return (adjoint(vh) * kept[..., None, :]) @ vh
 
 
-def _projector_rule(g: Any, a: Any, kept: Any) -> Any:
+def _across(m: Any, gram: Any, mirror: Any, a: Any, kept: Any) -> Any:
     # Only pairs of a kept and a dropped value count, so repeats within either group do no harm.
-    a = a.conj()
-    _, s, vh = SVD(a, full=False)
+    _, s, vh = numpy.linalg.svd(a, full_matrices=False)
     across = kept[..., None] != kept[..., None, :]
     gaps = numpy.where(across, abs((s[..., None] - s[..., None, :]) * (s[..., None] + s[..., None, :])), math.inf)
-    return a @ (adjoint(vh) @ ((vh @ (g + adjoint(g)) @ adjoint(vh)) / gaps) @ vh)
+    return adjoint(vh) @ ((vh @ m @ adjoint(vh)) / gaps) @ vh
 
 
+def _across_rule(g: Any, wanted: tuple[bool, ...], out: Any, m: Any, gram: Any, mirror: Any, a: Any, kept: Any) -> Any:
+    # From the equations that define `out`, which need no singular vectors:
+    # out + mirror out mirror = 0 and mirror (gram out - out gram) = (m - mirror m mirror) / 2.
+    g = transposed(g)
+    y = ACROSS(g, gram, mirror, a, kept)
+    by_gram = y @ mirror @ out - out @ y @ mirror
+    by_mirror = (out @ mirror @ g + g @ mirror @ out + m @ mirror @ y + y @ mirror @ m) / -2
+    return transposed(y), transposed(by_gram), transposed(by_mirror), None, None
+
+
+def _projector_rule(g: Any, out: Any, a: Any, kept: Any) -> Any:
+    a, mirror = a.conj(), 2 * out.conj() - identity_like(out)
+    return a @ ACROSS(g + adjoint(g), adjoint(a) @ a, mirror, a, kept)
+
+
+ACROSS: Primitive = Primitive("across", _across, joint=_across_rule)
+"""How the projector moves when `gram`, the adjoint of `a` times `a`, moves by `m`.
+
+`mirror` is twice the projector less the identity. The result depends on `a` through those two alone.
+"""
 PINV = Primitive("pinv", _pinv)
 """The pseudo-inverse, and which singular values it kept."""
 AS_INVERSE = Primitive("as_inverse", lambda a, inverse: inverse.copy(), _constant_rank_rule, None)

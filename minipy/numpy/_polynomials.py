@@ -11,6 +11,7 @@ from minipy.numpy import _convert as convert
 from minipy.numpy._chain import chain, chain_over
 from minipy.numpy._convolution import convolve
 from minipy.numpy._creation import filled
+from minipy.numpy._dropped_zeros import combining, keeping_zeros, shortened, whole
 from minipy.numpy._registry import composite, pass_through
 from minipy.numpy._rounding import isclose
 from minipy.primitive import Primitive, copy_of
@@ -37,6 +38,7 @@ def _horner(p: Any, x: Any) -> Any:
 
 @composite(numpy.polyval, verify=False)
 def _polyval(p: Any, x: Any) -> Any:
+    p = whole(p)
     return _horner(convert.array(p.coeffs if isinstance(p, numpy.poly1d) else p), _coefficients(x))
 
 
@@ -47,11 +49,13 @@ def _aligned(a1: Any, a2: Any) -> list[Any]:
 
 
 @composite(numpy.polyadd, verify=False)
+@combining
 def _polyadd(a1: Any, a2: Any) -> Any:
     return numpy.add(*_aligned(a1, a2))
 
 
 @composite(numpy.polysub, verify=False)
+@combining
 def _polysub(a1: Any, a2: Any) -> Any:
     return numpy.subtract(*_aligned(a1, a2))
 
@@ -59,18 +63,18 @@ def _polysub(a1: Any, a2: Any) -> Any:
 def _from_leading(p: Any, negligible: Any, name: str) -> Any:
     """Return `p` without its negligible leading coefficients.
 
-    What is left of a tracked `p` raises in the backward pass: the polynomial still depends on what was
-    dropped, and the result has no place to say so.
+    What is left of a tracked `p` has a derivative only as a polynomial: see `_dropped_zeros`.
     """
+    if keeping_zeros.get() and tape.is_tracked(p):
+        return p
     count = min(int(numpy.cumprod(negligible).sum()), len(p) - 1)
     if count <= 0:
         return p
-    rest = copy_of(p[count:], detach=True)
-    tape.record_no_derivative(f"numpy.{name}, where it drops a leading coefficient of zero,", [p], rest)
-    return rest
+    return shortened(p, p[count:], f"numpy.{name}, where it drops a leading coefficient of zero,")
 
 
-@composite(numpy.polymul)
+@composite(numpy.polymul, verify=False)
+@combining
 def _polymul(a1: Any, a2: Any) -> Any:
     rows = [p if p.size else filled(0, 1, p.dtype) for p in (_row(a1), _row(a2))]
     return convolve(*(_from_leading(p, p == 0, "polymul") for p in rows))
@@ -97,6 +101,7 @@ def _order(m: Any) -> int:
 
 
 @composite(numpy.polyder, verify=False)
+@combining
 def _polyder(p: Any, m: Any = 1) -> Any:
     p = _coefficients(p)
     for _ in range(_order(m)):
@@ -105,6 +110,7 @@ def _polyder(p: Any, m: Any = 1) -> Any:
 
 
 @composite(numpy.polyint)
+@combining
 def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     p, m = _coefficients(p), _order(m)
     constants = _row(0.0 if k is None else k)

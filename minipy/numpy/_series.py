@@ -18,6 +18,7 @@ import numpy
 
 from minipy import tape
 from minipy.numpy import _convert as convert
+from minipy.numpy._dropped_zeros import combining, evaluating, keeping_zeros, shortened
 from minipy.numpy._registry import composite, lift
 from minipy.primitive import copy_of
 
@@ -25,8 +26,9 @@ _PACKAGE = "numpy.polynomial"
 _BASES = ("poly", "cheb", "leg", "lag", "herm", "herme")
 _LEFT_ALONE = ("__array__", "__init_subclass__")
 _REFLECTED = ("add", "sub", "mul", "floordiv", "mod", "divmod")
-
-_in_product = contextvars.ContextVar("minipy_in_product", default=False)
+_COMBINING = "add sub mul mulx pow der int".split()
+_COMBINING_METHODS = """__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __neg__ __pos__ __pow__ deriv integ copy
+    convert""".split()
 
 
 def is_series(member: Any) -> bool:
@@ -55,12 +57,13 @@ def _without_derivative(result: Any, name: str, *sources: Any) -> Any:
 
 def _trimming(trim: Callable[..., Any]) -> Callable[..., Any]:
     def function(seq: Any, *args: Any, **kwargs: Any) -> Any:
-        if _in_product.get() and tape.is_tracked(seq):
+        if keeping_zeros.get() and tape.is_tracked(seq):
             return seq
         rest = trim(seq, *args, **kwargs)
         if len(rest) == len(seq) or not tape.is_tracked(seq):
             return rest
-        return _without_derivative(rest if len(rest) else numpy.zeros_like(seq[:1]), "polynomial code", seq)
+        rest = convert.array(rest) if len(rest) else numpy.zeros_like(seq[:1])
+        return shortened(seq, rest, "numpy's polynomial code, where it drops a coefficient of zero,")
 
     return function
 
@@ -84,7 +87,7 @@ def _multiplying(twin: Callable[..., Any], utilities: Any) -> Callable[..., Any]
     """Spare a product the zeros that are zero whatever the tracked coefficients are."""
 
     def untrimmed(c1: Any, c2: Any) -> Any:
-        _in_product.set(True)  # a recurrence multiplies by each term of a factor, the missing ones too
+        keeping_zeros.set(True)  # a recurrence multiplies by each term of a factor, the missing ones too
         return twin(c1, c2)
 
     @functools.wraps(twin)
@@ -137,6 +140,11 @@ def _twin_module(name: str) -> types.ModuleType:
             scope[key] = _skipping_zero(scope[key], parameter)
     for key in scope.keys() & {f"{basis}mul" for basis in _BASES} if name.startswith(_PACKAGE) else ():
         scope[key] = _multiplying(scope[key], scope["pu"])
+    if name.startswith(_PACKAGE):
+        for key in scope.keys() & {basis + suffix for basis in _BASES for suffix in _COMBINING}:
+            scope[key] = combining(scope[key])
+        for key in scope.keys() & {f"{basis}val" for basis in _BASES}:
+            scope[key] = evaluating(scope[key], 1)
     return module
 
 
@@ -172,6 +180,12 @@ def _reflecting(reflected: Callable[..., Any], forward: str) -> Callable[..., An
     return method
 
 
+def _dividing(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Division by a number ignores leading zeros. That by a polynomial does not."""
+    by_number = combining(method)
+    return lambda self, other: (by_number if numpy.isscalar(other) else method)(self, other)
+
+
 @functools.cache
 def _twin_class(original: type) -> type:
     inherited = {name: member for base in reversed(original.__mro__[:-1]) for name, member in vars(base).items()}
@@ -183,6 +197,12 @@ def _twin_class(original: type) -> type:
     for name in _REFLECTED:
         if f"__r{name}__" in members:
             members[f"__r{name}__"] = _reflecting(members[f"__r{name}__"], f"__{name}__")
+    for name in members.keys() & _COMBINING_METHODS:
+        members[name] = combining(members[name])
+    for name in members.keys() & {"__call__", "__getitem__"}:
+        members[name] = evaluating(members[name], 0)
+    if "__truediv__" in members:
+        members["__truediv__"] = _dividing(members["__truediv__"])
     members |= {"__module__": f"minipy.{original.__module__}", "__doc__": original.__doc__, "_is_twin": True}
     twin = _TwinClass(original.__name__, (original,), members)
     # The methods of `poly1d` name their class, where the others ask their instance.

@@ -9,7 +9,7 @@ from scipy import special
 from scipy.special import gammainc, gammaincc, gammainccinv, gammaincinv, gammaln, log_ndtr, ndtr, ndtri, xlogy
 
 from minipy.scipy._distributions import Formula, continuous
-from minipy.scipy._incomplete import student_log_density
+from minipy.scipy._incomplete import beta_density, gamma_density, product_of_powers, student_log_density
 
 LOG_2, LOG_2PI = math.log(2), math.log(2 * math.pi)
 
@@ -22,7 +22,7 @@ def _symmetric(name: str, logpdf: Formula, cdf: Formula, ppf: Formula, logcdf: F
     continuous(name, logpdf, cdf, mirrored(cdf), ppf, lambda *args: -ppf(*args), logcdf, logsf)
 
 
-def _by_hazard(name: str, logpdf: Formula, hazard: Formula, inverse: Formula) -> None:
+def _by_hazard(name: str, logpdf: Formula, hazard: Formula, inverse: Formula, pdf: Formula | None = None) -> None:
     """Define a family whose survival function is `exp(-hazard)`."""
     continuous(
         name,
@@ -32,6 +32,7 @@ def _by_hazard(name: str, logpdf: Formula, hazard: Formula, inverse: Formula) ->
         ppf=lambda q, *shapes: inverse(-log1p(-q), *shapes),
         isf=lambda q, *shapes: inverse(-log(q), *shapes),
         logsf=lambda *args: -hazard(*args),
+        pdf=pdf,
     )
 
 
@@ -62,7 +63,13 @@ _symmetric(
 )
 
 _by_hazard("expon", lambda z: -z, lambda z: z, lambda h: h)
-_by_hazard("weibull_min", lambda z, c: log(c) + xlogy(c - 1, z) - z**c, lambda z, c: z**c, lambda h, c: h ** (1 / c))
+_by_hazard(
+    "weibull_min",
+    lambda z, c: log(c) + xlogy(c - 1, z) - z**c,
+    lambda z, c: z**c,
+    lambda h, c: h ** (1 / c),
+    pdf=lambda z, c: c * product_of_powers(-(z**c), (z, log(z), c - 1)),
+)
 _by_hazard("pareto", lambda z, b: log(b) - (b + 1) * log(z), lambda z, b: b * log(z), lambda h, b: exp(h / b))
 
 continuous("uniform", numpy.zeros_like, lambda z: z, lambda z: 1 - z, lambda q: q, lambda q: 1 - q)
@@ -93,6 +100,7 @@ continuous(
     sf=lambda z, a: gammaincc(a, z),
     ppf=lambda q, a: gammaincinv(a, q),
     isf=lambda q, a: gammainccinv(a, q),
+    pdf=gamma_density,
 )
 continuous(
     "chi2",
@@ -101,6 +109,7 @@ continuous(
     sf=lambda z, df: gammaincc(df / 2, z / 2),
     ppf=lambda q, df: 2 * gammaincinv(df / 2, q),
     isf=lambda q, df: 2 * gammainccinv(df / 2, q),
+    pdf=lambda z, df: gamma_density(z / 2, df / 2) / 2,
 )
 continuous(
     "invgamma",
@@ -118,4 +127,5 @@ continuous(
     sf=lambda z, a, b: special.betaincc(a, b, z),
     ppf=lambda q, a, b: special.betaincinv(a, b, q),
     isf=lambda q, a, b: special.betainccinv(a, b, q),
+    pdf=beta_density,
 )

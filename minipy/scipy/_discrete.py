@@ -4,31 +4,21 @@ import math
 from typing import Any
 
 import numpy
-from numpy import exp, log, log1p, where
+from numpy import log, log1p
 from scipy.special import betainc, betaincc, betaln, gammainc, gammaincc, gammaln, xlog1py, xlogy
 
-from minipy.numpy._chain import chain
 from minipy.scipy._distributions import discrete
+from minipy.scipy._incomplete import product_of_powers
 
 
 def _log_choose(n: Any, k: Any) -> Any:
     return -betaln(k + 1, n - k + 1) - log1p(n)
 
 
-def _product(log_factor: Any, *powers: tuple[Any, Any, Any]) -> Any:
-    """Return `exp(log_factor)` times `base**exponent` for each `(base, its logarithm, exponent)`.
-
-    Summing logarithms avoids overflow, but would lose the slope where a base is zero.
-    """
-    vanishing = math.prod(where(base == 0, base**exponent, 1.0) for base, _, exponent in powers)
-    logarithms = (where(base == 0, 0.0, exponent * logarithm) for base, logarithm, exponent in powers)
-    return chain(vanishing, exp(sum(logarithms, log_factor)))
-
-
 discrete(
     "poisson",
     lambda k, mu: xlogy(k, mu) - mu - gammaln(k + 1),
-    pmf=lambda k, mu: _product(-mu - gammaln(k + 1), (mu, log(mu), k)),
+    pmf=lambda k, mu: product_of_powers(-mu - gammaln(k + 1), (mu, log(mu), k)),
     cdf=lambda k, mu: gammaincc(k + 1, mu),
     sf=lambda k, mu: gammainc(k + 1, mu),
     valid=lambda mu: mu >= 0,
@@ -46,7 +36,7 @@ discrete(
 discrete(
     "binom",
     lambda k, n, p: _log_choose(n, k) + xlogy(k, p) + xlog1py(n - k, -p),
-    pmf=lambda k, n, p: _product(_log_choose(n, k), (p, log(p), k), (1 - p, log1p(-p), n - k)),
+    pmf=lambda k, n, p: product_of_powers(_log_choose(n, k), (p, log(p), k), (1 - p, log1p(-p), n - k)),
     cdf=lambda k, n, p: betaincc(k + 1, n - k, p),
     sf=lambda k, n, p: betainc(k + 1, n - k, p),
     valid=lambda n, p: (n >= 0) & (n == numpy.floor(n)) & (p >= 0) & (p <= 1),
@@ -56,7 +46,7 @@ discrete(
 discrete(
     "nbinom",
     lambda k, n, p: -betaln(k + 1, n) - log(n + k) + n * log(p) + xlog1py(k, -p),
-    pmf=lambda k, n, p: _product(n * log(p) - betaln(k + 1, n) - log(n + k), (1 - p, log1p(-p), k)),
+    pmf=lambda k, n, p: product_of_powers(n * log(p) - betaln(k + 1, n) - log(n + k), (1 - p, log1p(-p), k)),
     cdf=lambda k, n, p: betainc(n, k + 1, p),
     sf=lambda k, n, p: betaincc(n, k + 1, p),
     valid=lambda n, p: (n > 0) & (p > 0) & (p <= 1),

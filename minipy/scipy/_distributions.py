@@ -189,13 +189,20 @@ def continuous(
     logcdf: Formula | None = None,
     logsf: Formula | None = None,
     open_support: bool = False,
+    pdf: Formula | None = None,
 ) -> None:
-    """Give derivatives to a continuous family whose shape parameters are positive, from its standard form."""
+    """Give derivatives to a continuous family whose shape parameters are positive, from its standard form.
+
+    `pdf` is for a density that can be zero at an end of its support, where its logarithm has lost the slope.
+    """
     original = declare(name)
     low, high = float(original.a), float(original.b)
 
     def density(logarithm: bool, x: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
         z = (x - loc) / scale
+        if pdf and not logarithm:
+            out = where((z < low) | (z > high), 0.0, pdf(z, *shapes.values()) / scale)
+            return _nan_unless(_all_positive(scale, *shapes.values()) & (z == z), out)
         out = logpdf(z, *shapes.values()) - log(scale)
         if low > -math.inf:
             out = where((z <= low) | (z >= high) if open_support else (z < low) | (z > high), -math.inf, out)
@@ -203,7 +210,10 @@ def continuous(
 
     def probability(formula: Formula, below: float, above: float, x: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
         z = (x - loc) / scale
-        out = where(z <= low, below, where(z >= high, above, formula(z, *shapes.values())))
+        # An end that belongs to the support has the slope from inside, as the density does.
+        before = z <= low if open_support or -math.inf in (low, below) else z < low
+        after = z >= high if high == math.inf or above == -math.inf else z > high
+        out = where(before, below, where(after, above, formula(z, *shapes.values())))
         return _nan_unless(_all_positive(scale, *shapes.values()), out)
 
     def quantile(formula: Formula, first: float, last: float, q: Any, loc: Any, scale: Any, **shapes: Any) -> Any:

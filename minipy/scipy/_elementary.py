@@ -11,6 +11,7 @@ from minipy.numpy._chain import chain, chain_over
 from minipy.numpy._registry import composite
 from minipy.numpy._ufuncs import lift_ufunc
 from minipy.scipy._rules import define
+from minipy.scipy._tails import GAUSSIAN_FROM, gaussian_excess, in_tail
 
 ERF_SLOPE, SQRT_2PI, SQRT_HALF = 2 / math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(0.5)
 
@@ -67,15 +68,31 @@ define(special.kl_div, lambda g, x, y: chain(g, log(x / y)), lambda g, x, y: cha
 
 def _normal_hazard(x: Any) -> Any:
     """Return the density over the distribution function, which both underflow in the left tail."""
-    return chain_over(2 / SQRT_2PI, special.erfcx(-SQRT_HALF * x))
+    near = numpy.where(
+        x.real > 0,
+        exp(-0.5 * x * x) / (SQRT_2PI * special.ndtr(x)),
+        chain_over(2 / SQRT_2PI, special.erfcx(-SQRT_HALF * x)),
+    )
+    far = SQRT_HALF * x.real < -GAUSSIAN_FROM
+    return in_tail(far, lambda x: -x / (1 + gaussian_excess(SQRT_HALF * x, -1)), x, near)
+
+
+def _erfcx_slope(x: Any, value: Any) -> Any:
+    far = (abs(x) > GAUSSIAN_FROM) & (x.real >= 0)
+    return in_tail(far, lambda x: ERF_SLOPE * gaussian_excess(x, -1), x, 2 * x * value - ERF_SLOPE)
+
+
+def _dawsn_slope(x: Any, value: Any) -> Any:
+    far = abs(x.real) > GAUSSIAN_FROM + abs(x.imag)
+    return in_tail(far, lambda x: -gaussian_excess(x, 1), x, 1 - 2 * x * value)
 
 
 define(special.erf, lambda g, x: chain(g, ERF_SLOPE * exp(-x * x)))
 define(special.erfc, lambda g, x: chain(g, -ERF_SLOPE * exp(-x * x)))
 define(special.erfi, lambda g, x: chain(g, ERF_SLOPE * exp(x * x)))
-define(special.erfcx, lambda g, out, x: chain(g, 2 * x * out - ERF_SLOPE))
-define(special.dawsn, lambda g, out, x: chain(g, 1 - 2 * x * out))
-define(special.wofz, lambda g, out, x: chain(g, 1j * ERF_SLOPE - 2 * x * out))
+define(special.erfcx, lambda g, out, x: chain(g, _erfcx_slope(x, out)))
+define(special.dawsn, lambda g, out, x: chain(g, _dawsn_slope(x, out)))
+define(special.wofz, lambda g, out, x: chain(g, numpy.multiply(-1j, _erfcx_slope(numpy.multiply(-1j, x), out))))
 define(special.erfinv, lambda g, out: chain(g, exp(out * out) / ERF_SLOPE))
 define(special.erfcinv, lambda g, out: chain(g, -exp(out * out) / ERF_SLOPE))
 define(special.ndtr, lambda g, x: chain(g, exp(-0.5 * x * x) / SQRT_2PI))

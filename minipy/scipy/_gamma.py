@@ -16,6 +16,7 @@ from minipy.numpy._registry import composite
 from minipy.numpy._ufuncs import pointwise
 from minipy.primitive import Primitive
 from minipy.scipy._rules import define, no_rule, refused
+from minipy.scipy._tails import psi_gain
 
 _REFLECT_BELOW = 0.25  # above the first pole, and leaving `1 - x` above it too
 
@@ -62,6 +63,15 @@ def _binom_by_difference(out: Any, n: Any, k: Any) -> Any:
     return _by_denominator(out, n - k + 1, special.beta(n + 1, k - n))
 
 
+def _binom_by_total(out: Any, n: Any, k: Any) -> Any:
+    return where(n - k > 0, out * psi_gain(n - k + 1, k), out * psi(n + 1) + _binom_by_difference(out, n, k))
+
+
+def _poch_by_base(out: Any, x: Any, m: Any) -> Any:
+    at_poles = out * psi(x + m) + special.gamma(x + m) * special.gamma(1 - x) * _reflected(x)
+    return where(x < _REFLECT_BELOW, at_poles, out * psi_gain(x, m))
+
+
 define(special.gamma, lambda g, out, x: chain(g, out * psi(x)))
 define(special.gammaln, lambda g, x: chain(g, psi(x)))
 define(special.loggamma, lambda g, x: chain(g, psi(x)))
@@ -70,24 +80,22 @@ define(special.psi, lambda g, x: chain(g, polygamma(1, x)))
 pointwise(special.gammasgn)
 define(
     special.poch,
-    lambda g, out, x, y: chain(
-        g, out * psi(x + y) + _by_denominator(out, x, special.gamma(x + y) * special.gamma(1 - x))
-    ),
+    lambda g, out, x, y: chain(g, _poch_by_base(out, x, y)),
     lambda g, out, x, y: chain(g, out * psi(x + y)),
 )
 define(
     special.binom,
-    lambda g, out, x, y: chain(g, out * psi(x + 1) + _binom_by_difference(out, x, y)),
+    lambda g, out, x, y: chain(g, _binom_by_total(out, x, y)),
     lambda g, out, x, y: chain(
         g, _by_denominator(out, y + 1, special.beta(x + 1, -y)) - _binom_by_difference(out, x, y)
     ),
 )
 define(
     special.beta,
-    lambda g, out, x, y: chain(g, out * (psi(x) - psi(x + y))),
-    lambda g, out, x, y: chain(g, out * (psi(y) - psi(x + y))),
+    lambda g, out, x, y: chain(g, -out * psi_gain(x, y)),
+    lambda g, out, x, y: chain(g, -out * psi_gain(y, x)),
 )
-define(special.betaln, lambda g, x, y: chain(g, psi(x) - psi(x + y)), lambda g, x, y: chain(g, psi(y) - psi(x + y)))
+define(special.betaln, lambda g, x, y: chain(g, -psi_gain(x, y)), lambda g, x, y: chain(g, -psi_gain(y, x)))
 
 
 @composite(special.multigammaln)

@@ -42,6 +42,26 @@ class _Law(NamedTuple):
     """Given a column of points: statistics at the nodes of each one's tail, and the signed mass there."""
 
 
+def product_of_powers(log_factor: Any, *powers: tuple[Any, Any, Any]) -> Any:
+    """Return `exp(log_factor)` times `base**exponent` for each `(base, its logarithm, exponent)`.
+
+    Summing logarithms avoids overflow, but would lose the slope where a base is zero.
+    """
+    vanishing = math.prod(where(base == 0, base**exponent, 1.0) for base, _, exponent in powers)
+    logarithms = (where(base == 0, 0.0, exponent * logarithm) for base, logarithm, exponent in powers)
+    return chain(vanishing, exp(sum(logarithms, log_factor)))
+
+
+def gamma_density(x: Any, a: Any) -> Any:
+    """Return the density of the gamma law."""
+    return where(x == math.inf, 0, product_of_powers(-x - special.gammaln(a), (x, log(x), a - 1)))
+
+
+def beta_density(x: Any, a: Any, b: Any) -> Any:
+    """Return the density of the beta law."""
+    return product_of_powers(-special.betaln(a, b), (x, log(x), a - 1), (1 - x, log1p(-x), b - 1))
+
+
 def _psi(n: int, x: Any) -> Any:
     return polygamma(n, x) if n else special.psi(x)
 
@@ -90,13 +110,13 @@ def _student_tail(x: Any, df: Any) -> Any:
 
 
 _GAMMA = _Law(
-    lambda x, a: where(x == math.inf, 0, exp(special.xlogy(a - 1, x) - x - special.gammaln(a))),
+    gamma_density,
     log,
     lambda order, log_t, a: (log_t if order == (1,) else 0) - _psi(order[0] - 1, a),
     _gamma_tail,
 )
 _BETA = _Law(
-    lambda x, a, b: exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)),
+    beta_density,
     lambda x: (log(x), log1p(-x)),
     _beta_score,
     _beta_tail,
