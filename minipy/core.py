@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from minipy import tree
-from minipy.array import Array, Value, wrap
+from minipy.array import Value, wrap
 from minipy.derivatives import derived
 from minipy.errors import warn
 from minipy.pickling import picklable
-from minipy.recording import Argnum, Recording, check_argnum, is_label
+from minipy.recording import Argnum, Recording, check_argnum
 from minipy.symbol import Function
 
 __all__ = ["Function", "convert_args", "grad", "grad_and_loss", "minpy_to_numpy", "numpy_to_minpy", "return_numpy"]
@@ -28,9 +28,7 @@ def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
     def gradient_and_loss(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         recording = Recording(func, args, kwargs, argnums, shared=True)
         gradients = recording.pull(recording.ones(recording.value))
-        variables = [x for x in tree.leaves([args[n] for n in argnums]) if not is_label(x)]
-        copied = [type(x) is not Array or x.dtype.kind not in "fc" for x in variables]
-        if any(copy and not hit for copy, hit in zip(copied, recording.reached, strict=True)):
+        if any(copy and not hit for copy, hit in zip(recording.copied, recording.reached, strict=True)):
             warn(
                 "The result does not depend on a differentiated argument that is a scalar, an integer array or a "
                 "plain NumPy array. If the function reads it through a closure or an attribute, minipy cannot see "

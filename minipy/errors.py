@@ -84,10 +84,9 @@ def _show_at_user_line(report: warnings.WarningMessage) -> None:
             module = user.f_globals.get("__name__", "<string>")
             registry = user.f_globals.setdefault("__warningregistry__", {})
             where = user.f_code.co_filename, user.f_lineno or 0
-            return warnings.warn_explicit(
-                report.message, report.category, *where, module, registry, None, report.source
-            )
-    return _show(report)
+            warnings.warn_explicit(report.message, report.category, *where, module, registry, None, report.source)
+            return
+    _show(report)
 
 
 # NumPy's C code takes no stack level, and catching its warnings around each call would slow every call. This hook

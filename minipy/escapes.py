@@ -46,9 +46,10 @@ def refuse_in_solver(x: Stored) -> None:
     caller = frames[min(inside[-1] + 1, len(frames) - 1)]
     entry = frames[max([n for n in inside if "._lib." not in _module(frames[n])] or inside)]  # not a decorator
     public = [part for part in _module(entry).split(".")[:2] if not part.startswith("_")]
+    line = line_of(caller.f_code, caller.f_lineno)
     message = (
         f"{'.'.join(public)}.{entry.f_code.co_name} works on plain numbers, and would drop the gradient of a tracked "
-        f"value ({line_of(caller.f_code, caller.f_lineno)}).\nUse minipy.scipy where that has a derivative, give the call a rule with "
+        f"value ({line}).\nUse minipy.scipy where that has a derivative, give the call a rule with "
         "minipy.customop, or call minipy.stop_gradient if no gradient is wanted."
     )
     for node in tape.live_nodes(x._storage):

@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,11 +85,11 @@ def matching(model: Any, vector: Any, role: str, noun: str = "vector") -> list[A
 
 
 def is_label(leaf: object) -> bool:
-    """Tell whether a leaf is no kind of number, as None, a string or a function is not. Its gradient is None."""
-    if isinstance(leaf, type):
+    """Tell whether a leaf is no kind of number, as None, a string or a flag is not. Its gradient is None."""
+    if isinstance(leaf, (bool, type, types.ModuleType)):
         return True
     kind = getattr(getattr(leaf, "dtype", None), "kind", None)
-    if kind is not None and hasattr(leaf, "shape"):
+    if isinstance(kind, str) and hasattr(leaf, "shape"):
         return kind in "SUTMm"
     return not (
         isinstance(leaf, numbers.Number)
@@ -120,9 +121,8 @@ def _variables(argument: object, shared: bool) -> list[Stored | None]:
     leaves = tree.leaves(argument)
     variables = [None if is_label(x) else _variable(x, shared) for x in leaves]
     if all(x is None for x in variables):
-        for x in leaves:
-            if x is not None:
-                numeric(x, "The arguments that argnum names")  # raises, since labels alone are a mistake
+        # Labels alone are a mistake, which this reports. Booleans alone are numbers.
+        return [None if x is None else _variable(x, shared) for x in leaves]
     return variables
 
 
@@ -158,7 +158,10 @@ class Recording:
         try:
             variables = [x for argument in self._arguments for x in _variables(argument, shared)]
             self._blanks = [None if x is None else (x._raw.shape, x._raw.dtype, type(x)) for x in variables]
-            given = [old if x is None else x for x, old in zip(variables, tree.leaves(self._arguments), strict=True)]
+            pairs = list(zip(variables, tree.leaves(self._arguments), strict=True))
+            self.copied = [x is not old for x, old in pairs if x is not None]
+            """Whether each variable is another object than the caller's."""
+            given = [old if x is None else x for x, old in pairs]
             replaced = dict(zip(positions, tree.with_leaves(self._arguments, given), strict=True))
             self._arguments = tree.skeleton(self._arguments)
             self._tape.open()

@@ -132,7 +132,9 @@ class Layer:
     label: object
 
 
-@pytest.mark.parametrize("label", ["ridge", b"l2", np.tanh, np.float32, numpy.dtype(int), numpy.array(["a"]), range(3)])
+@pytest.mark.parametrize(
+    "label", ["ridge", True, numpy, np.tanh, np.float32, numpy.dtype(int), numpy.array(["a"]), range(3)]
+)
 def test_labels_pass_through(label):
     def f(p):
         assert p["layer"].label is label and p["name"] == "cube"

@@ -21,6 +21,7 @@ from minipy.compiler.plan import CONSTANTS, FAILED, FIRST_INPUT, SCRATCH, TABLE,
 from minipy.compiler.products import Product
 from minipy.compiler.program import Frame, Program
 from minipy.kernels import toolchain
+from minipy.locking import holding
 from minipy.storage import Storage
 
 _WORK_PER_CHUNK = 60_000  # in additions; about four microseconds, well above the cost of handing it over
@@ -29,7 +30,7 @@ _MOST_PARTIAL_CHUNKS = 32
 _FLOPS_PER_PART = 400_000
 _KERNELS_PER_FILE = 4  # fewer are not worth a compiler process of their own
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def thread_limit() -> int:
@@ -93,8 +94,7 @@ def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
     """Return the process's one runtime library, started, and then `sources` built beside it."""
     text = resources.files(__package__).joinpath("runtime.cpp").read_text()
     libraries = toolchain.libraries([text, *sources], flags())
-    with _lock:
-        _start(libraries[0])
+    holding(_lock)(_start)(libraries[0])
     return libraries
 
 

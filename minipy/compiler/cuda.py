@@ -27,12 +27,13 @@ from minipy.engines.base import Call
 from minipy.engines.cuda_driver import CompileError, Gemm, KernelRun, Matrices
 from minipy.kernels import cache
 from minipy.kernels.toolchain import BuildError
+from minipy.locking import holding
 from minipy.storage import Storage, count_move, upload
 
 OPTIONS = ("--std=c++17", "--fmad=false")  # without fused multiply-adds, plain arithmetic rounds as NumPy's does
 
 _BYTE = numpy.dtype("u1")
-_capturing = threading.Lock()
+_capturing = threading.RLock()
 
 
 def load(driver: Any, source: str, options: Sequence[str] = OPTIONS) -> Callable[[str], Any]:
@@ -154,8 +155,7 @@ class _CudaFrame(Frame):
             else:
                 start = self.driver.address(arguments) + step.arguments
                 work.append(step._replace(table=int(self.table[TABLE]), arguments=start))
-        with _capturing:
-            launch = self.driver.graph(work)
+        launch = holding(_capturing)(self.driver.graph)(work)
         flag, device_flag = numpy.zeros(1, numpy.int64), self.device_table[FAILED : FAILED + 1]
 
         def run() -> bool:
