@@ -21,16 +21,17 @@ __all__: list[str] = []
 
 Place = Node | Region
 
-_BY_SQUARE: dict[Operation, Rule] = {}
+_BY_SQUARE: dict[Operation, Rule | None] = {}
 _SELECTIONS = frozenset("where maximum minimum fmax fmin".split())
 _SCALINGS = frozenset("multiply chain divide chain_over negative positive fill".split())
 _POINTWISE = _SCALINGS.union("add subtract power square sqrt exp expm1 log log1p sin cos tanh".split())
 
 
-def declare(length: Operation, by_square: Rule) -> None:
+def declare(length: Operation, by_square: Rule | None) -> None:
     """Name a primitive as a length. Its rules save `out` and then their own operand.
 
-    `by_square(g, operand, **params)` is the rule of its square, for any of its operands.
+    `by_square(g, operand, **params)` is the rule of its square, for any of its operands. It is None if
+    the square has a kink too.
     """
     _BY_SQUARE[length] = by_square
 
@@ -75,6 +76,9 @@ class _Squares:
     def _note_length(self, operation: Operation, result: Node, steps: Any, params: Any) -> None:
         out = steps[0][2][0]
         if not is_tracked(out) or not (out == 0).any():
+            return
+        if _BY_SQUARE[operation] is None:
+            self.lengths[result] = None
             return
         multiple = _Multiple(copy.copy(result), 1 + len(live_nodes(out._storage)))
         first = multiple
@@ -176,8 +180,8 @@ def smoothed(
                 )
             _pass_on(needed, operation, result, steps)
         yield entry
-        if (square := squares.lengths.get(result)) is not None:
-            rule = functools.partial(_at_zeros, _BY_SQUARE[operation])
+        if (square := squares.lengths.get(result)) is not None and (by_square := _BY_SQUARE[operation]):
+            rule = functools.partial(_at_zeros, by_square)
             yield operation, square, [(source, rule, saved) for source, _, saved in steps], params
             for source, _, _ in steps:
                 needed[_node(source)] = True

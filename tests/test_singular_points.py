@@ -66,7 +66,15 @@ def test_a_compiled_hessian_meets_a_zero():
 
 
 @pytest.mark.parametrize(
-    "f", [norm, lambda x: np.cos(norm(x)), lambda x: np.sum(abs(x)) ** 2, lambda x: abs(x) @ abs(x), np.std]
+    "f",
+    [
+        norm,
+        lambda x: norm(x, 3) ** 2,
+        lambda x: np.cos(norm(x)),
+        lambda x: np.sum(abs(x)) ** 2,
+        lambda x: abs(x) @ abs(x),
+        np.std,
+    ],
 )
 def test_other_kinks_warn_in_higher_derivatives_alone(f):
     with pytest.warns(GradientWarning, match="kink"):
@@ -105,6 +113,7 @@ PRODUCTS = {
     "layers": ((5, 3), (3, 3), lambda x, w: np.sin(x @ w) @ w),
     "einsum": ((5, 2, 3), (3, 2, 4), lambda x, w: np.einsum("ijk,kjl->il", x, w)),
     "tensordot": ((5, 2, 3), (2, 3, 2), lambda x, w: np.tensordot(x, w)),
+    "solve": ((5, 3), (3, 3), lambda x, w: np.linalg.solve(w + 5 * np.eye(3), x.T).T),
     "convolve": ((7,), (3,), lambda x, w: np.convolve(x, w, "valid")),
     "correlate": ((7,), (3,), lambda x, w: np.correlate(x, w, "valid")),
     "signal": ((6, 4), (2, 2), lambda x, w: signal("convolve2d")(x, w, "valid")),
@@ -168,6 +177,16 @@ def test_long_sums_in_narrow_dtypes(name, dtype, n, tol):
         g = f(np.ones(2, dtype))
         assert g.dtype == dtype
         check(g, [n / 10] * 2, tol)
+
+
+def test_long_products_in_single_precision():
+    rows = np.ones((500_000, 2), "f4")
+    eager = grad(lambda w: np.mean(rows @ w))
+    compiled = jit(eager)
+    for f in (eager, compiled, compiled):
+        check(f(np.ones(2, "f4")), [1, 1], 1e-4)
+    bias = grad(lambda b: np.mean(ops.convolution(rows[:, :1, None], np.ones((2, 1, 1), "f4"), b)))
+    check(bias(np.ones(2, "f4")), [0.5, 0.5], 1e-6)
 
 
 @pytest.mark.parametrize(("dtype", "n", "tol"), [("f2", 3000, 2e-3), ("f4", 6000, 5e-6)])

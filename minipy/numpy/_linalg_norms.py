@@ -54,6 +54,10 @@ LENGTH = Primitive("norm", lambda x, *, axis: numpy.sqrt(squared(x).sum(axis=axi
 kinks.declare(LENGTH, lambda g, x, *, axis: chain(unreduced(2 * g, axis, False), x.conj()))
 
 
+_ROOT = Primitive("power", numpy.power, lambda g, out, x, y: chain(g, y * x ** (y - 1)), None, names="xy")
+kinks.declare(_ROOT, None)
+
+
 def _of_order(x: Any, ord: Any, reciprocal: Any, axes: Axes) -> Any:
     """Return a norm of any order. Tracked vectors whose powers are out of range are scaled first."""
     sizes = abs(x)
@@ -66,7 +70,7 @@ def _of_order(x: Any, ord: Any, reciprocal: Any, axes: Axes) -> Any:
         ((peak < limits.tiny / limits.eps) | (peak > limits.max * limits.eps)) & (largest > 0) & (largest < math.inf)
     )
     scale = numpy.where(extreme, largest, limits.dtype.type(1))
-    return _power(((sizes / unreduced(scale, axes, False)) ** ord).sum(axis=axes), reciprocal) * scale
+    return _ROOT.apply(((sizes / unreduced(scale, axes, False)) ** ord).sum(axis=axes), reciprocal) * scale
 
 
 def _extreme(sizes: Any, largest: bool, axes: Any) -> Any:

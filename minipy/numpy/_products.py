@@ -15,6 +15,8 @@ from minipy.numpy._registry import composite, pass_through, present, rehearse
 from minipy.numpy._ufuncs import lift_ufunc
 from minipy.primitive import Primitive
 
+_BLOCK = 4096  # terms
+
 
 def _times_vector(g: Any, vector: Any) -> Any:
     # As a scalar, `g` would be narrowed to the vector's precision by NumPy 1.
@@ -39,8 +41,19 @@ def _by_right(g: Any, a: Any, *, ndims: tuple[int, int], chained: bool = False) 
     return chain_matmul(a.reshape(rows, a.shape[-1]).T, g.reshape((rows, *g.shape[ndims[0] - 1 :])))
 
 
+def _long_product(a: Any, b: Any) -> Any:
+    """Return `a @ b`. BLAS's single-precision sums drift by 2% over a million terms, so long ones go in blocks."""
+    inner = a.shape[-1]
+    if inner <= 4 * _BLOCK or (dtype := numpy.result_type(a.dtype, b.dtype)).char not in "fF":
+        return numpy.matmul(a, b)
+    blocks = (slice(start, start + _BLOCK) for start in range(0, inner, _BLOCK))
+    parts = (numpy.matmul(a[..., block], b[block] if b.ndim == 1 else b[..., block, :]) for block in blocks)
+    total: Any = sum(part.astype(numpy.promote_types(dtype, float)) for part in parts)
+    return total.astype(dtype)
+
+
 def _matmul(a: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
-    return chained_form(numpy.matmul, a, b) if chained else numpy.matmul(a, b)
+    return chained_form(_long_product, a, b) if chained else numpy.matmul(a, b)
 
 
 MATMUL = Primitive("matmul", _matmul, _by_left, _by_right)
@@ -49,7 +62,7 @@ MATMUL = Primitive("matmul", _matmul, _by_left, _by_right)
 def chain_matmul(a: Any, b: Any) -> Any:
     """Return `a @ b` for a rule: a term with a factor of zero is zero, whatever its other factor."""
     if type(a) is type(b) is numpy.ndarray:
-        return chained_form(numpy.matmul, a, b)
+        return chained_form(_long_product, a, b)
     return MATMUL(a, b, ndims=(a.ndim, b.ndim), chained=True)
 
 

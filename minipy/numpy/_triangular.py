@@ -5,6 +5,8 @@ from typing import Any
 import numpy
 
 from minipy.numpy import _lapack as lapack
+from minipy.numpy._chain import chain
+from minipy.numpy._products import chain_matmul
 from minipy.primitive import Primitive
 
 
@@ -19,8 +21,8 @@ def adjoint(x: Any) -> Any:
 
 
 def times_transposed(x: Any, y: Any) -> Any:
-    """Return `x @ transposed(y)`. For single columns a broadcast is faster, and a compiler can fuse it."""
-    return x * transposed(y) if x.shape[-1] == 1 else x @ transposed(y)
+    """Return `chain_matmul(x, transposed(y))`. For single columns a broadcast is faster, and a compiler can fuse it."""
+    return chain(x, transposed(y)) if x.shape[-1] == 1 else chain_matmul(x, transposed(y))
 
 
 def _identity_like(x: Any) -> Any:

@@ -41,7 +41,7 @@ _OUTPUT = Primitive(
     _direct.output,
     _by_input,
     _by_weight,
-    lambda g, **_: g.sum(axis=tuple(range(2, g.ndim))).sum(axis=0),
+    lambda g, **_: g.sum(axis=tuple(range(2, g.ndim))),  # the backward pass sums over the batch
 )
 _BY_INPUT = Primitive(
     "convolution_by_input",
