@@ -21,7 +21,7 @@ def adjoint(x: Any) -> Any:
 
 
 def times_transposed(x: Any, y: Any) -> Any:
-    """Return `chain_matmul(x, transposed(y))`. For single columns a broadcast is faster, and a compiler can fuse it."""
+    """Return `x @ transposed(y)` for a rule. For single columns a broadcast is faster, and a compiler can fuse it."""
     return chain(x, transposed(y)) if x.shape[-1] == 1 else chain_matmul(x, transposed(y))
 
 
