@@ -1,6 +1,7 @@
 """`jit` compiles only what it can account for, and what never runs costs nothing."""
 
 import collections
+import configparser
 import cProfile
 import ctypes
 import dataclasses
@@ -105,6 +106,12 @@ in_attribute("numpy", lambda: numpy, "jit_rate", lambda _: numpy.jit_rate)
 in_attribute("builtins", lambda: sys.modules["builtins"], "jit_rate", lambda _: jit_rate)  # noqa: F821
 in_attribute("thread", threading.Thread, "rate", lambda thread: thread.rate)
 in_attribute("exception", ValueError, "rate", lambda error: error.rate)
+in_attribute("template", types.SimpleNamespace, "rate", lambda x, text="{0.rate}": float(text.format(x)))
+in_attribute("partial", lambda: functools.partial(len), "rate", lambda x: x.rate)
+in_attribute("jitted", lambda: minipy.jit(len), "rate", lambda x: x.rate)
+in_attribute("special_name", Positional, "__rate__", lambda x: x.__rate__)
+in_attribute("docstring", lambda: lambda: None, "__doc__", lambda x: x.__doc__)
+in_attribute("class_of_a_library", lambda: collections.Counter, "rate", lambda x: x.rate)
 in_attribute("ctypes", ctypes.c_double, "value", lambda number: number.value)
 
 for _name, _read in {
@@ -160,6 +167,34 @@ def string_buffer(path, patch):
 def lines_of_a_buffer(path, patch):
     buffer = io.StringIO()
     return lambda: float(*buffer), lambda value: (buffer.seek(0), buffer.write(str(value)), buffer.seek(0))
+
+
+@way
+def config_parser(path, patch):
+    parser = configparser.ConfigParser()
+    return lambda: parser.getfloat("run", "rate"), lambda value: parser.read_dict({"run": {"rate": value}})
+
+
+@way
+def level_of_a_logger_by_name(path, patch):
+    read = lambda: 1 + logging.getLogger("jit.named").isEnabledFor(5)
+    return read, lambda value: logging.getLogger("jit.named").setLevel(1 if value > 1 else 50)
+
+
+@way
+def home_folder(path, patch):
+    return lambda: float(os.path.expanduser("~")), lambda value: patch.setenv("HOME", str(value))
+
+
+@way
+def patched_function(path, patch):
+    return lambda: math.erfc(0), lambda value: patch.setattr(math, "erfc", lambda x: 2) if value > 1 else patch.undo()
+
+
+@way
+def flat_iterator(path, patch):
+    rates = numpy.ones(1)
+    return lambda flat=rates.flat: flat[0], rates.fill
 
 
 @way
@@ -458,6 +493,15 @@ def never(x):
     return x * UNUSED.rate
 
 
+FOLDER = pathlib.Path("a/b")
+
+
+def in_memory(x):
+    text = io.StringIO()
+    text.write("1 2 3 4")
+    return x * numpy.loadtxt(io.StringIO(text.getvalue()))
+
+
 def guarded(x):
     with LOCK, warnings.catch_warnings(), numpy.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -469,6 +513,8 @@ def guarded(x):
     [
         never,
         guarded,
+        in_memory,
+        lambda x: x * len(str(FOLDER / "c")) * len(os.path.join(FOLDER.name, "d")),
         lambda x: x * Annotated(2.0).by * Annotated.rate * Annotated.Pair(1, 2)._replace(a=3).a,
         lambda x: x * dataclasses.replace(SETTINGS, rate=3.0).rate,
         lambda x: x * math.gamma(2.5) * functools.reduce(operator.mul, sorted([2, 1])) * sys.float_info.epsilon,

@@ -24,7 +24,7 @@ _STANDARD = os.path.dirname(os.__file__)
 _GLOBAL_ACCESS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 _ATTRIBUTE_READS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"})
 _READS = _ATTRIBUTE_READS | {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
-_PRINTERS = frozenset("print pprint write warn log debug info warning error set_description set_postfix".split())
+_PRINTERS = frozenset("print pprint warn log debug info warning error set_description set_postfix".split())
 _USES_A_VALUE = ("STORE_", "RETURN_", "YIELD_", "JUMP", "POP_JUMP", "FOR_ITER")
 
 
@@ -90,7 +90,7 @@ def names_by_offset(code: types.CodeType) -> dict[int, str]:
     names, offsets = {}, []
     for i in dis.get_instructions(code):
         offsets.append(i.offset)  # Python may report an instruction at its prefix
-        if i.opname in _READS or i.opname in ("IMPORT_NAME", "MATCH_CLASS"):
+        if i.opname in _READS or i.opname == "MATCH_CLASS":
             names |= dict.fromkeys(offsets, "__match_args__" if i.opname == "MATCH_CLASS" else i.argval)
         if i.opname != "EXTENDED_ARG":
             offsets = []

@@ -1,6 +1,7 @@
 """Which of the libraries' functions and objects a program can do without: the tables behind the audit."""
 
 import builtins
+import io
 import struct
 import types
 
@@ -10,7 +11,8 @@ PURE_MODULES = frozenset(
     """builtins math cmath operator itertools functools collections collections.abc collections_abc contextlib copy
     copyreg dataclasses typing types enum abc py_abc numbers fractions statistics heapq bisect string textwrap re sre
     json struct array keyword reprlib unicodedata codecs encodings colorsys graphlib weakref weakrefset contextvars
-    annotationlib inspect argparse hashlib blake2 binascii base64 zlib pickle calendar""".split()
+    annotationlib inspect argparse hashlib blake2 binascii base64 zlib pickle calendar configparser pathlib posixpath
+    ntpath genericpath""".split()
 )
 """Modules of the standard library whose functions depend on their arguments alone, `_IMPURE` apart."""
 
@@ -21,16 +23,18 @@ _IMPURE = frozenset(
     """builtins.print builtins.input builtins.open builtins.eval builtins.exec builtins.globals builtins.id
     builtins.breakpoint builtins.__import__ contextvars.copy_context contextvars.set weakref.getweakrefcount
     inspect.stack inspect.currentframe argparse.parse_args argparse.parse_known_args contextlib.chdir
+    inspect.getmodule argparse.__repr__ argparse.__eq__
     numpy.fromfile numpy.tofile numpy.set_printoptions numpy.get_printoptions numpy.seterr numpy.seterrcall
-    numpy.geterr pandas.now pandas.today pandas.utcnow pandas.set_option pandas.get_option""".split()
+    numpy.geterr pandas.now pandas.today pandas.utcnow pandas.set_option pandas.get_option
+    pathlib.home pathlib.expanduser posixpath.expanduser posixpath.expandvars ntpath.expanduser
+    ntpath.expandvars""".split()
 )
 _PURE = frozenset(
-    """os.getenv os.fspath posix.fspath nt.fspath os.__getitem__ posixpath.join posixpath.basename posixpath.dirname
-    posixpath.split posixpath.splitext sys.exc_info sys.exception sys.intern warnings.__init__ warnings.__enter__
-    warnings.__exit__ warnings.simplefilter warnings.filterwarnings thread.acquire thread.release thread.__enter__
-    thread.__exit__ datetime.total_seconds datetime.weekday datetime.toordinal datetime.isoformat
-    threading.RLock thread.allocate_lock logging.debug logging.info logging.warning logging.error
-    logging.log logging.isEnabledFor logging.getLogger""".split()
+    """os.getenv os.fspath posix.fspath nt.fspath posix._path_normpath posix._path_splitroot_ex os.__getitem__
+    sys.exc_info sys.exception sys.intern warnings.__init__ warnings.__enter__ warnings.__exit__ warnings.simplefilter
+    warnings.filterwarnings thread.acquire thread.release thread.__enter__ thread.__exit__ thread.allocate_lock
+    threading.RLock datetime.total_seconds datetime.weekday datetime.toordinal datetime.isoformat logging.debug
+    logging.info logging.warning logging.error logging.log logging.isEnabledFor logging.getLogger""".split()
 )
 _OUTSIDE = frozenset("posix nt io time random secrets socket select mmap subprocess concurrent multiprocessing".split())
 _OUTSIDE_NAMES = frozenset(
@@ -44,6 +48,8 @@ _CONSTANT_TYPES = frozenset(
 )
 _POINTER = struct.calcsize("P")
 
+IN_MEMORY = (io.StringIO, io.BytesIO)
+"""Files that a call may make and use. One that outlives the call is an unknown object in its state."""
 RESEEDING = ("seed", "set_state", "get_state", "state", "spawn", "jumped")
 """Uses of a generator that need not leave it in another state, so that watching the state does not show them."""
 GLOBAL_GENERATOR = numpy.random.mtrand._rand
@@ -58,7 +64,9 @@ def name_in_c(function: object) -> tuple[str, str]:
     """Return the package and the name of a function or a method that is written in C."""
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     module = getattr(function, "__module__", None)
-    if owner is not None and not isinstance(owner, types.ModuleType):
+    if type(owner) in IN_MEMORY:
+        module = "builtins"
+    elif owner is not None and not isinstance(owner, types.ModuleType):
         kinds = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
         inherited = (kind for kind in kinds if name in vars(kind))
         module = next((k for k in inherited if not isinstance(vars(k)[name], types.FunctionType)), kinds[0]).__module__

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from minipy.array import borrow
+from minipy.compiler.references import WeakRoot
 from minipy.compiler.unknowns import Unknowns
-from minipy.compiler.walk import Walk, WeakRoot
+from minipy.compiler.walk import Walk
 
 
 class State:

@@ -2,7 +2,6 @@
 
 import array
 import collections
-import contextlib
 import contextvars
 import decimal
 import functools
@@ -13,12 +12,13 @@ import io
 import logging
 import operator
 import os
-import pickle
+import pathlib
 import random
+import re
 import sys
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -37,36 +37,29 @@ from minipy.compiler.mentions import (
     names_in_methods,
     package_of,
 )
-from minipy.compiler.snapshot import MISSING, Snapshot
-from minipy.compiler.unknowns import ROOT, Unknown
+from minipy.compiler.references import LONG, PLAIN_VALUES, References
+from minipy.compiler.snapshot import MISSING
+from minipy.compiler.unknowns import Unknown
 from minipy.custom import CustomOp
 from minipy.dispatch.policy import Policy
-from minipy.host_call import INERT
 from minipy.numpy._ufuncs import Ufunc
 from minipy.tape import Operation
 
 MOST_OBJECTS = 50_000
 
-_PLAIN_VALUES = INERT - {type}
-_LONG = 16  # members; more plain values than this make one token
 
 # Not looked into. A custom operator runs again in each call, so what it reaches needs no guard.
-_SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, numpy.dtype)
+_SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, numpy.dtype, pathlib.PurePath)
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)
 _DICTIONARY_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 _CACHED = type(functools.cache(len))
-_FIXED = frozenset({"minipy", "numpy", "scipy", "math"})  # so much used that their functions get no guard
-_NOT_OPERATORS = frozenset({"__init__", "__new__", "__annotate__", "__annotate_func__"})
+_FIXED = frozenset({"minipy", "numpy", "scipy", "math"})  # so large that they are not looked through
 _PARSE_DATES = frozenset({"datetime64", "Timestamp", "to_datetime"})  # in C, and "now" reads the clock
 _ANY_CLASS = frozenset({"type", "__class__"})  # it may make an instance of a class that it does not name
 
 _ITERATOR = Unknown("it uses {}, an iterator; pass each item as an argument")
 _IMPURE = Unknown("it calls {}, which a program would not do again", is_function=True)
 _DRAW = Unknown("it uses {} of a random generator that minipy does not record; use minipy.numpy.random")
-
-
-class WeakRoot(weakref.ref):  # type: ignore[type-arg]
-    """An argument such as `self`, which a compiled function must not keep alive."""
 
 
 class _Context:
@@ -81,37 +74,26 @@ def _decimal_settings() -> tuple[int, str]:
     return decimal.getcontext().prec, decimal.getcontext().rounding
 
 
-class Walk:
+class Walk(References):
     """One pass, breadth first, over all that some roots reach.
 
     An attribute is followed only if some reached code names it, so a model's history of losses is no guard.
     """
 
     def __init__(self, roots: Sequence[Any]) -> None:
-        self.snapshot = Snapshot()
-        self.tokens: list[Any] = []
+        super().__init__(roots)
         self.arrays: list[Stored] = []
         self.plain: list[numpy.ndarray] = []
         self.generators: list[Any] = []
-        self.identified: dict[int, Any] = {}
         self.problem: str | None = None
         self.compares_types = False
-        self._roots = {id(x): x for x in roots}
         self.compares_identity = False
         self.compared: set[str] = set()
-        self.replaceable: list[tuple[str, int]] = []  # by name and `id`: as an argument, each would get a stand-in
-        self.unknown: dict[int, Unknown] = {}
-        self.edges: list[tuple[int, int, str | None, bool]] = []
         self.functions: dict[CodeIdentity, list[int]] = {}
         self.names_in_minipy: set[str] = set()
-        self._source = ROOT  # the object that is being looked into
-        self._queue: collections.deque[Any] = collections.deque()
-        self._follow(roots)
         self._seen: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its `id` is not used again
         self._classes: dict[type, None] = {}
         self._constructed: set[type] = set()
-        self.names: set[str] = set()
-        self._unnamed: list[tuple[int, Any, str, bool]] = []
         try:
             self._run()
         except Untraceable as error:
@@ -121,82 +103,18 @@ class Walk:
         while self._queue:
             while self._queue:
                 self._visit(self._queue.popleft())
-            # The code met in this round may name what was passed over before.
-            waiting, self._unnamed = self._unnamed, []
-            for self._source, namespace, name, wary in waiting:
-                self._offer(namespace, name, wary)
+            self._reconsider()
             for kind in list(self._classes) if not self.names.isdisjoint(_ANY_CLASS) else ():
                 self._constructors(kind)
-
-    # Following references
-
-    def _follow(self, values: Iterable[Any], name: str | None = None, is_attribute: bool = False) -> None:
-        """Visit `values`, which code that has the present object gets at through `name`."""
-        for value in values:
-            self._queue.append(value)
-            if type(value) not in _PLAIN_VALUES:
-                self.edges.append((self._source, id(value), name, is_attribute))
-            if name and (type(value) in (float, list, dict, tuple) or hasattr(type(value), "__dataclass_fields__")):
-                self.replaceable.append((name, id(value)))
-
-    def _unknown_at(self, name: str, unknown: Unknown) -> None:
-        self.unknown[id(unknown)] = unknown
-        self.edges.append((self._source, id(unknown), name, False))
-
-    def _entry(self, mapping: Any, name: str, named: bool = True, is_attribute: bool = True) -> None:
-        self.tokens.append(name)
-        self._follow([self.snapshot.entry(mapping, name)], name if named else None, is_attribute)
-
-    def _attribute(self, holder: Any, name: str, named: bool = False) -> None:
-        self._follow([self.snapshot.attribute(holder, name)], name if named else None, True)
-
-    def _offer(self, namespace: Any, name: str, wary: bool) -> None:
-        """Follow an attribute once some code may read it. If `wary`, a computed name leads only to plain data."""
-        if name in self.names:
-            return self._entry(namespace, name)
-        if not self.names.isdisjoint(ANY_ATTRIBUTE):
-            value = namespace.get(name)
-            if not wary or type(value) in _PLAIN_VALUES or isinstance(value, (numpy.ndarray, Stored)):
-                return self._entry(namespace, name)
-        return self._unnamed.append((self._source, namespace, name, wary))
-
-    def _namespace(self, namespace: Any, everything: bool = False, named: bool = True, wary: bool = False) -> None:
-        for name in self.snapshot.names(namespace):
-            value = namespace[name]
-            if isinstance(name, str) and name.startswith("__") and name.endswith("__"):
-                if name not in _NOT_OPERATORS and callable(value) and type(value) is not type and not wary:
-                    self._entry(namespace, name, named=False)  # operators are called without being named
-            elif everything:
-                self._entry(namespace, name, named)
-            else:
-                self._offer(namespace, name, wary)
-
-    def _members(self, live: Any) -> None:
-        seen = self.snapshot.members(live)
-        if len(seen) > _LONG and _PLAIN_VALUES.issuperset(map(type, seen)):
-            self.tokens.append(pickle.dumps(seen))
-        else:
-            self.tokens.append(len(seen))
-            self._follow(seen)
-
-    def _identify(self, x: Any) -> Any:
-        """Put the identity of `x` in the key. Return `x`, or a stand-in that does not keep it alive."""
-        self.tokens.append(id(x))
-        self.identified[id(x)] = x
-        if id(x) in self._roots and not isinstance(x, (type, types.ModuleType)):
-            with contextlib.suppress(TypeError):
-                self.identified[id(x)] = WeakRoot(x)
-                return weakref.proxy(x)
-        return x
-
-    # Each kind of object
 
     def _visit(self, x: Any) -> None:
         kind = type(x)
         if kind in (float, complex) or (issubclass(kind, numpy.generic) and kind is not numpy.void):
             self.tokens.append((kind, numpy.asarray(x).dtype, numpy.asarray(x).tobytes()))  # NaN equals itself
-        elif kind in _PLAIN_VALUES or x is MISSING:
+        elif kind in PLAIN_VALUES or x is MISSING:
             self.tokens.append((kind, x))
+            if kind is str and "{" in x:  # a template, as in "{0.rate}"
+                self.names.update(re.findall(r"\.(\w+)", x))
         elif id(x) in self._seen:
             self.tokens.append(self._seen[id(x)][0])
         elif len(self._seen) >= MOST_OBJECTS:
@@ -225,6 +143,7 @@ class Walk:
             self._function(x)
         elif isinstance(x, functools.partial):
             self._follow((x.func, x.args, x.keywords))
+            self._if_named(x, vars(x))
         elif isinstance(x, types.MethodType):
             self._follow((x.__func__, x.__self__))
         elif isinstance(x, (staticmethod, classmethod)):
@@ -240,7 +159,7 @@ class Walk:
 
     def _dictionary(self, x: Any) -> None:
         self._members(x.keys())
-        if len(x) > _LONG and _PLAIN_VALUES.issuperset(map(type, x.values())):
+        if len(x) > LONG and PLAIN_VALUES.issuperset(map(type, x.values())):
             self._members(x.values())
         else:
             self._follow([self.snapshot.entry(x, key) for key in list(x)])
@@ -270,6 +189,7 @@ class Walk:
             if getattr(function, name):
                 self._attribute(function, name)
         self._namespace(vars(function))
+        self._if_named(function, ("__name__", "__doc__", "__globals__"))
         named = mentions(code)
         for inner in named.codes:
             self.functions.setdefault(identity_of(inner), []).append(id(function))
@@ -291,11 +211,11 @@ class Walk:
                 self._entry(sys.modules, imported, named=False)
         for first, *path in sorted(named.chains):
             self._chain(enclosed.get(first, space.get(first, sys.modules.get(first))), path)
-        if any(text in ("now", "today") for inner in named.codes for text in inner.co_consts if type(text) is str):
-            for name in sorted(named.attributes & _PARSE_DATES):
-                self._unknown_at(name, _IMPURE)
-        if "getLogger" in named.attributes and space.get("__name__") in logging.root.manager.loggerDict:
-            self._entry(logging.root.manager.loggerDict, space["__name__"], named=False)
+        texts = dict.fromkeys(text for inner in named.codes for text in inner.co_consts if type(text) is str)
+        for name in sorted(named.attributes & _PARSE_DATES) if "now" in texts or "today" in texts else ():
+            self._unknown_at(name, _IMPURE)
+        for name in (str(space.get("__name__")), *texts) if "getLogger" in named.attributes else ():
+            self._entry(logging.root.manager.loggerDict, name, named=False)
 
     def _chain(self, x: Any, path: list[str]) -> None:
         """Follow a dotted name into a library whose modules are not looked through."""
@@ -305,7 +225,9 @@ class Walk:
             name, value = path[-1], vars(x).get(path[-1])
             if x is numpy.random and name.islower() and callable(value) and name != "default_rng":
                 self._unknown_at(name, _DRAW)
-            elif not callable(value) and not isinstance(value, (types.ModuleType, type(None))):
+            elif callable(value) and is_library(package_of(value) or "numpy"):
+                self.tokens.append(id(self.snapshot.entry(vars(x), name)))  # a test may patch it
+            elif not isinstance(value, (types.ModuleType, type(None))):
                 self._entry(vars(x), name)
 
     def _class_or_module(self, x: Any) -> None:
@@ -314,7 +236,9 @@ class Walk:
             self._class(x)
             self._class(type(x))
             self._constructors(x)
-            if is_foreign(x) and purity.hides_state(x):  # no hook shows a call of it
+            if is_library(package_of(x)):
+                self._if_named(x, (name for name, value in vars(x).items() if type(value) in PLAIN_VALUES))
+            if is_foreign(x) and purity.hides_state(x) and x not in purity.IN_MEMORY:  # no hook shows a call of it
                 self.unknown[id(x)] = _IMPURE
         elif package_of(x) not in _FIXED:
             self._namespace(vars(x), wary=is_library(package_of(x)))
@@ -362,6 +286,7 @@ class Walk:
         holder = self._identify(x)
         if hasattr(kind, "_reached_by_jit"):
             self._follow(x._reached_by_jit())
+            self._if_named(holder, (name for name in getattr(x, "__dict__", ()) if name[0] != "_"))
             if isinstance(x, Operation):  # its rules can be replaced
                 self.snapshot.answer(x._reached_by_jit)
         elif isinstance(x, (*_SEALED, random.SystemRandom)):
@@ -372,7 +297,7 @@ class Walk:
             self.tokens.append(self.snapshot.answer(lambda: (x.getEffectiveLevel(), x.disabled, x.manager.disable)))
         elif isinstance(x, io.IOBase) and "w" in str(getattr(x, "mode", "")) and "+" not in x.mode:  # type: ignore[attr-defined]
             self._attribute(x, "closed")  # all else that can be done with it is a call
-        elif isinstance(x, Iterator) and purity.hides_state(kind):
+        elif isinstance(x, Iterator) and (is_library(package) or purity.hides_state(kind)):
             self.unknown[id(x)] = _ITERATOR
         elif isinstance(x, contextvars.ContextVar):
             self._follow([] if x.name.startswith("minipy") else [self.snapshot.entry(_Context, x)])
@@ -394,6 +319,8 @@ class Walk:
         else:
             if purity.hides_state(kind) or (callable(x) and is_foreign(kind)):
                 self._opaque(x)
+            elif isinstance(x, BaseException):
+                self._if_named(x, ["args"])
             self._instance(x, holder)
         return None
 
@@ -432,6 +359,8 @@ class Walk:
             self.unknown[id(x)] = Unknown(f"it uses {{}}, {error}")
             return
         self.tokens += (layout, hashlib.blake2b(data).digest())
+        if package_of(type(x)) == "pandas" and hasattr(x, "attrs"):
+            self._if_named(x, ("attrs", "name") if x.ndim == 1 else ("attrs",))
         if isinstance(x, numpy.ndarray):
             self.plain.append(x)
             if type(x) is not numpy.ndarray and not is_library(package_of(type(x))):
