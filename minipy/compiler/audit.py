@@ -59,13 +59,13 @@ class Audit:
 
     def run(self, call: Callable[[], T]) -> T:
         """Return `call()`. A profiler that is installed goes on seeing it, or is paused if it is written in C."""
-        profiler = sys.getprofile()
+        profiler: Any = sys.getprofile()  # a function, or the object of a profiler in C
         # A debugger keeps its hook. All the names in a function that ran then count as used.
         self._steps = bool(self._state.unknowns.names) and sys.gettrace() is None
         hook = self._hook(profiler if callable(profiler) else None)
-        collected = [self._collection_starts, self._collection_stops]
         try:
-            gc.callbacks[:] = [collected[0], *gc.callbacks, collected[1]]
+            gc.callbacks.insert(0, self._collection_starts)
+            gc.callbacks.append(self._collection_stops)
             if self._steps:
                 sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this when the hook is set
                 sys.settrace(_no_steps)
@@ -78,9 +78,11 @@ class Audit:
                 sys.settrace(None)
             elif self._steps:
                 watched = False
-            gc.callbacks[:] = [callback for callback in gc.callbacks if callback not in collected]
+            for callback in (self._collection_starts, self._collection_stops):
+                if callback in gc.callbacks:
+                    gc.callbacks.remove(callback)
             if hasattr(profiler, "enable") and not callable(profiler):
-                profiler.enable()  # type: ignore[union-attr]
+                profiler.enable()
             else:
                 sys.setprofile(profiler if callable(profiler) else None)
             self.problem = self.problem or (self._unknown_used() if watched else "a debugger or profiler took over")

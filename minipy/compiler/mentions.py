@@ -52,7 +52,8 @@ def mentions(code: types.CodeType) -> Mentions:
     attributes = set(code.co_names)
     chains: set[tuple[str, ...]] = set()
     chain: tuple[str, ...] = ()
-    compares_identity, compared, codes = False, set(), [code]
+    compared: set[str] = set()
+    compares_identity, codes = False, [code]
     for k, i in enumerate(instructions):
         before = instructions[k - 1]
         if i.opname in _ATTRIBUTE_READS and chain:
@@ -76,7 +77,7 @@ def mentions(code: types.CodeType) -> Mentions:
             compares_identity |= inner.compares_identity
             compared |= inner.compared
             codes += inner.codes
-        elif isinstance(constant, str) and not {"format", "format_map"}.isdisjoint(code.co_names):
+        elif isinstance(constant, str) and not {"format", "format_map", "vformat"}.isdisjoint(code.co_names):
             attributes.update(re.findall(r"\.(\w+)", constant))  # as in "{0.rate}".format(config)
     unique = tuple(dict.fromkeys(named)), tuple(dict.fromkeys(imports))
     return Mentions(
@@ -87,7 +88,8 @@ def mentions(code: types.CodeType) -> Mentions:
 @functools.lru_cache(maxsize=4096)
 def names_by_offset(code: types.CodeType) -> dict[int, str]:
     """Return the global, enclosed variable or attribute that each instruction reads."""
-    names, offsets = {}, []
+    names: dict[int, str] = {}
+    offsets = []
     for i in dis.get_instructions(code):
         offsets.append(i.offset)  # Python may report an instruction at its prefix
         if i.opname in _READS or i.opname == "MATCH_CLASS":

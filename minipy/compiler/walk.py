@@ -287,7 +287,7 @@ class Walk(References):
         if hasattr(kind, "_reached_by_jit"):
             self._follow(x._reached_by_jit())
             self._if_named(holder, (name for name in getattr(x, "__dict__", ()) if name[0] != "_"))
-            if isinstance(x, Operation):  # its rules can be replaced
+            if issubclass(kind, Operation):  # its rules can be replaced
                 self.snapshot.answer(x._reached_by_jit)
         elif isinstance(x, (*_SEALED, random.SystemRandom)):
             pass
