@@ -71,9 +71,9 @@ def test_augmented_assignment_rebinds_a_tracked_scalar(engine):
 
 
 @pytest.mark.parametrize("engine", ["numpy", "mxnet"], indirect=True)
-def test_a_float64_on_the_cpu_is_a_float_unless_tracked(engine):
+def test_a_float64_on_the_cpu_is_a_float(engine):
     def f(x):
-        assert not isinstance(x.sum(), float)
+        assert isinstance(x.sum(), float) and not issubclass(type(x.sum()), float)  # or `math` would bypass it
         return x.sum()
 
     value, gradient = minipy.value_and_grad(lambda x: f(x * np.ones(2)))(1.5)
