@@ -61,9 +61,15 @@ def test_roots_move_with_a_leading_coefficient_of_zero():
 @pytest.mark.parametrize(
     "function", [lambda p: np.polymul(p, [1, 2]), lambda p: np.polydiv(p + [1, 0, 0], [1, 1, 0])[1]]
 )
-def test_a_dropped_leading_coefficient_is_loud(function):
+def test_a_dropped_leading_coefficient_counts_in_the_polynomial_and_is_loud_in_the_array(function):
+    def value(p):
+        return np.polyval(function(p), 2.0)
+
+    p = np.array([0.0, 1.0, 3.0])
+    slopes = [value(p + step) - value(p) for step in numpy.eye(3)]  # both are linear
+    numpy.testing.assert_allclose(minipy.grad(value)(p), slopes)
     with pytest.raises(minipy.NoGradientFuncError, match="leading coefficient"):
-        minipy.grad(lambda p: np.polyval(function(p), 2.0))(np.array([0.0, 1.0, 3.0]))
+        minipy.grad(function)(p)
 
 
 def test_polyfit_warns_of_a_deficient_rank():
