@@ -68,7 +68,7 @@ def test_a_dropped_leading_coefficient_counts_in_the_polynomial_and_is_loud_in_t
     p = np.array([0.0, 1.0, 3.0])
     slopes = [value(p + step) - value(p) for step in numpy.eye(3)]  # both are linear
     numpy.testing.assert_allclose(minipy.grad(value)(p), slopes)
-    with pytest.raises(minipy.NoGradientFuncError, match="leading coefficient"):
+    with pytest.raises(minipy.NoGradientFuncError, match="coefficient of zero"):
         minipy.grad(function)(p)
 
 
