@@ -9,7 +9,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import numpy
@@ -117,6 +117,7 @@ class Audit:
             hook(frame, event, function)
             other(frame, event, function)  # type: ignore[misc]
 
+        hook.spares_primitives = True  # type: ignore[attr-defined]
         return hook if other is None else both
 
     def _package(self, frame: FrameType) -> str | None:
@@ -233,24 +234,6 @@ def _serves_an_engine(frame: FrameType) -> bool:
     return _calling_module(frame).startswith(_DRIVE_DEVICES) or issubclass(
         type(frame.f_locals.get("self")), (Policy, Engine)
     )
-
-
-def unwatched(function: Callable[..., T]) -> Callable[..., T]:
-    """Return a function of minipy's, which calls no code of the user's, with the hook off while it runs."""
-    if sys.version_info >= (3, 12):  # where each change of the hook rewrites all running code
-        return function
-
-    def quick(*args: object) -> T:
-        hook = sys.getprofile()
-        if not isinstance(hook, FunctionType):
-            return function(*args)
-        try:
-            sys.setprofile(None)
-            return function(*args)
-        finally:
-            sys.setprofile(hook)
-
-    return quick
 
 
 def _no_steps(frame: FrameType, event: str, value: object) -> None:

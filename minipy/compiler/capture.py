@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from minipy import tree
 from minipy.arguments import lent
 from minipy.array import Scalar, Stored, geometry_of
-from minipy.compiler.audit import Audit, unwatched
+from minipy.compiler.audit import Audit
 from minipy.compiler.buffers import Untraceable, spans
 from minipy.compiler.cpu import CpuProgram
 from minipy.compiler.plan import Plan, finished
@@ -110,8 +110,6 @@ class _Call:
         self.arrays = inputs_of(self.signature, state)[0]
         self.trace = Trace(abilities, self.arrays, self.signature.floats, state.generators)
         self.audit = Audit(state)
-        for name in ("call", "write"):  # most of a trace's time goes here
-            setattr(self.trace, name, unwatched(getattr(self.trace, name)))
         self.result: Any = None
 
     def run(self, function: Callable[..., Any]) -> Outcome | None:
