@@ -10,15 +10,22 @@ import importlib as _importlib
 import typing as _typing
 
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
-from minipy.checkpointing import checkpoint
 from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
-from minipy.derivatives import elementwise_grad, grad, grad_and_aux, holomorphic_grad, stop_gradient, value_and_grad
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
-from minipy.engines.mxnet_import import import_mxnet
+from minipy.engines.mxnet.importing import import_mxnet
 from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, PrimitivePolicyError
-from minipy.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
+from minipy.transforms.checkpointing import checkpoint
+from minipy.transforms.derivatives import (
+    elementwise_grad,
+    grad,
+    grad_and_aux,
+    holomorphic_grad,
+    stop_gradient,
+    value_and_grad,
+)
+from minipy.transforms.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
 
 if _typing.TYPE_CHECKING:
     from minipy import extend, interop, kernels, nn, ops, scipy, testing  # noqa: F401

@@ -5,7 +5,7 @@ import os
 import sys
 
 import minipy
-from minipy import _script
+from minipy.cli import script
 from minipy.dispatch.scope import parse_device
 
 __all__: list[str] = []
@@ -43,13 +43,13 @@ def _main() -> None:
     except (ValueError, minipy.EngineError) as error:
         parser.error(str(error))
     if not command:
-        from minipy import _report
+        from minipy.cli import report
 
-        for line in _report.lines():
+        for line in report.lines():
             print(line, flush=True)
         return
     try:
-        _script.run(command[0], command[1:])
+        script.run(command[0], command[1:])
     except Exception as error:
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename != os.path.abspath(command[0]):

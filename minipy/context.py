@@ -5,7 +5,7 @@ from typing import Any
 
 from minipy.dispatch import scope
 from minipy.engines.base import CPU, Device
-from minipy.engines.mxnet_import import import_mxnet
+from minipy.engines.mxnet.importing import import_mxnet
 
 __all__ = ["Context", "cpu", "current_context", "gpu", "set_context"]
 

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from minipy import tree
-from minipy.array import Value, wrap
-from minipy.derivatives import derived
+from minipy.array.values import Value, wrap
+from minipy.basics import tree
+from minipy.basics.pickling import picklable
+from minipy.custom.symbol import Function
 from minipy.errors import warn
-from minipy.pickling import picklable
-from minipy.recording import Argnum, Recording, check_argnum
-from minipy.symbol import Function
+from minipy.transforms.derivatives import derived
+from minipy.transforms.recording import Argnum, Recording, check_argnum
 
 __all__ = ["Function", "convert_args", "grad", "grad_and_loss", "minpy_to_numpy", "numpy_to_minpy", "return_numpy"]
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy
 
 from minipy import numpy as np
-from minipy import tree
-from minipy.array import Array, Value, borrow, fresh, peek, read_only
+from minipy.array.values import Array, Value, borrow, fresh, peek, read_only
+from minipy.basics import tree
 from minipy.dispatch.policy import wrap_policy
 from minipy.dispatch.scope import current
-from minipy.engines.mxnet_import import import_mxnet
+from minipy.engines.mxnet.importing import import_mxnet
 from minipy.errors import NoGradientFuncError
-from minipy.numpy._protocols import refuse_if_tracked
-from minipy.recording import Recording, numeric
+from minipy.numpy._members.protocols import refuse_if_tracked
+from minipy.transforms.recording import Recording, numeric
 
 __all__ = ["to_mxnet", "to_torch"]
 

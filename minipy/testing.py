@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy
 
 from minipy import numpy as np
-from minipy import tree
+from minipy.basics import tree
 from minipy.errors import GradientWarning, NoGradientFuncError
-from minipy.jacobians import make_jvp, make_vjp
-from minipy.recording import Argnum, check_argnum, is_label, numeric, positions_of
+from minipy.transforms.jacobians import make_jvp, make_vjp
+from minipy.transforms.recording import Argnum, check_argnum, is_label, numeric, positions_of
 
 __all__ = ["check_grads"]
 

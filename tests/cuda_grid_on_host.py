@@ -13,7 +13,7 @@ import numpy
 from cuda_on_host import CudaOnHostEngine, HostDriver
 
 from minipy.dispatch.policy import Policy
-from minipy.kernels import toolchain
+from minipy.native import toolchain
 
 BLOCKS_AT_ONCE = 3
 

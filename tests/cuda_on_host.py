@@ -10,10 +10,10 @@ import ctypes
 import numpy
 from separate_memory import SeparateMemoryEngine
 
-from minipy import layout
+from minipy.basics import layout
 from minipy.dispatch.policy import Policy
-from minipy.engines.cuda_driver import Gemm
-from minipy.kernels import toolchain
+from minipy.engines.cupy.driver import Gemm
+from minipy.native import toolchain
 
 SHIM = r"""
 #include <math.h>

@@ -7,8 +7,8 @@ import pytest
 
 import minipy
 import minipy.numpy as np
-from minipy import tree
 from minipy.array import Value, wrap
+from minipy.basics import tree
 
 compiling_engines = pytest.mark.parametrize("engine", ["numpy", "mxnet", "gpu"], indirect=True)
 

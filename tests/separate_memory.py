@@ -6,11 +6,11 @@ own memory (residency, transfers, layouts, writes), on machines that have no car
 
 import numpy
 
-from minipy import layout
+from minipy.array.storage import owner_of
+from minipy.basics import layout
 from minipy.dispatch.policy import Policy
 from minipy.engines.base import Device
 from minipy.engines.strided import StridedEngine
-from minipy.storage import owner_of
 
 
 class SeparateMemoryEngine(StridedEngine):

@@ -108,7 +108,7 @@ def test_same_derivatives_as_without(engine, program):
         return f(np.array(X)), minipy.jacobian(f)(X), minipy.hessian_vector_product(f)(X, V), minipy.make_jvp(f)(X)(V)
 
     got, expected = derivatives(checkpoint), derivatives(lambda f: f)
-    for a, b in zip(minipy.tree.leaves(got), minipy.tree.leaves(expected), strict=True):
+    for a, b in zip(minipy.basics.tree.leaves(got), minipy.basics.tree.leaves(expected), strict=True):
         assert_same(a, b.asnumpy())
 
 

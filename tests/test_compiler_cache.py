@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import minipy
-from minipy.kernels import cache, toolchain
+from minipy.native import cache, toolchain
 
 SCRIPT = """
 import numpy, minipy, minipy.numpy as np

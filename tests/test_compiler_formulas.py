@@ -8,7 +8,7 @@ from conftest import using
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler.formulas import FORMULAS, LIBM_BINARY, LIBM_UNARY
+from minipy.compiler.graph.formulas import FORMULAS, LIBM_BINARY, LIBM_UNARY
 
 pytestmark = pytest.mark.compilers
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import minipy
-from minipy.compiler import cpu
+from minipy.compiler.targets import cpu
 
 LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 PRELUDE = """

@@ -10,8 +10,8 @@ import pytest
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler import cpu, cpu_text
-from minipy.kernels import toolchain
+from minipy.compiler.targets import cpu, cpu_text
+from minipy.native import toolchain
 
 pytestmark = [
     pytest.mark.compilers,

@@ -7,7 +7,7 @@ import pytest
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler import cpu_text
+from minipy.compiler.targets import cpu_text
 
 X = numpy.linspace(0.5, 3.0, 1000)
 

@@ -12,10 +12,10 @@ from oracle import assert_same
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler import cuda
-from minipy.compiler.formulas import FORMULAS
+from minipy.compiler.graph.formulas import FORMULAS
 from minipy.compiler.jit import jit
-from minipy.engines.cuda_driver import KernelRun
+from minipy.compiler.targets import cuda
+from minipy.engines.cupy.driver import KernelRun
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from oracle import assert_same
 
 import minipy
 import minipy.numpy as np
-from minipy.engines.cupy import decline_differences, has_ufunc
+from minipy.engines.cupy.engine import decline_differences, has_ufunc
 from minipy.errors import Unsupported
 
 INF, NAN = numpy.inf, numpy.nan

@@ -9,7 +9,7 @@ from oracle import assert_same
 
 import minipy
 import minipy.numpy as np
-from minipy import tree
+from minipy.basics import tree
 
 autograd = pytest.importorskip("autograd")
 anp = pytest.importorskip("autograd.numpy")

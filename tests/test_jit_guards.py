@@ -8,7 +8,8 @@ from jit_oracle import assert_ran, assert_same, check, counts, vector, vectors
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler import capture, trace
+from minipy.compiler import capture
+from minipy.compiler.tracing import trace
 
 pytestmark = pytest.mark.quick
 

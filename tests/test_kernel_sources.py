@@ -10,9 +10,10 @@ import numpy
 import pytest
 
 import minipy
-from minipy.kernels import BuildError, build, toolchain
+from minipy.kernels import BuildError, build
 from minipy.kernels.signatures import signatures
 from minipy.kernels.source import read
+from minipy.native import toolchain
 
 MAIN = """#include "parts/value.h"
 #include "parts/value.h"

@@ -13,8 +13,8 @@ from jit_oracle import check, vector, vectors
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler import cuda
-from minipy.engines.cuda_driver import compile_cuda
+from minipy.compiler.targets import cuda
+from minipy.engines.cupy.driver import compile_cuda
 from minipy.kernels import build, launch
 from minipy.ops import _focal_loss, _iou_loss, _roi_align
 

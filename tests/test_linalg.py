@@ -11,8 +11,8 @@ from oracle import Case, check_derivatives, check_error, check_values
 import minipy
 import minipy.numpy as np
 from minipy import NoGradientFuncError, grad
-from minipy.numpy import _lapack
-from minipy.numpy._triangular import solve_triangular
+from minipy.numpy._linalg import lapack as _lapack
+from minipy.numpy._linalg.triangular import solve_triangular
 
 pytestmark = pytest.mark.quick
 

@@ -180,7 +180,7 @@ def test_pickles_name_nothing_private_of_numpys(engine, protocol):
 
 def test_a_newer_pickle_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(array, "PICKLE_VERSION", 2)
+        patch.setattr(array.values, "PICKLE_VERSION", 2)
         content = pickle.dumps(np.ones(2))
     with pytest.raises(ValueError, match="format 2.*Upgrade minipy"):
         pickle.loads(content)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minipy
 import minipy.numpy as np
-from minipy import tree
+from minipy.basics import tree
 from minipy.nn import layers
 from minipy.testing import check_grads
 

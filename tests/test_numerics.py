@@ -7,7 +7,7 @@ import pytest
 
 import minipy
 import minipy.numpy as np
-from minipy.numpy import _convolution
+from minipy.numpy._sequences import convolution
 
 
 def derivative(function, order):
@@ -46,11 +46,11 @@ def test_derivatives_along_a_branch_cut_keep_to_its_side(name, side):
 @pytest.mark.parametrize("block", [1, 20, 1000])
 @pytest.mark.parametrize("lengths", [(7, 1), (7, 4), (5, 5)])
 def test_the_convolution_that_cards_run(monkeypatch, block, lengths):
-    monkeypatch.setattr(_convolution, "_BLOCK", block)
+    monkeypatch.setattr(convolution, "_BLOCK", block)
     long, short = (numpy.random.default_rng(n).standard_normal(n) for n in lengths)
     long[1] = numpy.nan
-    numpy.testing.assert_allclose(_convolution.full_by_blocks(long, short), numpy.convolve(long, short))
-    numpy.testing.assert_allclose(_convolution.valid_by_blocks(long, short), numpy.convolve(long, short, "valid"))
+    numpy.testing.assert_allclose(convolution.full_by_blocks(long, short), numpy.convolve(long, short))
+    numpy.testing.assert_allclose(convolution.valid_by_blocks(long, short), numpy.convolve(long, short, "valid"))
 
 
 def test_roots_move_with_a_leading_coefficient_of_zero():

@@ -11,7 +11,7 @@ from oracle import Case, assert_same, check_derivatives, check_values, cplx, rea
 import minipy
 import minipy.numpy as np
 from minipy import ops
-from minipy.kernels import toolchain
+from minipy.native import toolchain
 from minipy.ops import _direct
 
 

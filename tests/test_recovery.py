@@ -17,9 +17,11 @@ from jit_oracle import counts
 
 import minipy
 import minipy.numpy as np
-from minipy import core, storage, tape
+from minipy import core
+from minipy.array import storage
+from minipy.autodiff import tape
 from minipy.dispatch import scope
-from minipy.kernels import toolchain
+from minipy.native import toolchain
 
 X = numpy.array([0.5, 1.0, 1.5])
 GRADIENT = 4 * X**3 * [1, 2, 2]

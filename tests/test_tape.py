@@ -16,7 +16,8 @@ from oracle import assert_same
 
 import minipy
 import minipy.numpy as np
-from minipy import GradientWarning, NoGradientFuncError, core, grad, stop_gradient, tape, value_and_grad
+from minipy import GradientWarning, NoGradientFuncError, core, grad, stop_gradient, value_and_grad
+from minipy.autodiff import tape
 
 pytestmark = pytest.mark.filterwarnings("error::minipy.GradientWarning")
 

@@ -113,7 +113,7 @@ def test_another_thread_differentiates_shared_parameters_at_each_point_of_core_g
     with ThreadPoolExecutor(1) as pool:
         try:
             sys.setprofile(
-                lambda *_: minipy.tape._lock._is_owned() or found.append(pool.submit(other(loss), w).result())
+                lambda *_: minipy.autodiff.tape._lock._is_owned() or found.append(pool.submit(other(loss), w).result())
             )
             ours = minipy.core.grad(lambda w: w * w)(w)
         finally:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import minipy
 import minipy.numpy as np
-from minipy.numpy._scans import by_doubling
+from minipy.numpy._reducing.scans import by_doubling
 
 pytestmark = pytest.mark.quick
 

@@ -5,21 +5,21 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from minipy import tree
-from minipy.arguments import lent
-from minipy.array import Scalar, Stored, geometry_of
-from minipy.compiler.audit import Audit
-from minipy.compiler.buffers import Untraceable, spans
-from minipy.compiler.cpu import CpuProgram
-from minipy.compiler.plan import Plan, finished
-from minipy.compiler.program import Program
-from minipy.compiler.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
-from minipy.compiler.state import State
-from minipy.compiler.trace import UNRECORDED_DRAW, Trace
+from minipy.array.values import Scalar, Stored, geometry_of
+from minipy.autodiff.arguments import lent
+from minipy.basics import tree
+from minipy.compiler.guards.audit import Audit
+from minipy.compiler.guards.state import State
+from minipy.compiler.schedule.plan import Plan, finished
+from minipy.compiler.schedule.program import Program
+from minipy.compiler.targets.cpu import CpuProgram
+from minipy.compiler.tracing.buffers import Untraceable, spans
+from minipy.compiler.tracing.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
+from minipy.compiler.tracing.trace import UNRECORDED_DRAW, Trace
 from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
 from minipy.errors import warn
-from minipy.kernels.toolchain import BuildError
+from minipy.native.toolchain import BuildError
 
 _warned: set[str] = set()
 
@@ -190,7 +190,7 @@ def _target(scope: scopes.Scope) -> Any:
         return CpuProgram
     if not hasattr(scope.engine, "cuda_driver"):
         raise Untraceable(f"compiling for a GPU needs CuPy, and the engine is {scope.engine}")
-    from minipy.compiler.cuda import CudaProgram
+    from minipy.compiler.targets.cuda import CudaProgram
 
     return CudaProgram
 

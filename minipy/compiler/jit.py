@@ -5,7 +5,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from minipy.pickling import reduced
+from minipy.basics.pickling import reduced
 
 __all__: list[str] = []
 
@@ -51,7 +51,7 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._compiled is None:
-            from minipy.compiler.compiled import Compiled
+            from minipy.compiler.programs import Compiled
 
             self._compiled = Compiled(self._function, self._name)
         return self._compiled.call(args, kwargs)

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
-from minipy import layout, tree
-from minipy.array import Stored, Value, geometry_of, host, over
-from minipy.compiler.buffers import Untraceable, bytes_of
-from minipy.compiler.plan import Plan
-from minipy.compiler.program import MISSED, Program, Trial
-from minipy.compiler.trace import Trace
+from minipy.array.storage import Storage
+from minipy.array.values import Stored, Value, geometry_of, host, over
+from minipy.basics import layout, tree
+from minipy.compiler.schedule.plan import Plan
+from minipy.compiler.schedule.program import MISSED, Program, Trial
+from minipy.compiler.tracing.buffers import Untraceable, bytes_of
+from minipy.compiler.tracing.trace import Trace
 from minipy.engines.base import Engine
 from minipy.errors import warn
-from minipy.storage import Storage
 
 _TOLERANCES = {2: 5e-2, 4: 5e-3}  # by the bytes of a float, relative to an array's largest element
 _TIGHTEST = 1e-7

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import Handle
 from minipy.custom.definitions import Call, Operator, Path, members
 from minipy.custom.kinds import NumPyKind
 from minipy.custom.opaque import CustomOp
 from minipy.errors import NoGradientFuncError
-from minipy.host_call import Handle
 
 __all__: list[str] = []
 

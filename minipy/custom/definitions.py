@@ -9,10 +9,10 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-from minipy import tape
-from minipy.array import Stored
+from minipy.array.values import Stored
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import INERT
 from minipy.errors import NoGradientFuncError, TrackedValueError
-from minipy.host_call import INERT
 
 __all__: list[str] = []
 

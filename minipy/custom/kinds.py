@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy
 
-from minipy import layout, tape
-from minipy.array import Array, Scalar, Stored, from_other_library, host, over, own, read_only
+from minipy.array.storage import Storage, count_move, upload
+from minipy.array.values import Array, Scalar, Stored, from_other_library, host, over, own, read_only
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import Exchange, call_on_host
+from minipy.basics import layout
 from minipy.custom.definitions import not_an_argument
 from minipy.dispatch import scope as scopes
 from minipy.dispatch.stats import HOST
 from minipy.engines import cupy_engine, mxnet_engine
-from minipy.host_call import Exchange, call_on_host
-from minipy.storage import Storage, count_move, upload
 
 __all__: list[str] = []
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
-from minipy.array import Stored
+from minipy.array.values import Stored
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import Handle, map_nested, settle, stored_in
 from minipy.custom.definitions import ZERO, Call, Operator, Path, check_gradient, tracked_in
 from minipy.custom.kinds import NumPyKind
 from minipy.dispatch import scope as scopes
 from minipy.errors import user_line
-from minipy.host_call import Handle, map_nested, settle, stored_in
 
 __all__: list[str] = []
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
-from minipy.array import Array, Scalar, Stored, Value, over, read_only, wrap
+from minipy.array.values import Array, Scalar, Stored, Value, over, read_only, wrap
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import map_nested, settle, stored_in
+from minipy.autodiff.primitive import copy_of, fill, hold
+from minipy.autodiff.writes import WRITE
 from minipy.custom.definitions import ZERO, Call, Operator, Path, check_gradient, not_an_argument, tracked_in
 from minipy.dispatch import scope as scopes
 from minipy.errors import user_line
-from minipy.host_call import map_nested, settle, stored_in
-from minipy.primitive import copy_of, fill, hold
-from minipy.writes import WRITE
 
 __all__: list[str] = []
 

@@ -11,7 +11,7 @@ __all__: list[str] = []
 @functools.cache
 def mxnet_engine(device: Device) -> Engine:
     """Return MXNet on `device`, or raise `EngineError`."""
-    from minipy.engines.mxnet import MXNetEngine
+    from minipy.engines.mxnet.engine import MXNetEngine
 
     return MXNetEngine(device)
 
@@ -19,7 +19,7 @@ def mxnet_engine(device: Device) -> Engine:
 @functools.cache
 def cupy_engine(device: Device) -> Engine:
     """Return CuPy on `device`, or raise `EngineError`."""
-    from minipy.engines.cupy import CuPyEngine
+    from minipy.engines.cupy.engine import CuPyEngine
 
     return CuPyEngine(device)
 
@@ -27,7 +27,7 @@ def cupy_engine(device: Device) -> Engine:
 @functools.cache
 def gpu_engine(device: Device) -> Engine:
     """Return MXNet if its build runs on the card, else CuPy, or raise `EngineError`."""
-    from minipy.engines.mxnet_import import has_cuda_build
+    from minipy.engines.mxnet.importing import has_cuda_build
 
     mxnet_reason = "No CUDA build of MXNet is installed."
     if has_cuda_build():

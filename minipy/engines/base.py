@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from minipy.basics.layout import Geometry, Shape
 from minipy.errors import Unsupported
-from minipy.layout import Geometry, Shape
 
 __all__: list[str] = []
 

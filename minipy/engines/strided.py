@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from minipy import layout
+from minipy.basics import layout
 from minipy.engines.base import Call, Device, Engine
 from minipy.errors import Unsupported
 

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy
 
-from minipy import layout, tape
-from minipy.array import Array, Stored, borrow, host, over, own
+from minipy.array.storage import Storage
+from minipy.array.values import Array, Stored, borrow, host, over, own
+from minipy.autodiff import tape
+from minipy.autodiff.primitive import Primitive
+from minipy.autodiff.writes import write
+from minipy.basics import layout
 from minipy.dispatch.scope import Scope, current, on_cpu
 from minipy.dispatch.stats import HOST
-from minipy.engines.cuda_launch import hand_back
+from minipy.engines.cupy.launch import hand_back
 from minipy.errors import TrackedValueError
 from minipy.kernels.launch import Built
 from minipy.kernels.lending import borrowed
 from minipy.kernels.signatures import CPP_NAMES, Signature, signatures
 from minipy.kernels.source import Source, read
-from minipy.primitive import Primitive
-from minipy.storage import Storage
-from minipy.writes import write
 
 _ndarray = numpy.ndarray
 

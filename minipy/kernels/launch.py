@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy
 
-from minipy import layout
-from minipy.compiler import cpu, cuda
-from minipy.engines.cuda_launch import THREADS, Launcher
-from minipy.kernels import toolchain
+from minipy.basics import layout
+from minipy.compiler.targets import cpu, cuda
+from minipy.engines.cupy.launch import THREADS, Launcher
 from minipy.kernels.signatures import CPP_NAMES, Parameter, Signature
 from minipy.kernels.source import Source
-from minipy.kernels.toolchain import BuildError
+from minipy.native import toolchain
+from minipy.native.toolchain import BuildError
 
 # No fused multiply-add, as under `jit`: plain arithmetic rounds as NumPy's does on either device.
 _FLAGS = ["-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]

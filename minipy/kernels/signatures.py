@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy
 
 from minipy.kernels.source import Source, code_only
-from minipy.kernels.toolchain import BuildError
+from minipy.native.toolchain import BuildError
 
 CPP_NAMES = {
     **{numpy.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy
 
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import EXTRAS, composite
-from minipy.numpy._ufuncs import lift_ufunc
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import EXTRAS, composite
+from minipy.numpy._routing.ufuncs import lift_ufunc
 
 EXTRAS["emath"] = importlib.import_module("minipy.numpy.emath")
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.primitive import Primitive
+from minipy.autodiff.tape import is_tracked
 from minipy.dispatch.policy import get_global_policy, set_global_policy
 from minipy.errors import no_derivative, user_line
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import EXTRAS, lift, target
-from minipy.numpy._ufuncs import lift_ufunc
-from minipy.primitive import Primitive
-from minipy.tape import is_tracked
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import EXTRAS, lift, target
+from minipy.numpy._routing.ufuncs import lift_ufunc
 
 
 def record_op_stat() -> None:

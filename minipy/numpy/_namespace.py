@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
-from minipy.array import Array
-from minipy.host_call import map_nested, stored_in
-from minipy.numpy import _series
-from minipy.numpy._memory import handed_out
-from minipy.numpy._registry import lift, pass_through
-from minipy.numpy._scalar_types import FLOATING_TYPES
-from minipy.numpy._ufuncs import lift_ufunc
+from minipy.array.values import Array
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import map_nested, stored_in
+from minipy.numpy._members.memory import handed_out
+from minipy.numpy._routing.registry import lift, pass_through
+from minipy.numpy._routing.scalar_types import FLOATING_TYPES
+from minipy.numpy._routing.ufuncs import lift_ufunc
+from minipy.numpy._sequences import series
 
 _DISPATCHER = type(numpy.sum)
 _PACKAGE = "minipy.numpy"
@@ -105,8 +105,8 @@ def _counterpart(member: Any, module_name: str, name: str) -> Any:
         return importlib.import_module(f"{module_name}.{name}") if ours and _is_mirrored(member, name) else member
     if f"{module_name}.{name}.".startswith(_KEEPERS):
         member = _keeping(member)
-    elif _series.is_series(member):
-        member = _series.counterpart(member)
+    elif series.is_series(member):
+        member = series.counterpart(member)
     elif isinstance(member, _DISPATCHER) or inspect.isroutine(member):
         member = lift(member)
     if type(member) is types.FunctionType and member.__module__ in (lift.__module__, __name__):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from minipy.layout import Shape
+from minipy.basics.layout import Shape
 from minipy.ops._windows import Windows, zeros
 
 _HOST_BLOCK, _CARD_BLOCK = 2**19, 2**29  # bytes of columns

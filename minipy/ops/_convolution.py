@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy
 
-from minipy.numpy import _convert as convert
-from minipy.numpy._chain import chained_form
+from minipy.autodiff.primitive import Primitive
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.chain import chained_form
 from minipy.ops import _direct
 from minipy.ops._windows import Windows, result, spatial_size
-from minipy.primitive import Primitive
 
 
 def _output(x: Any, weight: Any, bias: Any, windows: Windows, groups: int) -> Any:

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from minipy.basics.layout import Shape
 from minipy.kernels.launch import Built
 from minipy.kernels.signatures import signatures
 from minipy.kernels.source import read
-from minipy.kernels.toolchain import BuildError
-from minipy.layout import Shape
+from minipy.native.toolchain import BuildError
 from minipy.ops import _columns
 from minipy.ops._windows import Windows
 

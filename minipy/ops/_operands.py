@@ -5,7 +5,7 @@ import numbers
 from typing import Any
 
 import minipy.numpy as np
-from minipy import tape
+from minipy.autodiff import tape
 from minipy.errors import no_derivative, user_line
 
 

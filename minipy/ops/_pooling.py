@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy
 
-from minipy.layout import Shape
-from minipy.numpy import _convert as convert
+from minipy.autodiff.primitive import Primitive
+from minipy.basics.layout import Shape
+from minipy.numpy._routing import convert
 from minipy.ops._windows import Windows, result, spatial_size, zeros
-from minipy.primitive import Primitive
 
 
 def _pool(x: Any, *, windows: Windows, kind: str, shape: Shape, **_: Any) -> Any:

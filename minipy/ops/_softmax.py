@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy
 
-from minipy.array import Stored
+from minipy.array.values import Stored
+from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.dispatch.scope import current
-from minipy.numpy import _convert as convert
-from minipy.numpy._chain import chain
-from minipy.primitive import Primitive, copy_of
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.chain import chain
 
 
 def _shifted(x: Any, axis: int) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from minipy.layout import Shape
-from minipy.numpy import _convert as convert
+from minipy.basics.layout import Shape
+from minipy.numpy._routing import convert
 
 Tap = tuple[int, tuple[Any, ...], tuple[Any, ...]]
 

@@ -7,7 +7,7 @@ from numpy import sign, trunc
 from scipy import special
 from scipy.special import iv, ive, jv, kv, kve, yv
 
-from minipy.numpy._chain import chain
+from minipy.numpy._routing.chain import chain
 from minipy.scipy._rules import define
 from minipy.scipy._tails import scaled_bessel_slope
 

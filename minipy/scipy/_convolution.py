@@ -6,12 +6,12 @@ from typing import Any
 import numpy
 from scipy import signal
 
+from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy import _convert as convert
-from minipy.numpy._chain import chained_form
-from minipy.numpy._creation import filled
-from minipy.numpy._registry import composite
-from minipy.primitive import Primitive
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.chain import chained_form
+from minipy.numpy._routing.creation import filled
+from minipy.numpy._routing.registry import composite
 
 Axes = tuple[int, ...]
 

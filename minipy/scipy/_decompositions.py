@@ -6,11 +6,11 @@ from typing import Any
 import numpy
 from scipy import linalg
 
+from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import composite
-from minipy.numpy._triangular import adjoint, hermitian_from, solve_triangular
-from minipy.primitive import Primitive
+from minipy.numpy._linalg.triangular import adjoint, hermitian_from, solve_triangular
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import composite
 from minipy.scipy._solvers import cholesky, floating
 
 

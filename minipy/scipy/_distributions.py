@@ -10,10 +10,10 @@ import numpy
 from numpy import exp, log, log1p, where
 from scipy import stats
 
+from minipy.basics.pickling import made_by
 from minipy.errors import Unsupported
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import COMPOSITES, composite
-from minipy.pickling import made_by
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import COMPOSITES, composite
 from minipy.scipy._namespace import lift_function
 from minipy.scipy._rules import refused
 

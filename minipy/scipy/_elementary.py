@@ -7,9 +7,9 @@ import numpy
 from numpy import exp, log, log1p
 from scipy import special
 
-from minipy.numpy._chain import chain, chain_over
-from minipy.numpy._registry import composite
-from minipy.numpy._ufuncs import lift_ufunc
+from minipy.numpy._routing.chain import chain, chain_over
+from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.scipy._rules import define
 from minipy.scipy._tails import GAUSSIAN_FROM, gaussian_excess, in_tail
 

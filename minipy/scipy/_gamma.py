@@ -8,13 +8,13 @@ from numpy import where
 from scipy import special
 from scipy.special import psi
 
-from minipy import tape
+from minipy.autodiff import tape
+from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy import _convert as convert
-from minipy.numpy._chain import chain
-from minipy.numpy._registry import composite
-from minipy.numpy._ufuncs import pointwise
-from minipy.primitive import Primitive
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.chain import chain
+from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.ufuncs import pointwise
 from minipy.scipy._rules import define, no_rule, refused
 from minipy.scipy._tails import psi_gain
 

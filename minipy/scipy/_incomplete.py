@@ -15,8 +15,8 @@ import numpy
 from numpy import exp, log, log1p, sqrt, where
 from scipy import special
 
-from minipy.numpy._chain import chain, chain_over
-from minipy.primitive import Primitive
+from minipy.autodiff.primitive import Primitive
+from minipy.numpy._routing.chain import chain, chain_over
 from minipy.scipy._gamma import polygamma
 from minipy.scipy._rules import define
 

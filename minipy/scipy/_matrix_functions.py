@@ -9,9 +9,9 @@ from typing import Any
 import numpy
 from scipy import linalg
 
-from minipy.numpy._registry import composite
-from minipy.numpy._triangular import adjoint, transposed
-from minipy.primitive import Primitive
+from minipy.autodiff.primitive import Primitive
+from minipy.numpy._linalg.triangular import adjoint, transposed
+from minipy.numpy._routing.registry import composite
 from minipy.scipy._solvers import floating
 
 

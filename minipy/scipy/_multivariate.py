@@ -8,10 +8,10 @@ from scipy.special import gammaln, xlogy
 from scipy.stats import Covariance
 
 from minipy.errors import Unsupported
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import composite
-from minipy.numpy._triangular import solve_triangular
-from minipy.numpy._ufuncs import lift_ufunc
+from minipy.numpy._linalg.triangular import solve_triangular
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.scipy._distributions import as_result, declare, double
 
 _normal, _dirichlet = declare("multivariate_normal"), declare("dirichlet")

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
-from minipy.array import Value, wrap
+from minipy.array.values import Value, wrap
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, user_line
-from minipy.host_call import map_nested, stored_in
-from minipy.numpy._registry import COMPOSITES, WRITTEN, call, lift
-from minipy.numpy._ufuncs import lift_ufunc
+from minipy.numpy._routing.registry import COMPOSITES, WRITTEN, call, lift
+from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _PURE = ("scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.ndimage")
 """Subpackages whose results depend on their arguments alone, so that `jit` may replay a call."""

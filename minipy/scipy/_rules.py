@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
-from minipy.numpy._ufuncs import lift_ufunc, pointwise
-from minipy.primitive import Rule, copy_of
+from minipy.autodiff import tape
+from minipy.autodiff.primitive import Rule, copy_of
+from minipy.numpy._routing.ufuncs import lift_ufunc, pointwise
 
 
 def refused(x: Any, what: str) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy
 from scipy import special
 
-from minipy.numpy import _convert as convert
-from minipy.numpy._chain import chain
-from minipy.numpy._registry import composite
-from minipy.primitive import copy_of
+from minipy.autodiff.primitive import copy_of
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.chain import chain
+from minipy.numpy._routing.registry import composite
 
 
 def _peak(x: Any, axis: Any, finite: bool = True, **options: Any) -> Any:

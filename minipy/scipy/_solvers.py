@@ -10,11 +10,11 @@ import numpy
 from numpy import tril, triu
 from scipy import linalg
 
+from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import composite
-from minipy.numpy._triangular import adjoint, broadcast_stacks, hermitian_from, solve_triangular, transposed
-from minipy.primitive import Primitive
+from minipy.numpy._linalg.triangular import adjoint, broadcast_stacks, hermitian_from, solve_triangular, transposed
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import composite
 
 _DEFINITE = ("pos", "positive definite")
 

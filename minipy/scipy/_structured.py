@@ -5,9 +5,9 @@ from typing import Any
 import numpy
 from scipy import linalg
 
-from minipy.numpy import _convert as convert
-from minipy.numpy._creation import filled
-from minipy.numpy._registry import composite
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.creation import filled
+from minipy.numpy._routing.registry import composite
 
 
 def _vectors(x: Any) -> Any:

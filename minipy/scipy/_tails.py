@@ -11,7 +11,7 @@ import numpy
 from numpy import where
 from scipy.special import psi
 
-from minipy.array import Value
+from minipy.array.values import Value
 
 _GAUSSIAN = [float(math.prod(range(1, 2 * k, 2))) for k in range(15)]
 GAUSSIAN_FROM = 10.0

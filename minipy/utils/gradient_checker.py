@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy
 
-from minipy import tree
-from minipy.derivatives import grad
-from minipy.recording import is_label, numeric
+from minipy.basics import tree
+from minipy.transforms.derivatives import grad
+from minipy.transforms.recording import is_label, numeric
 
 __all__ = ["quick_grad_check"]
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy
 
-from minipy.array import Array
+from minipy.array.values import Array
 from minipy.dispatch.scope import current
-from minipy.numpy import _convert as convert
-from minipy.numpy._convert import along
 from minipy.numpy._random.draws import detached, draw, refusing, tracked_in
-from minipy.numpy._registry import store, target
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.convert import along
+from minipy.numpy._routing.registry import store, target
 
 
 def _is_followed(x: Any) -> bool:

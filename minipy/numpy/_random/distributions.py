@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy
 
-from minipy import tape
-from minipy.numpy import _convert as convert
+from minipy.autodiff import tape
 from minipy.numpy._random.draws import detached, draw, refusing
-from minipy.numpy._ufuncs import lift_ufunc
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _exp, _sqrt = lift_ufunc(numpy.exp), lift_ufunc(numpy.sqrt)
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from minipy import tape
-from minipy.host_call import map_nested, stored_in
-from minipy.numpy import _convert as convert
-from minipy.numpy._registry import pass_through, store
-from minipy.primitive import Primitive, copy_of
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import map_nested, stored_in
+from minipy.autodiff.primitive import Primitive, copy_of
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import pass_through, store
 
 # NumPy 1 gives its methods no signatures in which to look this up.
 _OUT_POSITION = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.host_call import Exchange, map_nested, stored_in
 from minipy.dispatch.scope import current
-from minipy.host_call import Exchange, map_nested, stored_in
 from minipy.numpy._random.arrangements import ARRANGEMENTS
 from minipy.numpy._random.distributions import DISTRIBUTIONS
 from minipy.numpy._random.draws import draw, tracked_in
-from minipy.numpy._registry import pass_through
+from minipy.numpy._routing.registry import pass_through
 
 _MODULE = "minipy.numpy.random"
 _GLOBAL = numpy.random.mtrand._rand

@@ -1,0 +1,179 @@
+"""Running one call on the engine that the policy prefers, with NumPy's dtype and layout for the result."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+from minipy.array.storage import Storage
+from minipy.array.values import Array, Scalar, Stored, geometry_of, host, over
+from minipy.basics import layout
+from minipy.dispatch.scope import Scope
+from minipy.engines.base import Call, Engine
+from minipy.errors import PrimitivePolicyError, Unsupported
+
+__all__: list[str] = []
+
+_MOST_APPROVALS = 4096
+_approvals: dict[tuple[Any, ...], Any] = {}
+_dense_strides = functools.lru_cache(maxsize=4096)(layout.dense_strides)
+
+
+class _Sketch(NamedTuple):
+    """What NumPy's result would be like, its shape apart."""
+
+    dtype: numpy.dtype
+    order: layout.Shape
+    kind: type
+    strides: layout.Shape | None = None
+
+
+class _StandIn(NamedTuple):
+    """An array operand with each axis cut to two elements."""
+
+    shape: layout.Shape
+    strides: layout.Shape
+    dtype: numpy.dtype
+    is_scalar: bool  # NumPy 1 promotes a scalar's power and a 0-d array's differently
+
+    @classmethod
+    def of(cls, x: Stored) -> "_StandIn":
+        data = x._raw
+        shape = tuple(min(n, 2) for n in data.shape)
+        packed = layout.dense_strides(shape, data.itemsize, layout.axis_order(data.strides))
+        strides = tuple(new * bool(old) for new, old in zip(packed, data.strides, strict=True))
+        return cls(shape, strides, data.dtype, type(x) is Scalar)
+
+    def build(self) -> Any:
+        """Return values that every function accepts: identity matrices, and zeros as indices."""
+        block = numpy.zeros(2 ** self.shape.count(2), self.dtype)
+        array = numpy.ndarray(self.shape, self.dtype, block, 0, self.strides)
+        if self.dtype.kind in "fc":
+            array[...] = numpy.eye(self.shape[-2], self.shape[-1]) if array.ndim > 1 else 1
+        return array[()] if self.is_scalar else array
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _sketch(function: Callable[..., Any], params: tuple[Any, ...], *operands: Any) -> Any:
+    """Run NumPy on stand-ins. This also rejects the dtypes, axes and options that NumPy rejects."""
+    with numpy.errstate(all="ignore"):
+        raw = function(*(x.build() if type(x) is _StandIn else x for x in operands), **dict(params))
+    sketches = [
+        _Sketch(r.dtype, layout.axis_order(r.strides), Array if isinstance(r, numpy.ndarray) else Scalar)
+        for r in (raw if isinstance(raw, tuple) else (raw,))
+    ]
+    return isinstance(raw, tuple), sketches
+
+
+def _sketches(function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    if "strides" in params:  # `fill` is told its result's layout
+        order = layout.axis_order(params["strides"] or (0,) * len(params["shape"]))
+        return False, [_Sketch(params["dtype"], order, Array, params["strides"])]
+    stand_ins = [_StandIn.of(x) if type(x) in (Array, Scalar) else host(x) for x in operands]
+    return _sketch(function, tuple(params.items()), *stand_ins)
+
+
+def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    """Raise if the engine declines a call, else describe its results. A loop asks the same again and again."""
+    key: list[Any] = [engine, function, *params.items()]
+    for x in operands:
+        kind = type(x)
+        if kind is Array or kind is Scalar:
+            key += (kind, x._raw.shape, x._raw.strides, x._raw.dtype)
+        else:
+            key += (kind, repr(host(x)))  # which tells -0.0 from 0.0
+    answer = _approvals.get(signature := tuple(key))
+    if answer is None:
+        if not engine.has(function):
+            raise Unsupported(f"{engine.name} has no such function")
+        engine.check(name, [_meta(x) for x in operands], params)
+        several, sketches = _sketches(function, operands, params)
+        if len(_approvals) >= _MOST_APPROVALS:
+            _approvals.clear()
+        answer = _approvals[signature] = several, sketches, tuple(sketch.dtype for sketch in sketches)
+    return answer
+
+
+def _meta(x: Any) -> Any:
+    """Return an operand for its shape and dtype. A traced Python float stays one."""
+    return x._raw if type(x) in (Array, Scalar) else host(x)
+
+
+def _call(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: Any, dtypes: Any) -> Call:
+    natives, on_host = [], []
+    for x in operands:
+        if type(x) is Array or type(x) is Scalar:
+            natives.append(x._storage.view(engine, x._raw))
+            on_host.append(None if x._storage.stale else x._raw)
+        else:
+            natives.append(host(x))
+            on_host.append(natives[-1])
+    return Call(name, function, natives, params, dtypes, on_host)
+
+
+def _adopt(engine: Engine, native: Any, sketch: _Sketch) -> Any:
+    """Return a stored value whose only copy is the engine's fresh array `native`."""
+    shape = tuple(native.shape)
+    strides = sketch.strides or _dense_strides(shape, sketch.dtype.itemsize, sketch.order)
+    root = numpy.ndarray(shape, sketch.dtype, None, 0, strides)
+    storage = Storage(root)
+    storage.written_on(engine, engine.pack(native, layout.axis_order(root.strides)))
+    return over(root, storage, sketch.kind)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0][:80]}"
+
+
+def run(
+    scope: Scope, name: str, function: Callable[..., Any], operands: Sequence[Any], params: dict[str, Any]
+) -> tuple[Any, str]:
+    """Return the result of a call on the scope's engine, or None and the reason why NumPy must run it."""
+    engine = scope.engine
+    assert engine is not None
+    try:
+        if "raise" in numpy.geterr().values():
+            raise Unsupported("only NumPy raises floating-point errors")
+        several, sketches, dtypes = _approved(engine, name, function, operands, params)
+        natives = engine.run(_call(engine, name, function, operands, params, dtypes))
+        if several:
+            result = tuple(_adopt(engine, *pair) for pair in zip(natives, sketches, strict=True))
+        else:
+            result = _adopt(engine, natives, sketches[0])
+    except MemoryError:
+        raise
+    except Exception as error:
+        # If the call itself is invalid, NumPy now raises its own exception for it.
+        return None, _reason(error)
+    scope.policy.stats.calls[engine.name][name] += 1
+    return result, ""
+
+
+def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> bool:
+    """Write to `target` on the engine, and tell whether that could be done."""
+    storage = target._storage
+    if not engine.strided or not storage.belongs_on(engine, target._raw):
+        return False
+    name, operands = "accumulate" if accumulate else "assign", (value, *index)
+    try:
+        engine.check(name, [target._raw, *map(_meta, operands)], {})
+        call = _call(engine, name, None, operands, {}, (target._raw.dtype,))
+        buffer = storage.buffer(engine)
+        storage.written_on(engine, buffer)  # first, so that Ctrl-C cannot leave an old host copy marked current
+        engine.write(engine.view(buffer, geometry_of(target)), call)
+    except Unsupported:
+        return False
+    return True
+
+
+def note_fallback(scope: Scope, name: str, reason: str) -> None:
+    """Count a call that NumPy ran in the engine's place, or raise if the policy forbids that."""
+    if not scope.policy.falls_back:
+        raise PrimitivePolicyError(
+            f"{scope.engine} cannot run {name}: {reason}. {scope.policy.name} allows no fallback; "
+            "use the policy 'prefer_mxnet' to let NumPy run such calls."
+        )
+    scope.policy.stats.fallbacks[name, reason] += 1

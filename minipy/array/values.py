@@ -1,0 +1,341 @@
+"""The objects that users hold: arrays, and the scalars that come out of them.
+
+Their NumPy methods and operators are attached by `minipy.numpy`, which sits above this module.
+"""
+
+import sys
+from collections.abc import Callable
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any
+
+import numpy
+
+from minipy.array.storage import Storage, storage_of
+from minipy.array_variants import ArrayType
+from minipy.basics import layout
+from minipy.context import Context, cpu
+from minipy.dispatch import scope
+from minipy.engines import cupy_engine, mxnet_engine
+from minipy.engines.base import CPU, Device
+
+PICKLE_VERSION = 1
+PYTHON_SCALARS = frozenset({bool, int, float, complex})
+
+_new = object.__new__
+
+
+class Value:
+    """Any result of minipy: an array or a scalar."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def asnumpy(self) -> Any:
+        """Return a copy as a plain NumPy array or scalar. No gradient flows through it."""
+        raw = peek(self)
+        return raw.copy(order="K") if isinstance(raw, numpy.ndarray) else raw
+
+    def wait_to_read(self) -> None:
+        """Block until the value has been computed."""
+
+    @property
+    def context(self) -> Context:
+        """Where the value lives: a GPU if one holds a current copy, else the CPU."""
+        return cpu()
+
+    def get_data(self, array_type: ArrayType) -> Any:
+        """Return the value as a read-only NumPy array, or a copy of it as an `mxnet.nd.NDArray`."""
+        raw = read_only(numpy.asarray(peek(self)))
+        if ArrayType(array_type) is ArrayType.NUMPY:
+            return raw
+        return mxnet_engine(scope.current().device if not scope.on_cpu() else CPU).upload(raw).as_nd_ndarray()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (PICKLE_VERSION, *_pickled(self))
+
+
+class Stored(Value):
+    """A value that is a view of a storage. `_raw` is that view on the host, stale or not.
+
+    It must not be named `_data`: `numpy.ma` takes that attribute of any object, and would drop the gradient.
+    """
+
+    __slots__ = ("__weakref__", "_raw", "_storage")
+
+    _raw: numpy.ndarray
+    _storage: Storage
+
+    def wait_to_read(self) -> None:
+        for engine in self._storage.copies or ():
+            engine.wait()
+
+    @property
+    def context(self) -> Context:
+        cards = [engine.device for engine in self._storage.copies or () if engine.device.kind == "gpu"]
+        return Context(*cards[-1]) if cards else cpu()
+
+    def _host(self) -> Any:
+        """Return what NumPy is given in this value's place."""
+        if self._storage.stale:
+            self._storage.fetch()
+        return self._raw
+
+
+class _ArrayClass(type):
+    """Lets `Array` stand in for `numpy.ndarray` in `isinstance` and as a base class."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+        if any(isinstance(base, _ArrayClass) for base in bases):
+            # A user's subclass relies on NumPy's own machinery, such as `__array_finalize__`.
+            bases = tuple(numpy.ndarray if isinstance(base, _ArrayClass) else base for base in bases)
+            return type(name, bases, namespace, **options)
+        return super().__new__(cls, name, bases, namespace)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return type(instance) is cls or isinstance(instance, numpy.ndarray)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return subclass is cls or issubclass(subclass, numpy.ndarray)
+
+
+class Array(Stored, metaclass=_ArrayClass):
+    """minipy's `ndarray`. It has NumPy's methods, and its views and writes behave as NumPy's."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+    __class_getitem__: Any = classmethod(GenericAlias)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        buffer = lambda x: x.data if type(x) is Array else x
+        if "buffer" in kwargs:
+            kwargs["buffer"] = buffer(kwargs["buffer"])
+        raw = numpy.ndarray(*args[:2], *map(buffer, args[2:3]), *args[3:], **kwargs)
+        return fresh(raw) if raw.base is None else borrow(raw)
+
+
+class Scalar(Stored):
+    """An immutable scalar that cannot be one of NumPy's: it is tracked, traced, boolean or on a GPU."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Answer `isinstance` as NumPy's scalar would, except to minipy, which must tell the two apart."""
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        return Scalar if asker.startswith("minipy.") else self._raw.dtype.type
+
+    @property
+    def val(self) -> Any:
+        """The value as a plain NumPy scalar."""
+        return self.asnumpy()
+
+    def _host(self) -> Any:
+        return super()._host()[()]
+
+
+class HostScalar(Value):
+    """Mixed into each of NumPy's number types, to give results the methods of `Value`."""
+
+    __slots__ = ()
+
+    val = Scalar.val
+
+    def _host(self) -> Any:
+        return numpy.asarray(self)[()]
+
+
+class _NumberClass(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, (HostScalar, Scalar))
+
+
+class Number(numpy.float64, HostScalar, metaclass=_NumberClass):  # type: ignore[misc]
+    """A float64 result, which is also a `float`. `isinstance(x, Number)` holds for every scalar result."""
+
+    __slots__ = ()
+    __hash__ = numpy.float64.__hash__
+
+
+HOST_SCALARS: dict[type, type] = {
+    plain: type(plain.__name__, (plain, HostScalar), {"__slots__": (), "__hash__": plain.__hash__})
+    for plain in {numpy.dtype(code).type for code in numpy.typecodes["AllInteger"] + "efgFDG"}
+} | {numpy.float64: Number}
+
+
+class ScalarType(type):
+    """The class of `minipy.numpy.float64` and its kin. Each derives from NumPy's type, and passes for it."""
+
+    __base__: Any  # type: ignore[misc]
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+        if any(isinstance(base, ScalarType) for base in bases):  # a user's subclass, which has instances of its own
+            bases = tuple(base.__base__ if isinstance(base, ScalarType) else base for base in bases)
+            return type(name, bases, namespace, **options)
+        return super().__new__(cls, name, bases, namespace)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        if type(instance) is Scalar:
+            return issubclass(instance._raw.dtype.type, cls.__base__)
+        return isinstance(instance, cls.__base__)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, cls.__base__)
+
+    def __eq__(cls, other: object) -> bool:
+        return True if other is cls or other is cls.__base__ else NotImplemented
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+    def __repr__(cls) -> str:
+        return repr(cls.__base__)
+
+
+def attach(*classes: type, name: str | None = None) -> Callable[[Any], Any]:
+    """Return a decorator that makes a function or a property a member of `classes`."""
+
+    def decorate(member: Any) -> Any:
+        for cls in classes:
+            # NumPy reads a scalar's dtype off its first base, so a mixin cannot override that base.
+            for concrete in HOST_SCALARS.values() if cls is HostScalar else (cls,):
+                setattr(concrete, name or getattr(member, "fget", member).__name__, member)
+        return member
+
+    return decorate
+
+
+attach(HostScalar, name="__repr__")(lambda self: repr(self._host()))
+attach(HostScalar)(Value.__reduce__)
+
+
+def over(data: numpy.ndarray, storage: Storage, kind: type = Array) -> Any:
+    """Return an array, or another `kind` of stored value, that is the view `data` of `storage`."""
+    value: Any = _new(kind)
+    value._raw = data
+    value._storage = storage
+    return value
+
+
+def own(raw: Any) -> Any:
+    """Return a stored value over `raw`, a dense array or a NumPy scalar that nobody else refers to."""
+    if type(raw) is numpy.ndarray:
+        return over(raw, Storage(raw))
+    raw = numpy.asarray(raw)
+    return over(raw, Storage(raw), Scalar)
+
+
+def fresh(raw: Any) -> Any:
+    """Like `own`, for data that came from Python objects and not out of a call: a trace's constant."""
+    value = own(raw)
+    trace = scope.current().trace
+    if trace is not None:
+        trace.constant(value)
+    return value
+
+
+def borrow(raw: numpy.ndarray) -> Any:
+    """Return an array over the memory of a plain NumPy array."""
+    storage = storage_of(raw)
+    # A view of our own is safe from a later `raw.shape = ...`.
+    return over(raw.view(numpy.ndarray), storage)
+
+
+def view_of(x: Stored, where: layout.Geometry) -> Any:
+    """Return the view of the storage of `x` that `where` describes."""
+    return over(layout.window(x._storage.root, where), x._storage)
+
+
+def geometry_of(x: Stored) -> layout.Geometry:
+    """Describe where `x` lies in its storage."""
+    return layout.geometry(x._raw, x._storage.root)
+
+
+def scalar(raw: Any) -> Any:
+    """Return a NumPy scalar that is neither tracked nor traced as a result of minipy."""
+    kind = HOST_SCALARS.get(type(raw))
+    if kind is not None:
+        return kind(raw)
+    return fresh(raw) if type(raw) is numpy.bool_ else raw
+
+
+def host(x: Any) -> Any:
+    """Return what NumPy is given in place of `x`, without telling a trace. It must not be written to."""
+    return x._host() if isinstance(x, Value) else x
+
+
+def peek(x: Any) -> Any:
+    """Like `host`, for a value that Python code will act on: a trace then holds only for that value."""
+    if isinstance(x, Stored):
+        trace = scope.current().trace
+        if trace is not None:
+            trace.peek(x)
+    return host(x)
+
+
+def read_only(raw: Any) -> Any:
+    """Return a view of a NumPy array that cannot be written through; anything else as it is."""
+    if isinstance(raw, numpy.ndarray):
+        raw = raw.view()
+        raw.setflags(write=False)
+    return raw
+
+
+def from_other_library(x: Any) -> numpy.ndarray | None:
+    """Return a host copy of an MXNet or CUDA array, which `numpy.asarray` cannot convert; else None."""
+    mxnet, cupy = sys.modules.get("mxnet"), sys.modules.get("cupy")
+    if mxnet is not None and hasattr(mxnet, "nd") and isinstance(x, mxnet.nd.NDArray):
+        return x.asnumpy()
+    if cupy is not None and isinstance(x, getattr(cupy, "ndarray", ())):
+        return x.get()  # type: ignore[union-attr]
+    if not isinstance(x, (Value, type)) and type(getattr(x, "__cuda_array_interface__", None)) is dict:
+        return cupy_engine(Device("gpu", 0)).xp.asarray(x).get()  # type: ignore[attr-defined]
+    return None
+
+
+def wrap(x: Any) -> Any:
+    """Return a NumPy, MXNet or CuPy array as an `Array` and a number as a `Number`; anything else as it is.
+
+    A NumPy array shares its memory with the result; the others are copied.
+    """
+    if isinstance(x, Value):
+        return x
+    if type(x) in (numpy.ndarray, numpy.memmap):
+        return borrow(x)
+    if type(x) in PYTHON_SCALARS or isinstance(x, (numpy.number, numpy.bool_)):
+        return scalar(numpy.asarray(x)[()])
+    copied = from_other_library(x)
+    return x if copied is None else fresh(copied)
+
+
+def _pickled(x: Value) -> tuple[Any, ...]:
+    """Return `(dtype, shape, order, content)`; a scalar's shape is None.
+
+    NumPy's own pickles name private modules that change between its versions, so these hold none of them.
+    """
+    raw = numpy.asarray(peek(x))
+    dtype = raw.dtype
+    order: Any = "F" if raw.flags.fnc else "C"
+    content = raw.ravel(order).tolist() if dtype.hasobject else raw.tobytes(order)
+    simple = dtype.kind in "biufcmMSUO" and dtype.metadata is None
+    return dtype.str if simple else dtype, raw.shape if type(x) is Array else None, order, content
+
+
+def _unpickle(version: int, *state: Any) -> Any:
+    """Rebuild a pickled value. Stored pickles name this function, so it keeps its name and its module."""
+    if version > PICKLE_VERSION:
+        raise ValueError(
+            f"This array was pickled in format {version}, and this minipy reads up to {PICKLE_VERSION}. "
+            "Upgrade minipy to open it."
+        )
+    dtype, shape, order, content = state
+    raw = numpy.empty(shape or (), dtype, order)
+    line = raw.ravel(order)
+    if raw.dtype.hasobject:
+        for position, element in enumerate(content):
+            line[position] = element
+    elif raw.nbytes:
+        line.view(numpy.uint8)[:] = numpy.frombuffer(content, numpy.uint8).reshape(raw.nbytes)
+    return scalar(raw[()]) if shape is None else fresh(raw)

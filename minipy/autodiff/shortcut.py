@@ -1,0 +1,103 @@
+"""`Primitive.apply`, written out for the commonest call: one or two operands, on NumPy, on at most one tape.
+
+With small arrays the loops and general bookkeeping of `apply` cost several times the arithmetic. This
+changes no behaviour: whatever is the least bit unusual goes to `apply` before anything has happened.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from minipy.array.storage import Storage
+from minipy.array.values import Array, Scalar, scalar
+from minipy.autodiff.primitive import Primitive
+from minipy.autodiff.tape import Node, place
+from minipy.dispatch.scope import current
+
+__all__: list[str] = []
+
+_ABSENT: Any = object()
+_ndarray, _new, _array_of = numpy.ndarray, object.__new__, numpy.asarray
+
+
+def _saver(needs: tuple[int, ...]) -> Callable[[Any, Any, Any], list[Any]] | None:
+    """Return a function from the operands and the result to what a rule needs of them."""
+    if len(needs) == 1:
+        return {0: lambda x, y, out: [x], 1: lambda x, y, out: [y], -1: lambda x, y, out: [out]}[needs[0]]
+    return (lambda *values: [values[i] for i in needs]) if needs else None
+
+
+def shortcut(primitive: Primitive) -> Callable[..., Any]:
+    """Return a faster `primitive.apply`, for a primitive with a rule for each operand and one new result."""
+    function, apply, name = primitive.function, primitive.apply, primitive.name
+    (rule_x, save_x), (rule_y, save_y) = ((rule, _saver(needs)) for rule, needs in (primitive.rules * 2)[:2])
+
+    def call(x: Any, y: Any = _ABSENT) -> Any:
+        scope = current()
+        usual = scope.plain
+        node_x = node_y = None
+        kind = type(x)
+        if kind is Array or kind is Scalar:
+            storage = x._storage
+            raw_x = x._raw if kind is Array else x._raw[()]
+            if storage.stale or storage.foreign:
+                usual = False
+            elif nodes := storage.nodes:  # read once, since another thread may change them
+                node_x = nodes[0]
+                if node_x is not nodes[-1] or node_x.shared or node_x.recorder.entries is None:
+                    usual = False
+        elif kind is float or kind is int:
+            raw_x = x
+        else:
+            usual = False
+        kind = type(y)
+        if kind is Array or kind is Scalar:
+            storage = y._storage
+            raw_y = y._raw if kind is Array else y._raw[()]
+            if storage.stale or storage.foreign:
+                usual = False
+            elif nodes := storage.nodes:
+                node_y = nodes[0]
+                if node_y is not nodes[-1] or node_y.shared or node_y.recorder.entries is None:
+                    usual = False
+                if node_x is not None and node_x.recorder is not node_y.recorder:
+                    usual = False
+        elif kind is float or kind is int or y is _ABSENT:
+            raw_y = y
+        else:
+            usual = False
+        source_x, source_y = node_x, node_y
+        if node_x is not None and x._raw is not x._storage.root:
+            usual = usual and x._raw.dtype is node_x.dtype
+            source_x = usual and place(x, node_x)
+        if node_y is not None and y._raw is not y._storage.root:
+            usual = usual and y._raw.dtype is node_y.dtype
+            source_y = usual and place(y, node_y)
+        if not usual:
+            return apply(x) if y is _ABSENT else apply(x, y)
+
+        raw = function(raw_x) if y is _ABSENT else function(raw_x, raw_y)
+        scope.host_calls[name] += 1
+        tracked = node_x or node_y
+        if type(raw) is _ndarray:
+            out: Any = _new(Array)
+        elif tracked is None or not isinstance(raw, numpy.inexact):
+            return scalar(raw)
+        else:
+            out, raw = _new(Scalar), _array_of(raw)
+        out._raw = raw
+        out._storage = storage = Storage(raw)
+        if tracked is not None and raw.dtype.kind in "fc":
+            if node_y is None:
+                steps: Any = ((source_x, rule_x, save_x(x, y, out) if save_x else ()),)
+            else:
+                steps = ((source_y, rule_y, save_y(x, y, out) if save_y else ()),)
+                if node_x is not None:
+                    steps = ((source_x, rule_x, save_x(x, y, out) if save_x else ()), steps[0])
+            node = Node(tracked.recorder, raw)
+            storage.nodes = (node,)
+            tracked.recorder.entries.append((primitive, node, steps, None))
+        return out
+
+    return call

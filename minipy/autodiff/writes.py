@@ -1,0 +1,161 @@
+"""One write: keep what the tapes saved safe, change the memory, and record it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from minipy.array import offload
+from minipy.array.storage import known_storage
+from minipy.array.values import Array, Stored, fresh, geometry_of, host, view_of
+from minipy.autodiff import escapes, tape
+from minipy.autodiff.primitive import Primitive, copy_of
+from minipy.basics import layout
+from minipy.dispatch.scope import current
+from minipy.errors import no_derivative, user_line
+
+__all__: list[str] = []
+
+WRITE = tape.Operation("write")
+"""Its entries are `(WRITE, target, [(source, None, index)], (accumulate, first on this storage))`."""
+
+
+def write_raw(target: numpy.ndarray, value: Any, index: Sequence[Any] = (), accumulate: bool = False) -> None:
+    """Do a write on NumPy arrays."""
+    if not accumulate:
+        target[tuple(index) if len(index) else ...] = value
+    elif len(index):
+        # Given a flat value for an index of more dimensions, NumPy's fast path reads past the value's end.
+        flat = target.ndim == 1 and numpy.ndim(value) == 1 and numpy.ndim(index[0]) > 1
+        numpy.add.at(target, tuple(index), value[None] if flat else value)
+    else:
+        numpy.add(target, value, out=target)
+
+
+def write(
+    target: Array, value: Any, index: Sequence[Any] = (), accumulate: bool = False, private: bool = False
+) -> None:
+    """Do `target[index] = value`, or with `accumulate` add it there, once for each time an index occurs.
+
+    `index` holds integer arrays for the leading axes. `value` is a stored value or a number that
+    broadcasts to the selection; it is read in full before anything is written. A `private` target
+    belongs to a backward pass, so no closed tape can have saved it.
+    """
+    if isinstance(value, Stored) and value._storage.nodes and not private:
+        _check_first_tracked(target, value)
+    storage, data = target._storage, target._raw
+    if not data.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    if isinstance(value, Stored) and value._storage is storage:
+        if not (index or accumulate) and geometry_of(value) == geometry_of(target):
+            return  # the second half of `x[a:b] += y`
+        value = copy_of(value)
+    if index:
+        index = [copy_of(i) if i._storage is storage else i for i in index]
+    if layout.may_repeat(data.shape, data.strides, data.itemsize):
+        line, positions = layout.as_flat_index(geometry_of(target))
+        flat = fresh(positions)[tuple(index) or ...]
+        return write(view_of(target, line), value, [flat], accumulate, private)
+
+    places = _places(target, value) if storage.nodes or isinstance(value, Stored) else {}
+    tape.protect(storage, tape.is_open if private else None)
+    scope = current()
+    if scope.trace is not None:
+        scope.trace.write(target, value, index, accumulate)
+    try:
+        if scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
+            raws = host(value), [host(i) for i in index]
+            storage.claim_for_host()
+            write_raw(data, *raws, accumulate)
+    except Exception:
+        scope.saw_exception()
+        raise
+    for recorder, (destination, source) in places.items():
+        if accumulate and source is None:
+            continue
+        first = destination is None
+        if first:
+            destination = tape.place(target, tape.attach(target, recorder))
+        step = (source, None, [tape.keep(i, recorder) for i in index] if index else ())
+        recorder.entries.append((WRITE, destination, (step,), (accumulate, first)))
+    return None
+
+
+def _check_first_tracked(target: Array, value: Stored) -> None:
+    if known_storage(target._storage.root) is not target._storage or target._raw.dtype.kind not in "fc":
+        return
+    if tape.is_tracked(value) and not tape.is_tracked(target) and target._raw.flags.writeable:
+        tape.protect(target._storage)  # so that no tape's index refers to the storage
+        escapes.warn_if_aliased(target)
+
+
+def _places(target: Array, value: Any) -> dict[tape.Recorder, list[Any]]:
+    """Return the target's and the value's place on each tape, or raise if the write cannot be recorded."""
+    data, root = target._raw, target._storage.root
+    if data.dtype.kind not in "fc":
+        if root.dtype.kind in "fc" and tape.live_nodes(target._storage):
+            raise no_derivative(f"Writing to a {root.dtype} array through a {data.dtype} view", user_line())
+        if data.dtype.kind not in "biu" and tape.is_tracked(value):
+            raise no_derivative(f"Storing a value in an array of dtype {data.dtype}", user_line())
+        return {}
+    places = tape.sources((target, value))
+    if places and data.dtype != root.dtype and data.real.dtype != root.real.dtype:
+        raise no_derivative(f"Storing a value in an array of dtype {root.dtype}", user_line())
+    return places
+
+
+def writable_host(target: Stored) -> numpy.ndarray:
+    """Return the host view of an array that is neither tracked nor traced, ready for NumPy to write to."""
+    tape.protect(target._storage)
+    target._storage.claim_for_host()
+    return target._raw
+
+
+def share(x: Array) -> numpy.ndarray:
+    """Return the host view of an untracked array for other code to keep, and to write to at any time."""
+    trace = current().trace
+    if trace is not None:
+        trace.abandon("an array's memory was handed to other code")
+    data = writable_host(x)
+    x._storage.foreign = True
+    x._storage.publish()
+    return data.view()
+
+
+class Scatter:
+    """A cotangent that is zero except at `index`. Adding it costs its own size, not the array's."""
+
+    __slots__ = ("index", "values")
+
+    def __init__(self, index: Sequence[Any], values: Any) -> None:
+        self.index, self.values = index, values
+
+
+class _Gather(Primitive):
+    def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
+        for recorder, places in tape.sources(operands).items():
+            step = (places[0], _scatter, [tape.keep(i, recorder) for i in operands[1:]])
+            recorder.entries.append((self, tape.track_results(out, recorder), (step,), None))
+
+
+def _scatter(g: Any, *index: Any) -> Scatter:
+    return Scatter(index, g)
+
+
+gather = _Gather("gather", lambda x, *index: x[index], _scatter)
+"""`x[index]`, for integer arrays that index the leading axes."""
+
+
+def _last_writes(*index: Any, lengths: layout.Shape) -> Any:
+    flat: Any = 0
+    for positions, length in zip(index, lengths, strict=True):
+        flat = flat * length + positions.astype(numpy.intp) % max(length, 1)
+    line = numpy.ravel(flat)
+    order = numpy.argsort(line, kind="stable")
+    last = numpy.ones_like(line, dtype=bool)
+    last[order[:-1]] = line[order[:-1]] != line[order[1:]]
+    return last.reshape(numpy.shape(flat))
+
+
+last_writes = Primitive("last_writes", _last_writes)
+"""Which members of an index, into axes of these `lengths`, no later member repeats."""

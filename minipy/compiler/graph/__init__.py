@@ -1,0 +1,1 @@
+"""A call as a graph of immutable values, and the passes that rewrite it."""

@@ -1,0 +1,126 @@
+"""Following references from object to object, noting each as a guard, as part of a key and as an edge."""
+
+import collections
+import contextlib
+import pickle
+import types
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy
+
+from minipy.array.values import Stored
+from minipy.autodiff.host_call import INERT
+from minipy.compiler.guards.snapshot import Snapshot
+from minipy.compiler.guards.unknowns import ROOT, Unknown
+from minipy.compiler.tracing.mentions import (
+    ANY_ATTRIBUTE,
+)
+
+PLAIN_VALUES = INERT - {type}
+LONG = 16  # members; more plain values than this make one token
+_DESCRIPTIONS = frozenset(
+    "__module__ __doc__ __name__ __qualname__ __file__ __cached__ __package__ __hash__ __firstlineno__".split()
+)
+_NOT_OPERATORS = frozenset({"__init__", "__new__", "__annotate__", "__annotate_func__"})
+
+
+class WeakRoot(weakref.ref):  # type: ignore[type-arg]
+    """An argument such as `self`, which a compiled function must not keep alive."""
+
+
+class References:
+    """The bookkeeping of a walk. An attribute is followed only once some reached code may read it."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.snapshot = Snapshot()
+        self.tokens: list[Any] = []
+        self.identified: dict[int, Any] = {}
+        self._roots = {id(x): x for x in roots}
+        self.replaceable: list[tuple[str, int]] = []  # by name and `id`: as an argument, each would get a stand-in
+        self.unknown: dict[int, Unknown] = {}
+        self.edges: list[tuple[int, int, str | None, bool]] = []
+        self._source = ROOT  # the object that is being looked into
+        self._queue: collections.deque[Any] = collections.deque()
+        self.names: set[str] = set()
+        self._unnamed: list[tuple[int, Any, str, bool]] = []
+        self._rare: list[tuple[int, Any, Sequence[str]]] = []
+        self._follow(roots)
+
+    def _follow(self, values: Iterable[Any], name: str | None = None, is_attribute: bool = False) -> None:
+        """Visit `values`, which code that has the present object gets at through `name`."""
+        for value in values:
+            self._queue.append(value)
+            if type(value) not in PLAIN_VALUES:
+                self.edges.append((self._source, id(value), name, is_attribute))
+            if name and (type(value) in (float, list, dict, tuple) or hasattr(type(value), "__dataclass_fields__")):
+                self.replaceable.append((name, id(value)))
+
+    def _unknown_at(self, name: str, unknown: Unknown) -> None:
+        self.unknown[id(unknown)] = unknown
+        self.edges.append((self._source, id(unknown), name, False))
+
+    def _entry(self, mapping: Any, name: str, named: bool = True, is_attribute: bool = True) -> None:
+        self.tokens.append(name)
+        self._follow([self.snapshot.entry(mapping, name)], name if named else None, is_attribute)
+
+    def _attribute(self, holder: Any, name: str, named: bool = False) -> None:
+        self._follow([self.snapshot.attribute(holder, name)], name if named else None, True)
+
+    def _offer(self, namespace: Any, name: str, wary: bool) -> None:
+        """Follow an attribute once some code may read it. If `wary`, a computed name leads only to plain data."""
+        if name in self.names:
+            return self._entry(namespace, name)
+        if not self.names.isdisjoint(ANY_ATTRIBUTE):
+            value = namespace.get(name)
+            if not wary or type(value) in PLAIN_VALUES or isinstance(value, (numpy.ndarray, Stored)):
+                return self._entry(namespace, name)
+        return self._unnamed.append((self._source, namespace, name, wary))
+
+    def _if_named(self, holder: Any, names: Iterable[str]) -> None:
+        """Follow attributes that code seldom reads, and only if it spells their names."""
+        self._rare.append((self._source, holder, list(names)))
+
+    def _reconsider(self) -> None:
+        """Follow what was passed over before, and the code met since then names."""
+        waiting, self._unnamed = self._unnamed, []
+        for self._source, namespace, name, wary in waiting:
+            self._offer(namespace, name, wary)
+        rare, self._rare = self._rare, []
+        for self._source, holder, names in rare:
+            for name in filter(self.names.__contains__, names):
+                self.tokens.append(name)
+                self._attribute(holder, name, named=True)
+            self._if_named(holder, (name for name in names if name not in self.names))
+
+    def _namespace(self, namespace: Any, everything: bool = False, named: bool = True, wary: bool = False) -> None:
+        for name in self.snapshot.names(namespace):
+            value = namespace[name]
+            if isinstance(name, str) and name.startswith("__") and name.endswith("__"):
+                if name not in _NOT_OPERATORS and callable(value) and type(value) is not type and not wary:
+                    self._entry(namespace, name, named=False)  # operators are called without being named
+                elif type(value) in PLAIN_VALUES and name not in _DESCRIPTIONS:
+                    self._offer(namespace, name, wary)
+            elif everything:
+                self._entry(namespace, name, named)
+            else:
+                self._offer(namespace, name, wary)
+
+    def _members(self, live: Any) -> None:
+        seen = self.snapshot.members(live)
+        if len(seen) > LONG and PLAIN_VALUES.issuperset(map(type, seen)):
+            self.tokens.append(pickle.dumps(seen))
+        else:
+            self.tokens.append(len(seen))
+            self._follow(seen)
+
+    def _identify(self, x: Any) -> Any:
+        """Put the identity of `x` in the key. Return `x`, or a stand-in that does not keep it alive."""
+        self.tokens.append(id(x))
+        self.identified[id(x)] = x
+        if id(x) in self._roots and not isinstance(x, (type, types.ModuleType)):
+            with contextlib.suppress(TypeError):
+                self.identified[id(x)] = WeakRoot(x)
+                return weakref.proxy(x)
+        return x

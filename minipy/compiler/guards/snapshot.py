@@ -1,0 +1,126 @@
+"""What some references held at one moment, and a quick check that they still do."""
+
+import collections
+import contextlib
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from minipy.compiler.tracing.buffers import Untraceable
+
+MISSING: Any = object()
+"""The value of an absent entry, an unset slot or an empty cell."""
+
+# Added to classes and modules on first use.
+_PYTHONS_OWN = {"__slotnames__", "__warningregistry__", "__annotations__", "__annotations_cache__", "__annotate_func__"}
+
+
+def _describe(x: Any) -> tuple[Any, Any]:
+    """Return the layout of a plain array or a data frame, with any mask or labels; and its values as an array."""
+    array = numpy.asarray(x)
+    layout = (array.shape, array.strides, array.dtype)
+    if type(x) is numpy.ndarray:
+        return layout, array
+    mask = numpy.ma.getmaskarray(x).tobytes() if isinstance(x, numpy.ndarray) and hasattr(x, "mask") else None
+    return (*layout, mask, *map(tuple, getattr(x, "axes", ()))), array
+
+
+def _has_bytes(array: numpy.ndarray, seen: bytearray) -> bool:
+    if array.flags.forc and array.dtype.kind in "biufc":
+        return bytearray.__eq__(seen, array if array.flags.c_contiguous else array.T)  # in place, with no copy
+    return seen == array.tobytes("A")
+
+
+class Snapshot:
+    """Each method but the last two reads something, remembers it and returns it."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[Any, Any, Any]] = []
+        self._attributes: list[tuple[Any, str, Any]] = []
+        self._sequences: list[tuple[Any, tuple[Any, ...]]] = []
+        self._sizes: list[tuple[Any, int, frozenset[Any]]] = []
+        self._contents: list[tuple[Any, Any, bytearray]] = []
+        self._answers: list[tuple[Callable[[], object], object]] = []
+
+    def answer(self, question: Callable[[], object]) -> object:
+        self._answers.append((question, question()))
+        return self._answers[-1][1]
+
+    def entry(self, mapping: Any, key: Any) -> Any:
+        value = mapping.get(key, MISSING)
+        self._entries.append((mapping, key, value))
+        return value
+
+    def attribute(self, holder: Any, name: str) -> Any:
+        try:
+            value = getattr(holder, name)
+        except (AttributeError, ValueError):
+            value = MISSING
+        self._attributes.append((holder, name, value))
+        return value
+
+    def members(self, live: Any) -> tuple[Any, ...]:
+        seen = tuple(live)
+        if not isinstance(live, (tuple, frozenset)):
+            self._sequences.append((live, seen))
+        return seen
+
+    def names(self, namespace: Any) -> list[Any]:
+        names = list(namespace)
+        self._sizes.append((namespace, len(names), frozenset(names)))
+        return names
+
+    def contents(self, x: Any) -> tuple[Any, bytearray]:
+        try:
+            layout, array = _describe(x)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise Untraceable(f"a {type(x).__name__} whose values cannot be read: {error}") from None
+        if array.dtype.hasobject:
+            raise Untraceable("an array of Python objects")
+        self._contents.append((x, layout, bytearray(array.tobytes("A"))))
+        return self._contents[-1][1:]
+
+    def holds(self) -> bool:
+        """Tell whether everything is as it was found."""
+        for mapping, key, value in self._entries:
+            if mapping.get(key, MISSING) is not value:
+                return False
+        for holder, name, value in self._attributes:
+            try:
+                if getattr(holder, name) is not value:
+                    return False
+            except (AttributeError, ValueError):
+                if value is not MISSING:
+                    return False
+            except ReferenceError:  # the holder was kept weakly, and has died
+                return False
+        for live, seen in self._sequences:
+            if len(live) != len(seen) or not all(map(operator.is_, live, seen)):
+                return False
+        for namespace, size, names in self._sizes:
+            if len(namespace) != size and not (names ^ set(namespace)) <= _PYTHONS_OWN:
+                return False
+        for question, answer in self._answers:
+            if question() != answer:
+                return False
+        for x, layout, data in self._contents:
+            now, array = _describe(x)
+            if now != layout or not _has_bytes(array, data):
+                return False
+        return True
+
+    def replace(self, function: Callable[[Any], Any]) -> None:
+        """Put `function(value)` in the place of each value that was read, where that is another object."""
+        for mapping, key, value in self._entries:
+            if (new := function(value)) is not value and isinstance(mapping, dict):
+                mapping[key] = new
+        for holder, name, value in self._attributes:
+            if (new := function(value)) is not value:
+                with contextlib.suppress(AttributeError):
+                    setattr(holder, name, new)
+        for live, seen in self._sequences:
+            for position, value in enumerate(seen) if isinstance(live, (list, collections.deque)) else ():
+                if (new := function(value)) is not value:
+                    live[position] = new

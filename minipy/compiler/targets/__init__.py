@@ -1,0 +1,1 @@
+"""C++ and CUDA from one description of a kernel, and their launches."""

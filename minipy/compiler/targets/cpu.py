@@ -1,0 +1,281 @@
+"""The CPU target: a call is one native table of kernels and BLAS products."""
+
+import ctypes
+import functools
+import math
+import os
+import platform
+import sys
+import threading
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any, NamedTuple
+
+import numpy
+
+from minipy.array.storage import Storage
+from minipy.basics import layout
+from minipy.basics.locking import holding
+from minipy.compiler.schedule.kernel import Division, Launch, Work
+from minipy.compiler.schedule.plan import (
+    CONSTANTS,
+    FAILED,
+    FIRST_INPUT,
+    SCRATCH,
+    TABLE,
+    HostSegment,
+    Plan,
+    aligned_block,
+)
+from minipy.compiler.schedule.products import Product
+from minipy.compiler.schedule.program import Frame, Program
+from minipy.compiler.targets import cpu_text
+from minipy.compiler.tracing.lower import Abilities
+from minipy.native import toolchain
+
+_WORK_PER_CHUNK = 60_000  # in additions; about four microseconds, well above the cost of handing it over
+_MOST_CHUNKS = 256
+_MOST_PARTIAL_CHUNKS = 32
+_FLOPS_PER_PART = 400_000
+_KERNELS_PER_FILE = 4  # fewer are not worth a compiler process of their own
+
+_lock = threading.RLock()
+
+
+def thread_limit() -> int:
+    """Return how many threads compiled code may use. A limit set on BLAS at run time lowers it further."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        text = os.environ.get(name, "").partition(",")[0].strip()
+        if text.isdigit() and int(text):
+            return min(int(text), cores)
+    return cores
+
+
+class Blas(NamedTuple):
+    """Addresses in the BLAS that NumPy itself is linked to. The last two are 0 unless it is OpenBLAS."""
+
+    sgemm: int
+    dgemm: int
+    wide: int
+    get_threads: int
+    set_threads: int
+
+
+@functools.cache
+def blas() -> Blas | None:
+    """Find NumPy's BLAS."""
+    module = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
+    library = ctypes.CDLL(module.__file__)
+
+    def address(name: str) -> int:
+        return function_address(getattr(library, name, None))
+
+    for prefix, suffix in (("scipy_", "64_"), ("", "64_"), ("scipy_", ""), ("", "")):
+        sgemm, dgemm, *threads = (
+            address(prefix + name + suffix)
+            for name in ("cblas_sgemm", "cblas_dgemm", "openblas_get_num_threads", "openblas_set_num_threads")
+        )
+        if sgemm and dgemm:
+            return Blas(sgemm, dgemm, bool(suffix), *threads)
+    return None
+
+
+def flags() -> list[str]:
+    """Return the compiler's options for generated code."""
+    # No fast-math and no fused multiply-add: NaN, inf and each rounding of plain arithmetic are NumPy's.
+    options = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+    options += ["-fwrapv", "-fno-strict-aliasing", "-fno-builtin", "-fno-exceptions", "-pthread", "-w"]
+    if platform.machine() in ("x86_64", "AMD64"):
+        options += ["-march=native", "-mprefer-vector-width=512"]
+    if cpu_text.vector_library() is not None and toolchain.is_clang_with("-fveclib=libmvec"):
+        options.append("-fveclib=libmvec")
+    return options
+
+
+@functools.cache
+def _start(runtime: Any) -> None:
+    runtime.minipy_run.argtypes, runtime.minipy_run.restype = (ctypes.c_void_p,) * 2, ctypes.c_int64
+    runtime.minipy_start(*map(ctypes.c_int64, blas() or Blas(0, 0, 0, 0, 0)))
+
+
+def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
+    """Return the process's one runtime library, started, and then `sources` built beside it."""
+    text = resources.files("minipy.compiler").joinpath("runtime.cpp").read_text()
+    libraries = toolchain.libraries([text, *sources], flags())
+    holding(_lock)(_start)(libraries[0])
+    return libraries
+
+
+def function_address(function: Any) -> int:
+    """Return where a function of a loaded library starts."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _divide(work: Work) -> Division:
+    """Cut the outermost loop into chunks. Their count depends on sizes alone, and so do the results."""
+    if not work.lengths or work.ordered or (work.rows and work.reduced[0]):
+        return Division(1, False)
+    outermost = work.lengths[0] // 256 if len(work.lengths) == 1 else work.lengths[0]
+    chunks = min(math.prod(work.lengths) * work.cost // _WORK_PER_CHUNK, outermost, _MOST_CHUNKS)
+    if work.reduced[0] and len(work.lengths) > 1:
+        chunks = min(chunks, outermost // 16, _MOST_PARTIAL_CHUNKS)
+    chunks = 1 << max(chunks, 1).bit_length() - 1
+    return Division(chunks, work.reduced[0] and chunks > 1)
+
+
+class CpuProgram(Program):
+    """Kernels compiled by the system's C++ compiler."""
+
+    divide = staticmethod(_divide)
+    fixed_products = False
+
+    @staticmethod
+    def abilities() -> Abilities:
+        """Say what this target can do, or raise `BuildError` if it can do nothing."""
+        toolchain.compiler()
+        return Abilities(matmul=blas() is not None, ordered_scatter=True)
+
+    def __init__(self, plan: Plan, engine: Any) -> None:
+        super().__init__(plan, engine)
+        self.threads = thread_limit()
+        self.constants, self.outputs = plan.constants, plan.outputs
+        self.scratch_size, self.table_size = plan.scratch_size, plan.table_size
+        self.first_output, self.first_float = plan.first_output, plan.first_float
+        kernels = self._build(plan)
+        self.segments = [
+            segment if isinstance(segment, HostSegment) else self._words(segment, plan, kernels)
+            for segment in plan.segments()
+        ]
+
+    def _build(self, plan: Plan) -> dict[Any, int]:
+        """Compile the kernels, in as many files as there are cores, and return their addresses."""
+        texts = {kernel: cpu_text.CpuText(s).function(f"k{n}") for n, (kernel, s) in enumerate(plan.kernels.items())}
+        count = min(-(-len(texts) // _KERNELS_PER_FILE), os.cpu_count() or 1, 8)
+        by_size = sorted(texts, key=lambda kernel: -len(texts[kernel]))
+        files = [by_size[start::count] for start in range(count)]
+        sources = [cpu_text.prelude() + "".join(texts[kernel] for kernel in file) for file in files]
+        self.runtime, *libraries = self._libraries(sources)
+        numbers = {kernel: n for n, kernel in enumerate(plan.kernels)}
+        pairs = zip(files, libraries, strict=True)
+        return {kernel: function_address(library[f"k{numbers[kernel]}"]) for file, library in pairs for kernel in file}
+
+    _libraries = staticmethod(with_runtime)
+
+    def _words(self, segment: Sequence[Launch | Product], plan: Plan, kernels: dict[Any, int]) -> numpy.ndarray:
+        """Return the table that `minipy_run` reads."""
+        words = [len(segment), any(isinstance(step, Product) for step in segment), self.threads]
+        for step in segment:
+            if isinstance(step, Launch):
+                arguments = plan.kernels[step.kernel].arguments(step, plan.places.__getitem__)
+                words += (kernels[step.kernel], step.chunks, len(arguments), *arguments)
+            else:
+                chunks, arguments = self._product(step, plan)
+                words += (function_address(self.runtime.minipy_product), chunks, len(arguments), *arguments)
+        return numpy.array(words, numpy.int64)
+
+    def _product(self, p: Product, plan: Plan) -> tuple[int, list[int]]:
+        """Share a product out among the threads, by batches if there are enough and else by blocks."""
+        batches, flops = math.prod(axis[0] for axis in p.batch), 2 * p.m * p.n * p.k
+        threads = self.threads if (blas() or Blas(0, 0, 0, 0, 0)).set_threads else 1
+        rows = columns = 1
+        while batches * rows * columns < threads and flops >= 2 * _FLOPS_PER_PART * rows * columns:
+            if max(p.m // rows, p.n // columns) < 32:
+                break
+            # Each part packs its own copy of the operand that it shares, so the longer side is cut.
+            rows, columns = (2 * rows, columns) if p.m // rows > p.n // columns else (rows, 2 * columns)
+        per_chunk = min(batches, max(_FLOPS_PER_PART // flops, -(-batches // (4 * threads))))
+        arguments: list[int] = []
+        for block, offset in p.places:
+            arguments += (plan.places[block][0], plan.places[block][1] + offset)
+        arguments += (p.is_double, p.accumulate, *p.transposed, p.m, p.n, p.k, *p.leading)
+        arguments += (rows, columns, per_chunk, len(p.batch), *(number for axis in p.batch for number in axis))
+        return -(-batches // per_chunk) * rows * columns, arguments
+
+    def new_frame(self) -> Frame:
+        return _CpuFrame(self)
+
+
+class _UnoptimizedProgram(CpuProgram):
+    @staticmethod
+    def _libraries(sources: Sequence[str] = ()) -> list[Any]:
+        return with_runtime() + toolchain.libraries(sources, [*flags(), "-O0"])
+
+
+CpuProgram.cautious = _UnoptimizedProgram
+
+
+class _CpuFrame(Frame):
+    def __init__(self, program: CpuProgram) -> None:
+        super().__init__()
+        self.inputs, self.outputs, self.written = program.inputs, program.outputs, program.written
+        self.first_output = program.first_output
+        table_type: Any = ctypes.c_int64 * program.table_size
+        self.table = table_type()
+        self.floats = numpy.frombuffer(self.table, numpy.float64)[program.first_float :]
+        self.blocks = {
+            SCRATCH: aligned_block(program.scratch_size),
+            CONSTANTS: program.constants,
+            TABLE: numpy.frombuffer(self.table, numpy.uint8),
+        }
+        for slot, block in self.blocks.items():
+            self.table[slot] = layout.address(block)
+        run, table = program.runtime.minipy_run, ctypes.addressof(self.table)
+        self.kept = program.segments
+        self.segments = [
+            self._python(segment)
+            if isinstance(segment, HostSegment)
+            else functools.partial(run, layout.address(segment), table)
+            for segment in program.segments
+        ]
+
+    def bind(self, floats: Sequence[float]) -> None:
+        table, arrays, slot, address = self.table, self.arrays, FIRST_INPUT, layout.address
+        table[FAILED] = 0
+        for position, shift, _, _ in self.inputs:
+            x = arrays[position]
+            if x._storage.stale:
+                x._storage.fetch()
+            table[slot] = address(x._raw) + shift
+            slot += 1
+        for position in self.written:
+            arrays[self.inputs[position].array]._storage.claim_for_host()
+        for _, shape, strides, dtype in self.outputs:
+            root = numpy.ndarray(shape, dtype, None, 0, strides)
+            self.storages.append(Storage(root))
+            table[slot] = address(root)
+            slot += 1
+        if floats:
+            self.floats[:] = floats
+
+    def spoil(self) -> None:
+        self.blocks[SCRATCH].fill(255)
+        for storage in self.storages:
+            layout.in_memory_order(storage.root).reshape(-1).view(numpy.uint8).fill(255)
+
+    def _view(self, slot: int, where: layout.Geometry) -> numpy.ndarray:
+        if slot in self.blocks:
+            return layout.window(self.blocks[slot], where)
+        if slot >= self.first_output:
+            return layout.window(self.storages[slot - self.first_output].root, where)
+        root = self.arrays[self.inputs[slot - FIRST_INPUT].array]._storage.root
+        return layout.window(root, where._replace(offset=where.offset + self.table[slot] - layout.address(root)))
+
+    def _python(self, segment: HostSegment) -> Any:
+        step, count = segment.step, len(segment.reads)
+        places = [*segment.reads, *segment.fills]
+        fixed = [self._view(slot, where) if slot in self.blocks else None for slot, where in places]
+        moving = [k for k, view in enumerate(fixed) if view is None]
+
+        def call() -> bool:
+            views: list[Any] = fixed.copy()
+            for k in moving:
+                views[k] = self._view(*places[k])
+            results = self.run_step(step, views[:count])
+            if results is None:
+                return True
+            for view, result in zip(views[count:], results, strict=True):
+                view[...] = result
+            return False
+
+        return call

@@ -1,0 +1,1 @@
+"""One real call, recorded as a graph."""

@@ -1,0 +1,99 @@
+"""A step that kernels cannot do: a Python call, repeated on each run with that run's arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy
+
+from minipy.autodiff.host_call import Handle
+from minipy.compiler.graph.nodes import View
+
+
+class Slot:
+    """In a template, array number `index`. `kind` is `numpy.ndarray`, `numpy.generic` or `float`."""
+
+    __slots__ = ("index", "kind")
+
+    def __init__(self, index: int, kind: type) -> None:
+        self.index, self.kind = index, kind
+
+
+class HandleSlot:
+    """In a template, the object that an earlier step of the same run returned."""
+
+
+def rebuilt(function: Callable[[Any], Any], x: Any) -> Any:
+    """Return a copy of nested lists, tuples and dicts with `function` applied to everything else."""
+    if isinstance(x, tuple):
+        items = [rebuilt(function, item) for item in x]
+        return tuple.__new__(type(x), items) if hasattr(x, "_fields") else tuple(items)
+    if type(x) is list:
+        return [rebuilt(function, item) for item in x]
+    if type(x) is dict:
+        return {key: rebuilt(function, item) for key, item in x.items()}
+    return function(x)
+
+
+class Exchanged(NamedTuple):
+    """Copies of the arrays that one run of a step took and gave."""
+
+    given: list[numpy.ndarray]
+    results: list[numpy.ndarray]
+
+
+class HostStep(NamedTuple):
+    """`function(*args, **kwargs)`, whose result must be like `expected`. The last three are templates."""
+
+    name: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    expected: Any
+    results: list[View]  # where each array of the result goes
+    primitive: bool = False  # its operands are flat, it keeps none of them, and an engine may run it
+    writes: bool = False  # it is `write_raw`, and its target is its node's own part
+    effects: bool = False  # it does more than compute its result, so it must run just once for each call
+
+    def run(self, arrays: Sequence[numpy.ndarray], handles: dict[HandleSlot, Handle]) -> list[Any] | None:
+        """Return the arrays of the result, or None if it is not like the traced one."""
+        if self.primitive:
+            args = [_as_kind(arrays[x.index], x.kind) if type(x) is Slot else x for x in self.args]
+            result = self.function(*args, **self.kwargs)
+        else:
+            # The function may keep what it is given, and the program's memory is used again.
+            given = arrays if self.writes else [array.copy(order="K") for array in arrays]
+
+            def member(x: Any) -> Any:
+                if type(x) is Slot:
+                    return _as_kind(given[x.index], x.kind)
+                return handles[x] if type(x) is HandleSlot else x
+
+            result = self.function(*rebuilt(member, self.args), **rebuilt(member, self.kwargs))
+        return self.match(result, handles)
+
+    def match(self, result: Any, handles: dict[HandleSlot, Handle]) -> list[Any] | None:
+        """Return the arrays of `result` in the order of `results`, or None if it differs from `expected`."""
+        found: list[Any] = []
+        return found if self._match(self.expected, result, found, handles) else None
+
+    def _match(self, expected: Any, got: Any, found: list[Any], handles: dict[HandleSlot, Handle]) -> bool:
+        if type(expected) is Slot:
+            found.append(got)
+            if expected.kind is float:
+                return type(got) is float
+            where = self.results[expected.index].where
+            return getattr(got, "shape", None) == where.shape and got.dtype == where.dtype
+        if type(expected) is HandleSlot:
+            handles[expected] = got
+            return True
+        if isinstance(expected, (tuple, list)):
+            return (
+                isinstance(got, (tuple, list))
+                and len(got) == len(expected)
+                and all(self._match(a, b, found, handles) for a, b in zip(expected, got, strict=True))
+            )
+        return type(got) is type(expected) and got == expected
+
+
+def _as_kind(array: numpy.ndarray, kind: type) -> Any:
+    return array if kind is numpy.ndarray else array[()] if kind is numpy.generic else float(array)

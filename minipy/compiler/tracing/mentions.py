@@ -1,0 +1,160 @@
+"""What code may reach, read from its bytecode; and whose code is worth reading."""
+
+import dis
+import functools
+import os
+import re
+import sys
+import types
+from typing import Any, NamedTuple
+
+from minipy.compiler.tracing.purity import NUMERICAL, PURE_MODULES, home_of
+
+ANY_ATTRIBUTE = frozenset(
+    """getattr setattr hasattr vars __dict__ attrgetter methodcaller deepcopy __getattribute__ getmembers dumps
+    __match_args__""".split()
+)
+"""Names with which code can read an attribute that it does not name."""
+
+_LIBRARIES = frozenset(
+    "minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython".split()
+)
+_PLAIN_BASES = ("builtins", "abc", "typing", "types", "argparse", "enum")
+_STANDARD = os.path.dirname(os.__file__)
+_GLOBAL_ACCESS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
+_ATTRIBUTE_READS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"})
+_READS = _ATTRIBUTE_READS | {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_PRINTERS = frozenset("print pprint warn log debug info warning error set_description set_postfix".split())
+_USES_A_VALUE = ("STORE_", "RETURN_", "YIELD_", "JUMP", "POP_JUMP", "FOR_ITER")
+
+
+class Mentions(NamedTuple):
+    """The names in a function and in the functions that it defines."""
+
+    globals: tuple[str, ...]
+    imports: tuple[str, ...]  # with a leading dot for each level of a relative import
+    attributes: frozenset[str]  # every name that may be an attribute
+    chains: frozenset[tuple[str, ...]]  # a variable and the attributes that follow it, as in `numpy.random.seed`
+    compares_identity: bool  # whether it has an `is` between two things that are not constants
+    compared: frozenset[str]  # the names beside such an `is`
+    codes: tuple[types.CodeType, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def mentions(code: types.CodeType) -> Mentions:
+    """Return the names in `code`."""
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    named = [i.argval for i in instructions if i.opname in _GLOBAL_ACCESS]
+    # The two instructions before an import load its level and its list of names.
+    imports = [
+        "." * instructions[k - 2].argval + i.argval for k, i in enumerate(instructions) if i.opname == "IMPORT_NAME"
+    ]
+    attributes = set(code.co_names)
+    chains: set[tuple[str, ...]] = set()
+    chain: tuple[str, ...] = ()
+    compared: set[str] = set()
+    compares_identity, codes = False, [code]
+    for k, i in enumerate(instructions):
+        before = instructions[k - 1]
+        if i.opname in _ATTRIBUTE_READS and chain:
+            chains.add(chain := (*chain, i.argval))
+        elif i.opname == "IMPORT_NAME":
+            chain = tuple(i.argval.split("."))
+        else:
+            chain = (i.argval,) if i.opname in _READS or (imports and i.opname.startswith("LOAD_FAST")) else ()
+        if i.opname == "MATCH_CLASS":  # the names of its keywords are the constant before it
+            attributes.update(before.argval, ["__match_args__"] * bool(i.arg))
+        if i.opname == "IS_OP" and before.opname != "LOAD_CONST":
+            compares_identity = True
+            compared.update(near.argval for near in instructions[max(k - 3, 0) : k] if near.opname in _READS)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = mentions(constant)
+            named += inner.globals
+            imports += inner.imports
+            attributes |= inner.attributes
+            chains |= inner.chains
+            compares_identity |= inner.compares_identity
+            compared |= inner.compared
+            codes += inner.codes
+        elif isinstance(constant, str) and not {"format", "format_map", "vformat"}.isdisjoint(code.co_names):
+            attributes.update(re.findall(r"\.(\w+)", constant))  # as in "{0.rate}".format(config)
+    unique = tuple(dict.fromkeys(named)), tuple(dict.fromkeys(imports))
+    return Mentions(
+        *unique, frozenset(attributes), frozenset(chains), compares_identity, frozenset(compared), tuple(codes)
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def names_by_offset(code: types.CodeType) -> dict[int, str]:
+    """Return the global, enclosed variable or attribute that each instruction reads."""
+    names: dict[int, str] = {}
+    offsets = []
+    for i in dis.get_instructions(code):
+        offsets.append(i.offset)  # Python may report an instruction at its prefix
+        if i.opname in _READS or i.opname == "MATCH_CLASS":
+            names |= dict.fromkeys(offsets, "__match_args__" if i.opname == "MATCH_CLASS" else i.argval)
+        if i.opname != "EXTENDED_ARG":
+            offsets = []
+    return names
+
+
+CodeIdentity = tuple[str, str]
+
+
+def identity_of(code: types.CodeType) -> CodeIdentity:
+    """Return what the audit knows a function by. A rewritten copy of the function must have the same."""
+    return code.co_filename, code.co_name if code.co_name[0] != "<" else f"{code.co_name}{code.co_firstlineno}"
+
+
+def is_printing() -> bool:
+    """Tell whether the user's code seems to be in a statement like `print(...)`, whose value is dropped."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
+        frame = frame.f_back
+    return _drops_its_value(frame.f_code, frame.f_lasti)
+
+
+@functools.lru_cache(maxsize=1024)
+def _drops_its_value(code: types.CodeType, offset: int) -> bool:
+    later = (i.opname for i in dis.get_instructions(code) if i.offset > offset)
+    ending = next((name for name in later if name == "POP_TOP" or name.startswith(_USES_A_VALUE)), None)
+    return ending == "POP_TOP" and not _PRINTERS.isdisjoint(code.co_names)
+
+
+def package_of(x: Any) -> str:
+    """Return the top-level package of a module, a class or a function."""
+    name = x.__name__ if isinstance(x, types.ModuleType) else getattr(x, "__module__", None)
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def is_library(package: str) -> bool:
+    """Tell whether a package's globals and classes are taken not to change, so that its code is not read."""
+    if package in sys.stdlib_module_names:  # a user's module may have such a name too
+        return (getattr(sys.modules.get(package), "__file__", None) or _STANDARD).startswith(_STANDARD)
+    return package in _LIBRARIES
+
+
+def has_unread_methods(kind: type) -> bool:
+    """Tell whether a class has pure methods from a library, which may use any attribute without our seeing its name.
+
+    A call of any other library's method keeps the call eager.
+    """
+    return any(_is_trusted(base) and base.__module__ not in _PLAIN_BASES for base in kind.__mro__)
+
+
+def is_foreign(x: Any) -> bool:
+    """Tell whether a module, a class or a function is from a library that is neither read nor known to be pure."""
+    return is_library(package_of(x)) and not _is_trusted(x)
+
+
+def _is_trusted(x: Any) -> bool:
+    package = package_of(x)
+    return is_library(package) and (package == "minipy" or package in NUMERICAL or home_of(package) in PURE_MODULES)
+
+
+@functools.lru_cache(maxsize=1024)
+def names_in_methods(kind: type) -> frozenset[str]:
+    """Return the names in a class's own methods: what a library's object may use of the user's objects."""
+    methods = [member for member in vars(kind).values() if isinstance(member, types.FunctionType)]
+    return frozenset(name for method in methods for name in method.__code__.co_names)

@@ -1,0 +1,1 @@
+"""CuPy as an engine, and as the way to a card for compiled code."""

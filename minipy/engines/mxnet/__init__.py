@@ -1,0 +1,1 @@
+"""MXNet as an engine."""

@@ -1,0 +1,1 @@
+"""Building, caching and running native code, for `jit` and for users' kernels alike."""

@@ -1,0 +1,1 @@
+"""Functions that move elements, or say where they are."""

@@ -1,0 +1,1 @@
+"""The methods, operators and protocols of arrays."""

@@ -1,0 +1,247 @@
+"""The attributes and methods of NumPy's arrays and scalars."""
+
+import functools
+import operator
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, attach, host, over, peek, wrap
+from minipy.autodiff import escapes
+from minipy.autodiff.primitive import copy_of, hold
+from minipy.numpy._arranging import shapes
+from minipy.numpy._members.protocols import warn_if_tracked
+from minipy.numpy._routing import convert, creation
+from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.ufuncs import lift_ufunc
+
+for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
+    setattr(Stored, _name, property(operator.attrgetter(f"_raw.{_name}")))
+
+
+def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Give a method the name, the help text and the signature of NumPy's."""
+    return functools.update_wrapper(method, getattr(numpy.ndarray, name), ("__name__", "__qualname__", "__doc__"), ())
+
+
+def _function_as_method(original: Any) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return call(original, (self, *args), kwargs)
+
+    return _described(method, original.__name__)
+
+
+_SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
+    nonzero prod put repeat round searchsorted squeeze std sum swapaxes take trace var"""
+for _name in _SAME_AS_FUNCTION.split():
+    setattr(Stored, _name, _function_as_method(getattr(numpy, _name)))
+
+attach(Stored, HostScalar)(creation.astype)
+
+_HAS = functools.partial(hasattr, numpy.zeros((1, 1)))
+if _HAS("ptp"):
+    Stored.ptp = _function_as_method(numpy.ptp)  # type: ignore[attr-defined]
+if _HAS("mT"):
+    attach(Array, name="mT")(property(lambda self: over(self._raw.mT, self._storage)))
+
+
+@attach(Stored)
+def item(self: Stored, *args: Any) -> Any:
+    """Return one element as a Python number. No gradient flows through it."""
+    if self._storage.nodes:
+        escapes.refuse_in_search(self, sys._getframe(1))
+    return peek(self).item(*args)
+
+
+@attach(Stored)
+def tolist(self: Stored) -> Any:
+    """Return the elements as nested lists of Python numbers. No gradient flows through them."""
+    warn_if_tracked(self, "tolist()")
+    return peek(self).tolist()
+
+
+@attach(Stored)
+def copy(self: Stored, order: Any = "C") -> Any:
+    """Return a copy."""
+    return copy_of(self, order=order or "C") if type(self) is Array else self
+
+
+@attach(Stored, HostScalar)
+def reshape(self: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+    """Return the same elements in a new shape: a view if possible."""
+    if not shape:
+        raise TypeError("reshape() needs a shape.")
+    result = shapes.reshape(convert.array(self), shape[0] if len(shape) == 1 else shape, order, copy)
+    return result if type(self) is Array else convert.as_result(result)
+
+
+@attach(Stored, HostScalar)
+def ravel(self: Any, order: Any = "C") -> Any:
+    """Return the elements as one contiguous row: a view if possible."""
+    return shapes.ravel(convert.array(self), order)
+
+
+@attach(Stored, HostScalar)
+def flatten(self: Any, order: Any = "C") -> Any:
+    """Return a copy of the elements as one row."""
+    return shapes.ravel(convert.array(self), order, copy=True)
+
+
+@attach(Stored)
+def transpose(self: Stored, *axes: Any) -> Any:
+    """Return a view with the axes permuted."""
+    data = self._raw.transpose(*axes)
+    return over(data, self._storage) if type(self) is Array else self
+
+
+attach(Stored, name="T")(property(transpose))
+attach(Array, name="swapaxes")(lambda self, a, b, /: over(self._raw.swapaxes(a, b), self._storage))
+
+
+def _part(name: str) -> property:
+    def get(self: Stored) -> Any:
+        if name == "real" and self._raw.dtype.kind != "c":
+            return self
+        return shapes.view(getattr(numpy, name), self)
+
+    def set_(self: Stored, value: Any) -> None:
+        if type(self) is not Array:
+            raise AttributeError("A scalar cannot be written to.")
+        if name == "imag" and self._raw.dtype.kind != "c":
+            raise TypeError("A real array has no imaginary part to set.")
+        get(self)[...] = value
+
+    return property(get, set_)
+
+
+Stored.real, Stored.imag = _part("real"), _part("imag")  # type: ignore[attr-defined]
+
+
+@attach(Stored)
+def conjugate(self: Stored) -> Any:
+    """Return the complex conjugate; a real array is returned itself."""
+    return lift_ufunc(numpy.conjugate)(self) if self._raw.dtype.kind in "cO" else self
+
+
+attach(Stored, name="conj")(conjugate)
+
+
+@attach(Stored)
+def clip(self: Stored, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+    """Return the elements limited to `[min, max]`."""
+    return call(numpy.clip, (self, min, max, out), kwargs)
+
+
+@attach(Array)
+def fill(self: Array, value: Any) -> None:
+    """Set every element to `value`."""
+    numpy.empty(1, self.dtype).fill(host(value))
+    self[...] = value
+
+
+def _other_method(name: str) -> Callable[..., Any]:
+    original = getattr(numpy.ndarray, name)
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return call(original, (convert.array(self), *args), kwargs)
+
+    return _described(method, name)
+
+
+for _name in ("sort", "partition", "compress", "tofile"):
+    setattr(Stored, _name, _other_method(_name))
+
+
+def _as_bytes(name: str) -> Callable[..., Any]:
+    def method(self: Stored, *args: Any, **kwargs: Any) -> bytes:
+        warn_if_tracked(self, f"{name}()")
+        return getattr(peek(self), name)(*args, **kwargs)
+
+    return _described(method, name)
+
+
+for _name in filter(_HAS, ("tobytes", "tostring")):
+    setattr(Stored, _name, _as_bytes(_name))
+
+
+@attach(Stored, HostScalar)
+def dumps(self: Any) -> bytes:
+    """Return the pickle."""
+    return pickle.dumps(self)
+
+
+@attach(Stored, HostScalar)
+def dump(self: Any, file: Any) -> None:
+    """Write the pickle to a path or an open file."""
+    content = self.dumps()
+    if hasattr(file, "write"):
+        file.write(content)
+    else:
+        with open(os.fspath(file), "wb") as opened:
+            opened.write(content)
+
+
+def itemset(self: Array, *args: Any) -> None:
+    """Set one element, named by a flat position or by an index for each axis."""
+    if not args:
+        raise ValueError("itemset needs a value.")
+    *where, value = args
+    where = list(where[0]) if len(where) == 1 and isinstance(where[0], tuple) else where
+    numpy.broadcast_to(0, self.shape).item(*convert.plain(where))
+    if len(where) < 2:
+        self.flat[where[0] if where else 0] = value
+    else:
+        self[tuple(where)] = value
+
+
+if _HAS("itemset"):
+    attach(Array)(itemset)
+
+
+def _of_the_number(name: str) -> property:
+    """Return an attribute that only some types of scalar have."""
+
+    def get(self: Scalar) -> Any:
+        if not hasattr(self.dtype.type, name):
+            raise AttributeError(f"A {self.dtype} scalar has no attribute {name!r}.")
+        if name == "as_integer_ratio":
+            warn_if_tracked(self, f"{name}()")
+        return getattr(peek(self), name)
+
+    return property(get)
+
+
+for _name in ("as_integer_ratio", "bit_count", "denominator", "hex", "is_integer", "numerator"):
+    setattr(Scalar, _name, _of_the_number(_name))
+
+
+def _kept_ours(name: str) -> Any:
+    """Return a member of host scalars: NumPy's own, with its result as one of minipy's."""
+
+    def ours(result: Any) -> Any:
+        if type(result) is tuple:
+            return tuple(map(ours, result))
+        return wrap(result) if type(result) in HOST_SCALARS or type(result) in (numpy.bool_, numpy.ndarray) else result
+
+    def method(self: HostScalar, *args: Any, **kwargs: Any) -> Any:
+        if name in ("clip", "choose", "searchsorted") or kwargs.keys() & {"out", "initial", "where", "mean"}:
+            return getattr(hold(self._host()), name)(*args, **kwargs)  # the others may be tracked or written to
+        return ours(getattr(self._host(), name)(*args, **kwargs))
+
+    if name in ("real", "imag", "T"):
+        return property(lambda self: ours(getattr(self._host(), name)))
+    return method
+
+
+_KEPT_OURS = """real imag T __copy__ __deepcopy__ all any argmax argmin argsort byteswap choose clip compress conj
+    conjugate copy cumprod cumsum getfield max mean min prod repeat round searchsorted squeeze std sum take transpose
+    var view"""
+for _name in _KEPT_OURS.split() + ["ptp"] * _HAS("ptp"):
+    attach(HostScalar, name=_name)(_kept_ours(_name))
+for _plain, _ours in HOST_SCALARS.items():
+    if hasattr(_plain, "__round__"):
+        _ours.__round__ = _kept_ours("__round__")  # type: ignore[attr-defined]

@@ -1,0 +1,187 @@
+"""How Python and the real NumPy see minipy's values: conversion, printing, iteration and dispatch."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy
+
+from minipy.array.values import Array, Scalar, Stored, attach, host, peek, read_only
+from minipy.autodiff import escapes, tape
+from minipy.autodiff.host_call import map_nested
+from minipy.autodiff.writes import share
+from minipy.dispatch.scope import current
+from minipy.errors import TrackedValueError, user_line, warn
+from minipy.numpy._arranging.indexing import getitem, setitem
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.ufuncs import lift_ufunc
+
+
+def refuse_if_tracked(
+    x: Any, what: str, remedy: str = "Use the minipy.numpy function instead, wrap the code in minipy.customop"
+) -> None:
+    """Raise if handing `x` to code that knows no tape would lose a gradient."""
+    if tape.is_tracked(x):
+        escapes.refuse_in_solver(x)
+        raise TrackedValueError(
+            f"{what} would drop the gradient of a tracked array ({user_line()}).\n{remedy}, or call "
+            "minipy.stop_gradient if no gradient is wanted."
+        )
+
+
+@attach(Stored)
+def __array__(self: Stored, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
+    if dtype is None or numpy.dtype(dtype).kind not in "biu":  # whole numbers have no gradient to lose
+        refuse_if_tracked(self, "Conversion to a plain NumPy array")
+    data = numpy.asarray(peek(self))
+    if copy or (dtype is not None and numpy.dtype(dtype) != data.dtype):
+        if copy is False:
+            raise ValueError(f"Conversion to {dtype} needs a copy, which copy=False forbids.")
+        return numpy.array(data, dtype)
+    self._storage.publish()
+    return read_only(data)
+
+
+def _called_by_compiled_library() -> bool:
+    """Tell whether NumPy was called by a library that hands its results on to C, which takes no other array."""
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_globals.get("__name__", "").startswith(("scipy.", "sklearn."))
+
+
+def _plain(result: Any, kwargs: dict[str, Any]) -> Any:
+    """Return a result as NumPy's own, unless a tape or a trace follows it or it is the caller's `out`."""
+    if current().trace is not None or kwargs.get("out") is not None:
+        return result
+
+    def plain(x: Any) -> Any:
+        return x if tape.is_tracked(x) else share(x) if type(x) is Array else host(x)
+
+    return map_nested(plain, result)
+
+
+@attach(Stored)
+def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    result = getattr(lift_ufunc(ufunc), method)(*inputs, **kwargs)
+    if ufunc is numpy.equal and method == "__call__":  # as when a key is one of NumPy's scalars
+        escapes.warn_if_keys_match(inputs[0], inputs[1], result)
+    return _plain(result, kwargs) if _called_by_compiled_library() else result
+
+
+@attach(Stored)
+def __array_function__(self: Stored, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    result = call(function, args, kwargs)
+    return _plain(result, kwargs) if _called_by_compiled_library() else result
+
+
+def warn_if_tracked(x: Any, what: str) -> None:
+    """Warn if `what` turns `x` into Python objects that a computation could go on with."""
+    if tape.is_tracked(x):
+        escapes.refuse_in_solver(x)
+        warn(f"{what} of a tracked value drops its gradient. Call .asnumpy() first if no gradient is wanted.")
+
+
+def _lossy(conversion: type) -> Callable[[Stored], Any]:
+    def method(self: Stored) -> Any:
+        number = conversion(peek(self))
+        if tape.is_tracked(self):
+            escapes.refuse_in_solver(self)
+            warn(
+                f"{conversion.__name__}() of a tracked value drops its gradient, as do the math module and a write "
+                "to a plain NumPy array. Use minipy.numpy, or .item() if no gradient is wanted."
+            )
+        return number
+
+    return method
+
+
+def _exact(conversion: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: conversion(peek(self), *args)
+
+
+def _text(conversion: Callable[..., str]) -> Callable[..., str]:
+    def method(self: Stored, *args: Any) -> str:
+        trace = current().trace
+        if trace is not None:
+            trace.saw_text(self)
+        return conversion(host(self), *args)
+
+    return method
+
+
+for _name, _method in {
+    "float": _lossy(float),
+    "complex": _lossy(complex),
+    "int": _exact(int),
+    "bool": _exact(bool),
+    "index": _exact(operator.index),
+    "repr": _text(repr),
+    "str": _text(str),
+    "format": _text(format),
+}.items():
+    setattr(Stored, f"__{_name}__", _method)
+for _name, _conversion in {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
+    setattr(Scalar, f"__{_name}__", _exact(_conversion))  # type: ignore[arg-type]
+
+attach(Array, name="__getitem__")(getitem)
+attach(Array, name="__setitem__")(setitem)
+attach(Scalar, name="__iter__")(None)
+attach(Scalar, name="__getitem__")(lambda self, key: getitem(convert.array(self), key))
+
+
+@attach(Scalar)
+def __hash__(self: Scalar) -> int:
+    escapes.note_key(self)
+    return hash(peek(self))
+
+
+@attach(Scalar)
+def __round__(self: Scalar, ndigits: int | None = None) -> Any:
+    return round(peek(self)) if ndigits is None else numpy.round(self, ndigits)
+
+
+@attach(Array)
+def __len__(self: Array) -> int:
+    return len(self._raw)
+
+
+@attach(Array)
+def __iter__(self: Array) -> Iterator[Any]:
+    if not self._raw.ndim:
+        raise TypeError("iteration over a 0-d array")
+    return (getitem(self, position) for position in range(len(self._raw)))
+
+
+@attach(Array)
+def __contains__(self: Array, value: Any) -> bool:
+    return bool(numpy.any(self == value))
+
+
+@attach(Array)
+def __delitem__(self: Array, key: Any) -> None:
+    raise ValueError("cannot delete array elements")
+
+
+@attach(Stored)
+def __copy__(self: Stored) -> Any:
+    return self.copy(order="K")
+
+
+@attach(Stored)
+def __deepcopy__(self: Stored, memo: Any) -> Any:
+    if self._raw.dtype.hasobject:
+        return call(numpy.ndarray.__deepcopy__, (self, memo), {})
+    return self.copy(order="K")
+
+
+@attach(Stored)
+def __sizeof__(self: Stored) -> int:
+    return self._raw.__sizeof__()
+
+
+@attach(Stored)
+def __reduce_ex__(self: Stored, protocol: Any) -> Any:
+    refuse_if_tracked(self, "Pickling")
+    return self.__reduce__()

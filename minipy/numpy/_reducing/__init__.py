@@ -1,0 +1,1 @@
+"""Functions that sum up or order an axis."""

@@ -1,0 +1,114 @@
+"""Reductions that skip NaNs. A skipped element has no effect, so its gradient is zero."""
+
+import math
+from typing import Any
+
+import numpy
+
+from minipy.numpy._reducing.reductions import DEVIATION
+from minipy.numpy._reducing.sorting import numeric
+from minipy.numpy._reducing.ufunc_methods import reduce
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.convert import MISSING
+from minipy.numpy._routing.registry import composite
+
+
+def _replaced(a: Any, filler: float) -> Any:
+    x = numeric(a)
+    return numpy.where(numpy.isnan(x), x.dtype.type(filler), x) if x.dtype.kind in "fc" else x
+
+
+def _counted(x: Any, where: Any, dtype: Any) -> Any:
+    """Return `where` narrowed to the elements that are numbers."""
+    if x.dtype.kind not in "fc":
+        return where
+    if dtype is not None and numpy.dtype(dtype).kind not in "fc":
+        raise TypeError("A statistic of floating values needs a floating dtype.")
+    numbers = convert.array(x == x)
+    return numbers if where is MISSING or where is True else numbers & numpy.broadcast_to(numeric(where), x.shape)
+
+
+def _register_total(original: Any, ufunc: numpy.ufunc) -> None:
+    @composite(original, verify=False)
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = MISSING,
+        initial: Any = MISSING,
+        where: Any = MISSING,
+    ) -> Any:
+        return reduce(ufunc, _replaced(a, ufunc.identity), axis, dtype, None, keepdims, initial, where)
+
+
+def _register_running(original: Any, ordinary: Any, identity: int) -> None:
+    @composite(original, verify=False)
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        return ordinary(_replaced(a, identity), axis, dtype)
+
+
+def _register_extreme(original: Any, ufunc: numpy.ufunc) -> None:
+    @composite(original)
+    def extreme(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, initial: Any = MISSING, where: Any = MISSING
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, None, keepdims, initial, where)
+
+
+def _register_position(original: Any, ordinary: Any, loser: float) -> None:
+    @composite(original, verify=False)
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = MISSING) -> Any:
+        x = numeric(a)
+        if x.dtype.kind in "fc" and x.size and convert.array(numpy.isnan(x).all(axis)).any():
+            raise ValueError("A slice holds nothing but NaN.")
+        return ordinary(_replaced(x, loser), axis, keepdims=keepdims)
+
+
+_register_total(numpy.nansum, numpy.add)
+_register_total(numpy.nanprod, numpy.multiply)
+_register_running(numpy.nancumsum, numpy.cumsum, 0)
+_register_running(numpy.nancumprod, numpy.cumprod, 1)
+_register_extreme(numpy.nanmax, numpy.fmax)
+_register_extreme(numpy.nanmin, numpy.fmin)
+_register_position(numpy.nanargmax, numpy.argmax, -math.inf)
+_register_position(numpy.nanargmin, numpy.argmin, math.inf)
+
+
+@composite(numpy.nanmean)
+def _nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING
+) -> Any:
+    x = numeric(a)
+    with numpy.errstate(invalid="ignore"):
+        return x.mean(axis, dtype, keepdims=keepdims, where=_counted(x, where, dtype))
+
+
+@composite(numpy.nanvar)
+def _nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = MISSING,
+    *,
+    where: Any = MISSING,
+    **options: Any,
+) -> Any:
+    x = numeric(a)
+    where = _counted(x, where, dtype)
+    with numpy.errstate(invalid="ignore", divide="ignore"):
+        variance = numpy.var(_replaced(x, 0), axis, dtype, None, ddof, keepdims, where=where, **options)
+    if x.dtype.kind not in "fc":
+        return variance
+    # Where `var` has no degrees of freedom it gives infinity, and this gives NaN.
+    correction = options.get("correction", MISSING)
+    free = where.sum(axis, keepdims=keepdims) > (ddof if correction is MISSING else correction)
+    return convert.as_result(numpy.where(convert.stored(free), variance, variance.dtype.type(math.nan)))
+
+
+@composite(numpy.nanstd)
+def _nanstd(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
+    variance = _nanvar(a, axis, dtype, None, *args, **kwargs)
+    return DEVIATION.apply(variance).astype(variance.dtype, copy=False)

@@ -1,0 +1,203 @@
+"""Sorting and searching. Equal elements take their gradients in the order of a stable sort."""
+
+import operator
+from typing import Any
+
+import numpy
+
+from minipy.array.values import Array
+from minipy.autodiff.primitive import Primitive
+from minipy.autodiff.writes import write
+from minipy.errors import Unsupported
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import composite, target
+
+
+def _argsort(x: Any, *, axis: int = -1, kind: str = "stable") -> Any:
+    return x.argsort(axis, kind=kind if isinstance(x, numpy.ndarray) else None)  # CuPy's only kind is stable
+
+
+def _searchsorted(a: Any, v: Any, *, side: str = "left") -> Any:
+    if not isinstance(a, numpy.ndarray) and hasattr(v, "astype"):  # CuPy would compare by C's promotion
+        dtype = numpy.promote_types(a.dtype, v.dtype)
+        a, v = a.astype(dtype, copy=False), v.astype(dtype, copy=False)
+    return numpy.searchsorted(a, v, side=side)  # type: ignore[call-overload]
+
+
+def _permute(x: Any, order: Any, *, axis: int, inverse: bool = False) -> Any:
+    if not inverse:
+        return numpy.take_along_axis(x, order, axis)
+    out = numpy.empty_like(x)
+    numpy.put_along_axis(out, order, x, axis)
+    return out
+
+
+def _sort_rule(g: Any, x: Any, *, axis: int) -> Any:
+    return PERMUTE(g, ARGSORT(x, axis=axis), axis=axis, inverse=True)
+
+
+def _partition_rule(g: Any, out: Any, x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
+    # `argpartition` may arrange the elements differently from `partition`, so they are matched by rank.
+    return _sort_rule(PERMUTE(g, ARGSORT(out, axis=axis), axis=axis), x, axis=axis)
+
+
+def _partitioner(function: Any) -> Any:
+    def run(x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
+        # `kth` has been checked. The limit is for the short stand-ins that engines learn dtypes from.
+        return function(x, [min(k, x.shape[axis] - 1) for k in kth], axis)
+
+    return run
+
+
+ARGSORT = Primitive("argsort", _argsort)
+"""`ARGSORT(x, axis=-1, kind="stable")`."""
+
+SEARCHSORTED = Primitive("searchsorted", _searchsorted)
+"""`SEARCHSORTED(a, v, side="left")`."""
+
+PERMUTE: Primitive = Primitive(
+    "permute",
+    _permute,
+    lambda g, order, *, axis, inverse=False: PERMUTE(g, order, axis=axis, inverse=not inverse),
+    None,
+)
+"""`take_along_axis` for an `order` of the shape of `x` that holds permutations, or the inverse of that."""
+
+SORT = Primitive("sort", lambda x, *, axis: numpy.sort(x, axis), _sort_rule)
+_PARTITION = Primitive("partition", _partitioner(numpy.partition), _partition_rule)
+_ARGPARTITION = Primitive("argpartition", _partitioner(numpy.argpartition))
+
+
+def numeric(a: Any) -> Any:
+    """Return `a` as an array of numbers or booleans, or leave the call to NumPy."""
+    x = convert.array(a)
+    if x.dtype.kind not in "biufc":
+        raise Unsupported(f"an argument has dtype {x.dtype}")
+    return x
+
+
+def _rows(a: Any, axis: Any) -> tuple[Any, int]:
+    x = numeric(a)
+    return (x.ravel(), 0) if axis is None else (x, convert.axis_index(axis, x.ndim))
+
+
+def _kind(kind: Any, order: Any, options: dict[str, Any]) -> str:
+    """Return the algorithm that these arguments choose, once NumPy has accepted them."""
+    numpy.empty(0).sort(kind=kind, order=order, **options)
+    if options.keys() - {"stable"}:
+        raise Unsupported(f"minipy does not know one of the arguments {sorted(options)}")
+    return "stable" if options.get("stable") else kind or "quicksort"
+
+
+@composite(numpy.sort, verify=False)
+def _sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+    _kind(kind, order, options)
+    x, axis = _rows(a, axis)
+    return SORT.apply(x, axis=axis)
+
+
+@composite(numpy.ndarray.sort, verify=False)
+def _sort_in_place(a: Array, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> None:
+    write(target(a), _sort(a, operator.index(axis), kind, order, **options))
+
+
+@composite("msort", verify=False)
+def _msort(a: Any) -> Any:
+    return _sort(a, 0)
+
+
+@composite(numpy.sort_complex, verify=False)
+def _sort_complex(a: Any) -> Any:
+    x = _sort(a)
+    return x.astype(numpy.sort_complex(numpy.empty(0, x.dtype)).dtype, copy=False)
+
+
+@composite(numpy.argsort, verify=False)
+def _argsort_function(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+    x, axis = _rows(numpy.atleast_1d(numeric(a)), axis)
+    return ARGSORT.apply(x, axis=axis, kind=_kind(kind, order, options))
+
+
+def _pivots(x: Any, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ...]:
+    """Return `kth` as positions counted from the front."""
+    kth = numpy.asarray(convert.plain(kth))
+    numpy.empty(1).partition(numpy.zeros_like(kth), kind=kind, order=order)
+    length = x.shape[axis]
+    if not x.size or not kth.size:
+        return (0,)
+    if ((kth < -length) | (kth >= length)).any():
+        raise ValueError(f"kth is out of range for an axis of length {length}.")
+    return tuple(int(k) % length for k in kth.flat)
+
+
+@composite(numpy.partition, verify=False)
+def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+    x, axis = _rows(a, axis)
+    return _PARTITION.apply(x, kth=_pivots(x, kth, axis, kind, order), axis=axis)
+
+
+@composite(numpy.ndarray.partition, verify=False)
+def _partition_in_place(a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> None:
+    write(target(a), _partition(a, kth, operator.index(axis), kind, order))
+
+
+@composite(numpy.argpartition, verify=False)
+def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+    x, axis = _rows(numpy.atleast_1d(numeric(a)), axis)
+    return _ARGPARTITION.apply(x, kth=_pivots(x, kth, axis, kind, order), axis=axis)
+
+
+@composite(numpy.lexsort, verify=False)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    first, *others = (numeric(key) for key in keys)
+    if not first.ndim:
+        raise Unsupported("the keys are scalars")
+    if any(key.shape != first.shape for key in others):
+        raise ValueError("The keys differ in shape.")
+    axis = convert.axis_index(axis, first.ndim)
+    order = ARGSORT.apply(first, axis=axis)
+    for key in others:
+        order = PERMUTE.apply(order, ARGSORT.apply(PERMUTE.apply(key, order, axis=axis), axis=axis), axis=axis)
+    return order
+
+
+@composite(numpy.searchsorted, verify=False)
+def _searchsorted_function(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    table = numeric(a)
+    if sorter is not None:
+        sorter = numeric(sorter)
+        if sorter.shape != table.shape or sorter.dtype.kind not in "iu":
+            raise ValueError("`sorter` must hold one integer for each element.")
+        table = table[sorter]
+    return SEARCHSORTED.apply(table, numeric(v), side=side)
+
+
+@composite(numpy.digitize, verify=False)
+def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    x, edges = numeric(x), numeric(bins)
+    if edges.ndim != 1 or "c" in (x.dtype.kind, edges.dtype.kind):
+        raise TypeError("digitize takes real numbers and one row of bins.")
+    side = "left" if right else "right"
+    if not (edges[1:] < edges[:-1]).any():
+        return SEARCHSORTED.apply(edges, x, side=side)
+    if (edges[1:] > edges[:-1]).any():
+        raise ValueError("The bins must be all increasing or all decreasing.")
+    return len(edges) - SEARCHSORTED.apply(edges[::-1], x, side=side)
+
+
+@composite(numpy.count_nonzero, verify=False)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    count = numeric(a).astype(bool, copy=False).sum(axis, numpy.intp, keepdims=keepdims)
+    as_python = axis is None and not keepdims and type(numpy.count_nonzero(())) is int  # so before NumPy 2.3
+    return int(count) if as_python else count
+
+
+@composite(numpy.flatnonzero, verify=False)
+def _flatnonzero(a: Any) -> Any:
+    return numeric(a).ravel().nonzero()[0]
+
+
+@composite(numpy.argwhere, verify=False)
+def _argwhere(a: Any) -> Any:
+    x = numeric(a)
+    return numpy.stack(numpy.atleast_1d(x).nonzero()).T[:, : x.ndim]

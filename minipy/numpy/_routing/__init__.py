@@ -1,0 +1,1 @@
+"""The route that a call takes, and how its arguments become arrays."""

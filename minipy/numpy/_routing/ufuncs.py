@@ -1,0 +1,201 @@
+"""Ufuncs as objects, and every keyword of a call to one."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+import numpy
+
+from minipy.array.values import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored, Value
+from minipy.autodiff import tape
+from minipy.autodiff.primitive import Primitive, Rule
+from minipy.autodiff.shortcut import shortcut
+from minipy.autodiff.writes import writable_host, write
+from minipy.dispatch.scope import current
+from minipy.errors import Unsupported
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import CONSTANT, call, composite, rehearse, store, target
+
+SIMPLE: set[type] = {Array, Scalar, numpy.ndarray, numpy.bool_, *PYTHON_SCALARS, *HOST_SCALARS, *HOST_SCALARS.values()}
+"""Operand types that a primitive takes as they are."""
+
+_CALL = numpy.ufunc.__call__
+
+
+class Ufunc:
+    """minipy's version of a ufunc. `apply` runs it on simple operands with no keywords."""
+
+    def __init__(self, original: numpy.ufunc) -> None:
+        self.original = original
+        self.nin = original.nin
+        self.apply: Any = None
+        self.primitive: Primitive | None = None
+        self.__name__ = original.__name__
+        self.__doc__ = original.__doc__
+        self.__wrapped__ = original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "original"), name)
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return lift_ufunc, (self.original,)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or self.original is other
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return numpy.ufunc  # for `isinstance(np.add, np.ufunc)`; the real class allows no subclass
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) == self.nin and self.apply is not None:
+            for x in args:
+                if type(x) not in SIMPLE:
+                    break
+            else:
+                return self.apply(*args)
+        if len(args) > self.nin and "out" not in kwargs:
+            args, kwargs = args[: self.nin], kwargs | {"out": args[self.nin :]}
+        return call(_CALL, (self.original, *args), kwargs)
+
+    def reduce(self, *args: Any, **kwargs: Any) -> Any:
+        """See `numpy.ufunc.reduce`."""
+        return call(numpy.ufunc.reduce, (self.original, *args), kwargs)
+
+    def accumulate(self, *args: Any, **kwargs: Any) -> Any:
+        """See `numpy.ufunc.accumulate`."""
+        return call(numpy.ufunc.accumulate, (self.original, *args), kwargs)
+
+    def reduceat(self, *args: Any, **kwargs: Any) -> Any:
+        """See `numpy.ufunc.reduceat`."""
+        return call(numpy.ufunc.reduceat, (self.original, *args), kwargs)
+
+    def outer(self, *args: Any, **kwargs: Any) -> Any:
+        """See `numpy.ufunc.outer`."""
+        return call(numpy.ufunc.outer, (self.original, *args), kwargs)
+
+    def at(self, *args: Any) -> Any:
+        """See `numpy.ufunc.at`."""
+        return call(numpy.ufunc.at, (self.original, *args), {})
+
+
+@functools.cache
+def lift_ufunc(original: numpy.ufunc) -> Ufunc:
+    """Return minipy's version of any ufunc, NumPy's or not."""
+    return Ufunc(original)
+
+
+def pointwise(original: numpy.ufunc, *rules: Rule | None) -> Primitive:
+    """Make a ufunc a primitive, with a rule for each of its operands `x`, `y`, `z`; or none if it is constant."""
+    primitive = Primitive(original.__name__, original, *rules, names="xyz")
+    lift_ufunc(original).primitive = primitive
+    usual = len(rules) == original.nin <= 2 and all(rules) and original.nout == 1
+    lift_ufunc(original).apply = shortcut(primitive) if usual else primitive.apply
+    if not any(rules):
+        CONSTANT.add(original)
+    return primitive
+
+
+def _loop_operands(ufunc: numpy.ufunc, operands: list[Any], dtype: Any, signature: Any) -> list[Any]:
+    """Cast the operands to the loop that `dtype` or `signature` asks for."""
+    kinds = tuple(type(x) if type(x) in (int, float, complex) else convert.stored(x).dtype for x in operands)
+    signature = signature or (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    loop = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, signature=signature, casting="unsafe")
+    return [convert.stored(x, wanted) for x, wanted in zip(operands, loop, strict=False)]
+
+
+def _along_core_axes(ufunc: numpy.ufunc, operands: list[Any], options: dict[str, Any]) -> Any:
+    """Run a generalised ufunc of one result with `axes`, `axis` or `keepdims`, which NumPy has checked."""
+    given = options.get("axes") or [options.get("axis", -1)] * (ufunc.nin + bool(options.get("keepdims")))
+    axes = [entry if isinstance(entry, tuple) else (entry,) for entry in convert.plain(given)]
+    moved = (
+        numpy.moveaxis(convert.array(x), core, range(-len(core), 0)) for x, core in zip(operands, axes, strict=False)
+    )
+    result = lift_ufunc(ufunc).apply(*moved)
+    if options.get("keepdims"):
+        return numpy.expand_dims(convert.array(result), axes[-1] if len(axes) > ufunc.nin else -1)
+    core = axes[-1] if len(axes) > ufunc.nin else ()
+    return numpy.moveaxis(result, range(-len(core), 0), core) if core else result
+
+
+def _makes_own_results(x: Any) -> bool:
+    if isinstance(x, (Value, numpy.ndarray)) or not hasattr(x, "__array_ufunc__"):
+        return False
+    return type(x).__module__.split(".")[0] not in ("cupy", "mxnet", "minipy")
+
+
+@composite(_CALL, verify=False)
+def _call(ufunc: numpy.ufunc, *args: Any, **kwargs: Any) -> Any:
+    if lift_ufunc(ufunc).apply is None and getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
+        # This registers the rules of SciPy's ufuncs. It calls `lift_ufunc`, so it cannot be done in there.
+        importlib.import_module("minipy.scipy.special")
+    apply = lift_ufunc(ufunc).apply
+    if apply is None:
+        raise Unsupported("")
+    if any(map(_makes_own_results, args)):
+        raise Unsupported("an operand such as a data frame would turn the result into one of its own kind")
+    options = dict(kwargs)
+    out, where = options.pop("out", None), options.pop("where", True)
+    outs = out if isinstance(out, tuple) else (None if out is ... else out,) * ufunc.nout
+    if options or len(args) != ufunc.nin or len(outs) != ufunc.nout or where is not True:
+        rehearse(_CALL, (ufunc, *args), kwargs)
+    operands = [convert.operand(x) for x in args]
+    if options.get("dtype") is not None or options.get("signature") is not None:
+        operands = _loop_operands(ufunc, operands, options.get("dtype"), options.get("signature"))
+    if where is not True:
+        # Skipped places get a value at which the function is quiet, so that they raise no warnings.
+        where, quiet = convert.stored(where, bool), ufunc is not numpy.arctanh
+        operands = [numpy.where(where, x, quiet) if isinstance(x, Stored) else x for x in operands]
+    if options.keys() & {"axes", "axis", "keepdims"}:
+        results = _along_core_axes(ufunc, operands, options)
+    else:
+        results = apply(*operands)
+    finished = []
+    for result, destination in zip(results if ufunc.nout > 1 else (results,), outs, strict=True):
+        if destination is None:
+            if options.get("order", "K") in ("C", "F") and type(result) is Array:
+                result = result.astype(result.dtype, options["order"], copy=False)
+            finished.append(convert.array(result) if out is ... else result)
+            continue
+        if not _fits(result, destination):
+            rehearse(_CALL, (ufunc, *args), kwargs)
+        if where is not True:
+            result = numpy.where(where, convert.stored(result, destination.dtype), target(destination))
+        finished.append(store(destination, result))
+    return tuple(finished) if ufunc.nout > 1 else finished[0]
+
+
+def _fits(result: Any, out: Any) -> bool:
+    """Tell whether `out` is beyond doubt a valid place for `result`."""
+    return (
+        isinstance(out, Array)
+        and result.shape in (out.shape, ())
+        and numpy.can_cast(result.dtype, out.dtype, "same_kind")
+    )
+
+
+def update(ufunc: Ufunc, x: Any, y: Any) -> Any:
+    """Do `ufunc(x, y, out=x)`, for an augmented assignment."""
+    kind, data = type(y), x._raw
+    if kind is Array or kind is Scalar or kind is float or kind is int:
+        stored = kind is Array or kind is Scalar
+        scope = current()
+        if scope.plain and not tape.is_tracked(x) and not (stored and tape.is_tracked(y)):
+            other = y._host() if stored else y
+            ufunc.original(writable_host(x), other, out=data)
+            scope.host_calls[ufunc.__name__] += 1
+            return x
+        # Adding in place needs no temporary, and its reverse leaves the target's shadow alone.
+        same = (y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())) if stored else True
+        if same and data.dtype.kind in "fc" and ufunc.original is numpy.add and scope.engine is None:
+            write(x, y, accumulate=True)
+            scope.host_calls["add"] += 1
+            return x
+    return ufunc(x, y, out=x)

@@ -1,0 +1,1 @@
+"""`grad` and its family, all made of one `Recording`."""
