@@ -1,4 +1,3 @@
-import contextlib
 import os
 import tempfile
 
@@ -6,7 +5,8 @@ import pytest
 
 os.environ.setdefault("MINIPY_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"minipy-tests-{os.getuid()}"))
 
-from separate_memory import SeparateMemoryPolicy
+
+from engine_scope import using
 
 import minipy
 
@@ -34,27 +34,6 @@ def pytest_collection_modifyitems(config, items):
         slow = item.get_closest_marker("slow")
         if slow and all(item.callspec.params[name] == value for name, value in slow.kwargs.items()):
             item.add_marker(pytest.mark.skip(reason="slow: set MINIPY_TEST_SLOW=1"))
-
-
-@contextlib.contextmanager
-def using(name):
-    """Run a block on one engine, with fresh statistics. Skips if the engine is missing."""
-    try:
-        if name == "gpu":
-            minipy.set_global_policy("auto")
-            minipy.set_context(minipy.gpu(0))
-        else:
-            policies = {"numpy": "auto", "mxnet": "prefer_mxnet", "separate_memory": SeparateMemoryPolicy()}
-            minipy.set_global_policy(policies[name])
-    except minipy.EngineError as error:
-        if name in os.environ.get("MINIPY_TEST_REQUIRE", "").split(","):
-            raise
-        pytest.skip(str(error)[:60])
-    try:
-        yield name
-    finally:
-        minipy.set_context(minipy.cpu())
-        minipy.set_global_policy("auto")
 
 
 @pytest.fixture(params=["numpy", "mxnet", "separate_memory", "gpu"])

@@ -1,0 +1,67 @@
+"""Plain NumPy programs give NumPy's value and the right derivatives, unchanged."""
+
+import importlib.util
+from functools import partial
+from pathlib import Path
+
+import numpy
+import pytest
+
+import minipy
+import minipy.numpy as np
+
+FOLDER = Path(__file__).parents[1] / "programs"
+STEP = 1e-6
+
+# This program converts its error estimate to a float on purpose, to decide when to stop.
+pytestmark = pytest.mark.filterwarnings("ignore:float:minipy.GradientWarning:sinkhorn_point_clouds")
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*.py")), ids=lambda path: path.stem)
+def program(request):
+    if "np.trapezoid" in request.param.read_text() and not hasattr(numpy, "trapezoid"):
+        pytest.skip("this NumPy has no trapezoid")
+    spec = importlib.util.spec_from_file_location(request.param.stem, request.param)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def slope(f, x, direction):
+    ahead, behind = (numpy.asarray(f(x + sign * STEP * direction)) for sign in (1, -1))
+    return (ahead - behind) / (2 * STEP)
+
+
+def check(program, value_and_grad, seed):
+    rng = numpy.random.default_rng(seed)
+    x, *rest = program.inputs(rng)
+    value, gradient = value_and_grad(x, *rest)
+    gradient = numpy.asarray(gradient)
+    assert float(value) == pytest.approx(program.loss(numpy, x, *rest), rel=1e-9)
+    assert gradient.shape == x.shape
+    for direction in rng.standard_normal((3, *x.shape)):
+        expected = slope(lambda y: program.loss(numpy, y, *rest), x, direction)
+        assert abs(numpy.sum(gradient * direction) - expected) <= 1e-5 * numpy.linalg.norm(gradient)
+
+
+def test_gradient(engine, program):
+    for seed in range(3 if engine == "numpy" else 1):
+        check(program, minipy.value_and_grad(partial(program.loss, np)), seed)
+
+
+@pytest.mark.slow(engine="mxnet")
+def test_second_derivative(engine, program):
+    rng = numpy.random.default_rng(0)
+    x, *rest = program.inputs(rng)
+    direction = rng.standard_normal(x.shape)
+    gradient = minipy.grad(partial(program.loss, np))
+    product = minipy.grad(lambda y, *rest: np.sum(gradient(y, *rest) * direction))(x, *rest)
+    expected = slope(minipy.wrap_policy("only_numpy")(lambda y: gradient(y, *rest)), x, direction)
+    assert numpy.linalg.norm(numpy.asarray(product) - expected) <= 1e-4 * numpy.linalg.norm(expected)
+
+
+@pytest.mark.slow(engine="mxnet")
+def test_compiled(engine, program):
+    compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
+    for seed in (0, 1) if engine == "mxnet" else (0, 1, 2, 0):
+        check(program, compiled, seed)
