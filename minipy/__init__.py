@@ -10,6 +10,7 @@ import importlib as _importlib
 import typing as _typing
 
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
+from minipy.basics.stable_names import publish as _publish
 from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
@@ -63,6 +64,8 @@ __all__ = [
     "value_and_grad",
     "wrap_policy",
 ]
+
+_publish(__name__, *(member for member in map(globals().get, __all__) if not isinstance(member, type)))
 
 _ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "kernels", "ops", "scipy", "testing")
 

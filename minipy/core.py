@@ -7,6 +7,7 @@ from typing import Any
 from minipy.array.values import Value, wrap
 from minipy.basics import tree
 from minipy.basics.pickling import picklable
+from minipy.basics.stable_names import publish
 from minipy.custom.symbol import Function
 from minipy.errors import warn
 from minipy.transforms.derivatives import derived
@@ -81,3 +82,6 @@ def return_numpy(func: Callable[..., Any]) -> Callable[..., Any]:
         return minpy_to_numpy(func(*args, **kwargs))
 
     return returning
+
+
+publish(__name__, Function)

@@ -10,6 +10,9 @@ A rule is called during the backward pass, with the values that the arguments ha
 `minipy.numpy` and other primitives, it gives derivatives of every order, and forward products too.
 """
 
+from minipy.basics.stable_names import publish as _publish
 from minipy.custom.extend import defjvp, defjvp_argnum, defvjp, defvjp_argnum, defvjp_argnums, primitive
 
 __all__ = ["defjvp", "defjvp_argnum", "defvjp", "defvjp_argnum", "defvjp_argnums", "primitive"]
+
+_publish(__name__, *map(globals().get, __all__))

@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from minipy.basics.stable_names import publish
+
 __all__: list[str] = []
 
 Function = Callable[..., Any]
@@ -88,3 +90,6 @@ def picklable(transform: F) -> F:
         return made_by(transform(*args, **kwargs), make, *args, **kwargs)
 
     return make  # type: ignore[return-value]
+
+
+publish("minipy.pickling", _layer_of, _called)

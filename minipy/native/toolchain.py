@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
+from minipy.basics.stable_names import publish
 from minipy.native import cache
 
 _loaded: dict[str, ctypes.CDLL] = {}  # the first to arrive stays, so that racing threads share one runtime
@@ -133,3 +134,6 @@ def _load(name: str, data: bytes) -> ctypes.CDLL:
         except OSError as error:
             problem = problem or error
     raise BuildError(f"Compiled code could not be loaded: {problem}")
+
+
+publish("minipy.kernels", BuildError)

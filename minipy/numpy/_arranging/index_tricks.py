@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from minipy.array.values import Array, Stored, fresh, host
+from minipy.basics.stable_names import publish
 from minipy.errors import Unsupported
 from minipy.numpy._arranging.joining import concatenate
 from minipy.numpy._arranging.ranges import linspace, progression
@@ -132,3 +133,6 @@ def _ix(*args: Any) -> Any:
             line = convert.array(line, numpy.intp)
         lines.append(_placed(numpy.nonzero(line)[0] if line.dtype == bool else line, len(args), axis))
     return tuple(lines)
+
+
+publish("minipy.numpy._index_tricks", Concatenator, Grid, c_, r_)

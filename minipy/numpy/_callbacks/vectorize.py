@@ -14,6 +14,7 @@ import numpy
 from minipy.array.values import Stored, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import stored_in
+from minipy.basics.stable_names import publish
 from minipy.dispatch.scope import current
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import MISSING
@@ -165,3 +166,6 @@ class _ObjectUfunc(Ufunc):
 @direct(numpy.frompyfunc)
 def _frompyfunc(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _ObjectUfunc(original(*args, **kwargs))
+
+
+publish("minipy.numpy", vectorize)

@@ -8,6 +8,7 @@ from minipy.array.values import Array, borrow, view_of
 from minipy.autodiff import tape
 from minipy.autodiff.writes import share
 from minipy.basics import layout
+from minipy.basics.stable_names import publish
 from minipy.errors import no_derivative, user_line
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import EXTRAS
@@ -140,3 +141,5 @@ class nditer:
 
 
 EXTRAS.update(ndenumerate=ndenumerate, broadcast=broadcast, nditer=nditer)
+
+publish("minipy.numpy", broadcast, ndenumerate, nditer)

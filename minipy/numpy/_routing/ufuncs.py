@@ -12,6 +12,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.primitive import Primitive, Rule
 from minipy.autodiff.shortcut import shortcut
 from minipy.autodiff.writes import writable_host, write
+from minipy.basics.stable_names import publish
 from minipy.dispatch.scope import current
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -199,3 +200,6 @@ def update(ufunc: Ufunc, x: Any, y: Any) -> Any:
             scope.host_calls["add"] += 1
             return x
     return ufunc(x, y, out=x)
+
+
+publish("minipy.numpy._ufuncs", lift_ufunc)
