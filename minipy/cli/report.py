@@ -9,10 +9,9 @@ import numpy
 
 import minipy
 from minipy import engines
-from minipy.compiler.targets import cpu
 from minipy.engines.base import CPU, Device
 from minipy.engines.mxnet.importing import has_cuda_build
-from minipy.native import cache, toolchain
+from minipy.native import cache, runtime, toolchain
 
 _OPTIONAL = ("scipy", "h5py", "tqdm", "mpi4py", "torch", "autograd")
 
@@ -45,8 +44,8 @@ def _compiler() -> str:
 
 
 def _threads() -> str:
-    products = "NumPy's BLAS, called natively" if cpu.blas() else "NumPy's, called from Python"
-    return f"{cpu.thread_limit()} threads; matrix products are {products}"
+    products = "NumPy's BLAS, called natively" if runtime.blas() else "NumPy's, called from Python"
+    return f"{runtime.thread_limit()} threads; matrix products are {products}"
 
 
 def _cache() -> str:

@@ -11,11 +11,10 @@ from typing import Any
 import numpy
 
 from minipy.basics import layout
-from minipy.compiler.targets import cpu, cuda
 from minipy.engines.cupy.launch import THREADS, Launcher
 from minipy.kernels.signatures import CPP_NAMES, Parameter, Signature
 from minipy.kernels.source import Source
-from minipy.native import toolchain
+from minipy.native import nvrtc, runtime, toolchain
 from minipy.native.toolchain import BuildError
 
 # No fused multiply-add, as under `jit`: plain arithmetic rounds as NumPy's does on either device.
@@ -55,12 +54,12 @@ def cuda_text(source: Source, signature: Signature, types: dict[str, numpy.dtype
 @functools.cache
 def _pool() -> int:
     """Return the address of `minipy_run`, in the very library that `jit` uses: two pools would slow each other."""
-    return cpu.function_address(cpu.with_runtime()[0].minipy_run)
+    return runtime.function_address(runtime.with_runtime()[0].minipy_run)
 
 
 def _for_cpu(text: str) -> Callable[[bytes], None]:
     (library,) = toolchain.libraries([text], _FLAGS)
-    library.minipy_connect(ctypes.c_void_p(_pool()), ctypes.c_int64(cpu.thread_limit()))
+    library.minipy_connect(ctypes.c_void_p(_pool()), ctypes.c_int64(runtime.thread_limit()))
     entry = library["minipy_entry"]
     entry.argtypes, entry.restype = (ctypes.c_char_p,), None
     return entry
@@ -91,7 +90,7 @@ class Built:
                 self.launch = _for_cpu(cpu_text(source, signature, types))
             else:
                 driver = engine.cuda_driver()
-                function = cuda.load(driver, cuda_text(source, signature, types))("minipy_entry")
+                function = nvrtc.load(driver, cuda_text(source, signature, types))("minipy_entry")
                 self.launch, self.address = Launcher(driver, function, not signature.one_pass), driver.address
         except BuildError as error:
             chosen = "".join(f", with {name} = {dtype}," for name, dtype in types.items()).replace(",, with", " and")

@@ -14,8 +14,8 @@ import minipy
 import minipy.numpy as np
 from minipy.compiler.graph.formulas import FORMULAS
 from minipy.compiler.jit import jit
-from minipy.compiler.targets import cuda
 from minipy.engines.cupy.driver import KernelRun
+from minipy.native import nvrtc
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_the_emulation_notices_signed_overflow():
 def test_nvcc_keeps_a_product_that_may_overflow(on_host, tmp_path):
     jit(lambda x: x * 1103515245 > 0)(np.arange(5, dtype="i4"))
     (tmp_path / "k.cu").write_text(DRIVER.sources[-1])
-    subprocess.run(["nvcc", *cuda.OPTIONS, "-arch=sm_90", "-ptx", "k.cu"], cwd=tmp_path, check=True)
+    subprocess.run(["nvcc", *nvrtc.OPTIONS, "-arch=sm_90", "-ptx", "k.cu"], cwd=tmp_path, check=True)
     assert re.search(r"mul\.lo\.[su]32.*1103515245", (tmp_path / "k.ptx").read_text())
 
 
@@ -248,6 +248,6 @@ def test_generated_cuda_builds_with_nvcc(on_host, tmp_path):
     assert len(DRIVER.sources) == 4
     for number, source in enumerate(DRIVER.sources):
         (tmp_path / f"{number}.cu").write_text(source)
-        command = ["nvcc", *cuda.OPTIONS, "-arch=sm_90", "-cubin", f"{number}.cu"]
+        command = ["nvcc", *nvrtc.OPTIONS, "-arch=sm_90", "-cubin", f"{number}.cu"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

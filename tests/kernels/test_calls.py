@@ -13,9 +13,9 @@ from jit_oracle import check, vector, vectors
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler.targets import cuda
 from minipy.engines.cupy.driver import compile_cuda
 from minipy.kernels import build, launch
+from minipy.native import nvrtc
 from minipy.ops import _focal_loss, _iou_loss, _roi_align
 
 KERNELS = build("""
@@ -377,7 +377,7 @@ def cuda_sources():
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_kernels_build_with_nvcc(tmp_path):
     (tmp_path / "kernels.cu").write_text(next(cuda_sources()))
-    command = ["nvcc", *cuda.OPTIONS, "-arch=sm_90", "-ptx", "kernels.cu"]
+    command = ["nvcc", *nvrtc.OPTIONS, "-arch=sm_90", "-ptx", "kernels.cu"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -385,4 +385,4 @@ def test_kernels_build_with_nvcc(tmp_path):
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy, but no card")
 def test_kernels_build_with_nvrtc():
     for source in cuda_sources():
-        assert compile_cuda(source, cuda.OPTIONS, 90).startswith(b"\x7fELF")
+        assert compile_cuda(source, nvrtc.OPTIONS, 90).startswith(b"\x7fELF")

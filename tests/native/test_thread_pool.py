@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import minipy
-from minipy.compiler.targets import cpu
+from minipy.native import runtime
 
 LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 PRELUDE = """
@@ -47,7 +47,7 @@ if __name__ == "__main__":
 needs_cores = pytest.mark.skipif(
     not os.path.isdir("/proc/self/task") or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two cores"
 )
-needs_openblas = pytest.mark.skipif(not (cpu.blas() and cpu.blas().set_threads), reason="needs OpenBLAS")
+needs_openblas = pytest.mark.skipif(not (runtime.blas() and runtime.blas().set_threads), reason="needs OpenBLAS")
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ import pytest
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler.targets import cpu, cpu_text
-from minipy.native import toolchain
+from minipy.compiler.targets import cpu_text
+from minipy.native import runtime, toolchain
 
 pytestmark = [
     pytest.mark.compilers,
-    pytest.mark.skipif(cpu_text.vector_library() is None, reason="needs glibc's vector maths"),
+    pytest.mark.skipif(runtime.vector_library() is None, reason="needs glibc's vector maths"),
 ]
 
 
@@ -26,7 +26,7 @@ def test_the_c_library_is_called_in_vectors(kind, suffix):
         #pragma omp simd
         for (i64 i = 0; i < n; ++i) x[i] = m_pow(m_exp(x[i]), m_sin(x[i])) + m_cos(m_log(x[i]));
     }}"""
-    command = [*toolchain.compiler(), *cpu.flags(), "-S", "-o", "-", "-x", "c++", "-"]
+    command = [*toolchain.compiler(), *runtime.flags(), "-S", "-o", "-", "-x", "c++", "-"]
     assembly = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
     assert set(re.findall(r"_ZGV\w+_(\w+)", assembly)) == {f + suffix for f in ("pow", "exp", "sin", "cos", "log")}
 

@@ -4,18 +4,13 @@ import ctypes
 import functools
 import math
 import os
-import platform
-import sys
-import threading
 from collections.abc import Sequence
-from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 
 from minipy.array.storage import Storage
 from minipy.basics import layout
-from minipy.basics.locking import holding
 from minipy.compiler.schedule.kernel import Division, Launch, Work
 from minipy.compiler.schedule.plan import (
     CONSTANTS,
@@ -32,84 +27,13 @@ from minipy.compiler.schedule.program import Frame, Program
 from minipy.compiler.targets import cpu_text
 from minipy.compiler.tracing.lower import Abilities
 from minipy.native import toolchain
+from minipy.native.runtime import Blas, blas, flags, function_address, thread_limit, with_runtime
 
 _WORK_PER_CHUNK = 60_000  # in additions; about four microseconds, well above the cost of handing it over
 _MOST_CHUNKS = 256
 _MOST_PARTIAL_CHUNKS = 32
 _FLOPS_PER_PART = 400_000
 _KERNELS_PER_FILE = 4  # fewer are not worth a compiler process of their own
-
-_lock = threading.RLock()
-
-
-def thread_limit() -> int:
-    """Return how many threads compiled code may use. A limit set on BLAS at run time lowers it further."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        text = os.environ.get(name, "").partition(",")[0].strip()
-        if text.isdigit() and int(text):
-            return min(int(text), cores)
-    return cores
-
-
-class Blas(NamedTuple):
-    """Addresses in the BLAS that NumPy itself is linked to. The last two are 0 unless it is OpenBLAS."""
-
-    sgemm: int
-    dgemm: int
-    wide: int
-    get_threads: int
-    set_threads: int
-
-
-@functools.cache
-def blas() -> Blas | None:
-    """Find NumPy's BLAS."""
-    module = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
-    library = ctypes.CDLL(module.__file__)
-
-    def address(name: str) -> int:
-        return function_address(getattr(library, name, None))
-
-    for prefix, suffix in (("scipy_", "64_"), ("", "64_"), ("scipy_", ""), ("", "")):
-        sgemm, dgemm, *threads = (
-            address(prefix + name + suffix)
-            for name in ("cblas_sgemm", "cblas_dgemm", "openblas_get_num_threads", "openblas_set_num_threads")
-        )
-        if sgemm and dgemm:
-            return Blas(sgemm, dgemm, bool(suffix), *threads)
-    return None
-
-
-def flags() -> list[str]:
-    """Return the compiler's options for generated code."""
-    # No fast-math and no fused multiply-add: NaN, inf and each rounding of plain arithmetic are NumPy's.
-    options = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-    options += ["-fwrapv", "-fno-strict-aliasing", "-fno-builtin", "-fno-exceptions", "-pthread", "-w"]
-    if platform.machine() in ("x86_64", "AMD64"):
-        options += ["-march=native", "-mprefer-vector-width=512"]
-    if cpu_text.vector_library() is not None and toolchain.is_clang_with("-fveclib=libmvec"):
-        options.append("-fveclib=libmvec")
-    return options
-
-
-@functools.cache
-def _start(runtime: Any) -> None:
-    runtime.minipy_run.argtypes, runtime.minipy_run.restype = (ctypes.c_void_p,) * 2, ctypes.c_int64
-    runtime.minipy_start(*map(ctypes.c_int64, blas() or Blas(0, 0, 0, 0, 0)))
-
-
-def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
-    """Return the process's one runtime library, started, and then `sources` built beside it."""
-    text = resources.files("minipy.compiler").joinpath("runtime.cpp").read_text()
-    libraries = toolchain.libraries([text, *sources], flags())
-    holding(_lock)(_start)(libraries[0])
-    return libraries
-
-
-def function_address(function: Any) -> int:
-    """Return where a function of a loaded library starts."""
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _divide(work: Work) -> Division:

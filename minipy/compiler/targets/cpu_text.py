@@ -1,9 +1,7 @@
 """Kernels as C++ that vectorises."""
 
-import ctypes
 import functools
 import math
-import platform
 from collections.abc import Iterator, Sequence
 
 from minipy.compiler.graph.formulas import LIBM_BINARY, LIBM_UNARY
@@ -11,6 +9,7 @@ from minipy.compiler.schedule.fuse import LONGEST_ROW
 from minipy.compiler.schedule.kernel import ZERO, Statement
 from minipy.compiler.targets import render
 from minipy.compiler.targets.render import type_name
+from minipy.native.runtime import vector_library
 
 _SHORT = 4
 _CLAUSES = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
@@ -31,19 +30,6 @@ _VECTOR_CALL = """#ifdef __clang__
 #else
 #define VECTOR(name) name
 #endif"""
-
-
-@functools.cache
-def vector_library() -> ctypes.CDLL | None:
-    """Return glibc's library of vector maths, where there is one.
-
-    Kernels find its functions when they are loaded, and are not linked to it: a compiler may bring an older
-    C library than the system's, as conda's does, which lacks it.
-    """
-    try:
-        return ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL) if platform.machine() == "x86_64" else None
-    except OSError:
-        return None
 
 
 @functools.cache

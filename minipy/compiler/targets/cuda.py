@@ -26,28 +26,11 @@ from minipy.compiler.tracing.host_step import Slot
 from minipy.compiler.tracing.lower import Abilities
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Call
-from minipy.engines.cupy.driver import CompileError, Gemm, KernelRun, Matrices
-from minipy.native import cache
-from minipy.native.toolchain import BuildError
-
-OPTIONS = ("--std=c++17", "--fmad=false")  # without fused multiply-adds, plain arithmetic rounds as NumPy's does
+from minipy.engines.cupy.driver import Gemm, KernelRun, Matrices
+from minipy.native.nvrtc import load
 
 _BYTE = numpy.dtype("u1")
 _capturing = threading.RLock()
-
-
-def load(driver: Any, source: str, options: Sequence[str] = OPTIONS) -> Callable[[str], Any]:
-    """Return a function that finds each kernel of a source by name. The cache is that of the C++ builds."""
-    name = cache.key(source, repr(options), driver.identity)
-    image = cache.load(name)
-    if image is None:
-        try:
-            image = driver.compile(source, options)
-        except CompileError as error:
-            raise BuildError(f"NVRTC failed:\n{error}") from None
-        cache.save(name, image)
-    with driver.card():
-        return driver.load(image)
 
 
 def _dtypes(plan: Plan) -> Iterator[numpy.dtype]:
