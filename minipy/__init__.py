@@ -17,6 +17,7 @@ from minipy.custom import customop
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
 from minipy.engines.mxnet.importing import import_mxnet
 from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, PrimitivePolicyError
+from minipy.numpy._routing.ufuncs import RULES_ON_DEMAND as _RULES_ON_DEMAND
 from minipy.transforms.checkpointing import checkpoint
 from minipy.transforms.derivatives import (
     elementwise_grad,
@@ -66,6 +67,7 @@ __all__ = [
 ]
 
 _publish(__name__, *(member for member in map(globals().get, __all__) if not isinstance(member, type)))
+_RULES_ON_DEMAND["scipy.special"] = "minipy.scipy.special"
 
 _ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "kernels", "ops", "scipy", "testing")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from minipy.custom.kinds import CuPyKind, MXNetKind, NumPyKind
 from minipy.custom.opaque import CustomOp
+from minipy.custom.traced import TracedOp
 
 __all__: list[str] = []
 
@@ -31,11 +32,9 @@ def customop(op_type: str) -> Callable[[Callable[..., Any]], Any]:
         kinds = ", ".join(f"@customop({name!r})" for name in _KINDS)
         raise ValueError(f"{op_type!r} is no kind of custom operator. Write one of {kinds}.")
     if op_type == "minipy":
-        from minipy.custom.traced import TracedOp  # it needs `minipy.primitive`, which imports this module
-
         return TracedOp
     if op_type == "autograd":
-        from minipy.custom.automatic import AutogradOp
+        from minipy.custom.automatic import AutogradOp  # it imports autograd, which is optional
 
         return AutogradOp
     return lambda definition: CustomOp(definition, _RAW_KINDS[op_type])

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,9 +74,8 @@ class Distribution(_StandIn):
 
 
 def _named(name: str) -> Distribution:
-    import minipy.scipy.stats
-
-    return getattr(minipy.scipy.stats, name)
+    """Find a pickled family. Stored pickles name this function, so it keeps its name and its module."""
+    return pkgutil.resolve_name(f"minipy.scipy.stats:{name}")
 
 
 class Frozen(_StandIn):

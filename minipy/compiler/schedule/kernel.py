@@ -5,7 +5,7 @@ Launches that differ only in those numbers and in their addresses share a `Kerne
 
 import functools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -14,6 +14,10 @@ from minipy.basics.layout import Shape
 from minipy.compiler.graph.formulas import FORMULAS
 from minipy.compiler.graph.nodes import BOOL, Const, Kind, Node, View, dense
 from minipy.compiler.schedule.fuse import Access, Group, Member
+
+FAILED = 0
+"""The position, in a call's table of addresses, of the flag that a failed guard sets."""
+
 
 ZERO, ONE = -1, -2
 """Strides that are part of the kernel. Any other is a position in the launch's numbers."""
@@ -246,3 +250,22 @@ def _partial_results(node: Node, chunks: int) -> tuple[Node, Group]:
     )
     join.memory, join.stored = node.memory, True
     return scratch, Group.of(join)
+
+
+class Specialized:
+    """A kernel with all its launches. Numbers on which they agree become literals; the rest are arguments."""
+
+    def __init__(self, kernel: Kernel, launches: Sequence[Launch]) -> None:
+        self.kernel, self.count = kernel, len(launches)
+        self.numbers = launches[0].numbers
+        columns = zip(*{tuple(launch.numbers) for launch in launches}, strict=True)
+        self.varying = [position for position, column in enumerate(columns) if len(set(column)) > 1]
+        self.largest = [max(launch.numbers[axis] for launch in launches) for axis in range(len(kernel.reduced))]
+
+    def arguments(self, launch: Launch, locate: Any) -> list[int]:
+        """Return the words that a launch reads: a slot and an offset for each pointer, then varying numbers."""
+        words: list[int] = []
+        for memory, offset in launch.places:
+            slot, start = locate(memory)
+            words += (slot, start + offset)
+        return words + [launch.numbers[position] for position in self.varying]

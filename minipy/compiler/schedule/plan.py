@@ -14,9 +14,8 @@ from minipy.compiler.graph import passes
 from minipy.compiler.graph.nodes import Kind, Node, View
 from minipy.compiler.schedule import memory
 from minipy.compiler.schedule.fuse import Group, fuse
-from minipy.compiler.schedule.kernel import Division, Launch, Work, launches
+from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialized, Work, launches
 from minipy.compiler.schedule.products import Product
-from minipy.compiler.targets.render import FAILED, Specialized
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.trace import Trace

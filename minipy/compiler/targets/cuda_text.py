@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from minipy.compiler.graph.formulas import LIBM_BINARY, LIBM_UNARY
-from minipy.compiler.schedule.kernel import Division, Launch, Statement, Work
+from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Statement, Work
 from minipy.compiler.targets import render
-from minipy.compiler.targets.render import FAILED, type_name
+from minipy.compiler.targets.render import type_name
 
 THREADS = 256
 _POINTS_PER_THREAD = 4

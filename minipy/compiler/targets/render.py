@@ -3,17 +3,14 @@
 Only operation names from a fixed table and numbers reach the text, never anything that a user wrote.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 import numpy
 
 from minipy.compiler.graph.formulas import FORMULAS, OVERFLOWING
-from minipy.compiler.schedule.kernel import ONE, ZERO, Kernel, Launch, Statement
-
-FAILED = 0
-"""The position, in a call's table of addresses, of the flag that a failed guard sets."""
+from minipy.compiler.schedule.kernel import FAILED, ONE, ZERO, Specialized, Statement
 
 TYPES = """typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
@@ -32,25 +29,6 @@ def type_name(dtype: numpy.dtype) -> str:
 
 def _memory_type(dtype: numpy.dtype) -> str:
     return "u8" if dtype.kind == "b" else type_name(dtype)
-
-
-class Specialized:
-    """A kernel with all its launches. Numbers on which they agree become literals; the rest are arguments."""
-
-    def __init__(self, kernel: Kernel, launches: Sequence[Launch]) -> None:
-        self.kernel, self.count = kernel, len(launches)
-        self.numbers = launches[0].numbers
-        columns = zip(*{tuple(launch.numbers) for launch in launches}, strict=True)
-        self.varying = [position for position, column in enumerate(columns) if len(set(column)) > 1]
-        self.largest = [max(launch.numbers[axis] for launch in launches) for axis in range(len(kernel.reduced))]
-
-    def arguments(self, launch: Launch, locate: Any) -> list[int]:
-        """Return the words that a launch reads: a slot and an offset for each pointer, then varying numbers."""
-        words: list[int] = []
-        for memory, offset in launch.places:
-            slot, start = locate(memory)
-            words += (slot, start + offset)
-        return words + [launch.numbers[position] for position in self.varying]
 
 
 class Text:

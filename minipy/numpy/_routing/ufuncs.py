@@ -18,6 +18,10 @@ from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import CONSTANT, call, composite, rehearse, store, target
 
+RULES_ON_DEMAND: dict[str, str] = {}
+"""For another library's module of ufuncs, the module whose import gives them their rules."""
+
+
 SIMPLE: set[type] = {Array, Scalar, numpy.ndarray, numpy.bool_, *PYTHON_SCALARS, *HOST_SCALARS, *HOST_SCALARS.values()}
 """Operand types that a primitive takes as they are."""
 
@@ -134,9 +138,10 @@ def _makes_own_results(x: Any) -> bool:
 
 @composite(_CALL, verify=False)
 def _call(ufunc: numpy.ufunc, *args: Any, **kwargs: Any) -> Any:
-    if lift_ufunc(ufunc).apply is None and getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
-        # This registers the rules of SciPy's ufuncs. It calls `lift_ufunc`, so it cannot be done in there.
-        importlib.import_module("minipy.scipy.special")
+    if lift_ufunc(ufunc).apply is None:
+        for home, rules in RULES_ON_DEMAND.items():
+            if getattr(sys.modules.get(home), ufunc.__name__, None) is ufunc:
+                importlib.import_module(rules)  # this calls `lift_ufunc`, so it cannot be done in there
     apply = lift_ufunc(ufunc).apply
     if apply is None:
         raise Unsupported("")
