@@ -230,9 +230,9 @@ def own(raw: Any) -> Any:
 def fresh(raw: Any) -> Any:
     """Like `own`, for data that came from Python objects and not out of a call: a trace's constant."""
     value = own(raw)
-    trace = scope.current().trace
-    if trace is not None:
-        trace.constant(value)
+    observer = scope.current().observer
+    if observer is not None:
+        observer.constant(value)
     return value
 
 
@@ -269,9 +269,9 @@ def host(x: Any) -> Any:
 def peek(x: Any) -> Any:
     """Like `host`, for a value that Python code will act on: a trace then holds only for that value."""
     if isinstance(x, Stored):
-        trace = scope.current().trace
-        if trace is not None:
-            trace.peek(x)
+        observer = scope.current().observer
+        if observer is not None:
+            observer.peek(x)
     return host(x)
 
 

@@ -352,7 +352,7 @@ def backward(
 ) -> list[Stored | None]:
     """Pull the cotangents `seeds` back through a closed tape. None marks a variable that none reached."""
     scope = current()
-    raw = scope.engine is None and scope.trace is None and not tape.recorder.nested
+    raw = scope.engine is None and scope.observer is None and not tape.recorder.nested
     sweep = _RawSweep() if raw and not any(is_tracked(seed) for _, seed in seeds) else _Sweep()
     # Infinities in branches that were not taken are routine here, and `chain` keeps them out of results.
     with numpy.errstate(all="ignore"):

@@ -128,7 +128,7 @@ def warn_if_aliased(target: Array) -> None:
     """Warn, as `target` gets its first tracked value, if plain NumPy code could read that unseen."""
     if is_lent(target._storage.root):  # the caller holds it, but waits for the call to end
         aliased = _is_named_by_user(owner_of(target._storage.root))
-    elif target._storage.foreign and (current().trace or owner_of(target._storage.root).base is not None):
+    elif target._storage.foreign and (current().observer or owner_of(target._storage.root).base is not None):
         aliased = True  # references say nothing about another library's buffer, and a trace adds its own
     else:
         surplus = _references(target) - _UNSHARED

@@ -177,18 +177,18 @@ def call_on_host(
     `effects` marks a call that a compiled function must repeat even if its arguments are constant: True,
     or the random generator whose state it advances.
     """
-    trace = scopes.current().trace
+    observer = scopes.current().observer
     raw_args, raw_kwargs = map_nested(exchange.unwrap, args), map_nested(exchange.unwrap, kwargs)
-    if trace is None:
+    if observer is None:
         return exchange.wrap(function(*raw_args, **raw_kwargs))
-    trace.before_host_call(effects)
+    observer.before_host_call(effects)
     try:
-        raw = scopes.call(function, raw_args, raw_kwargs, trace=trace.bystander)
+        raw = scopes.call(function, raw_args, raw_kwargs, observer=observer.inside_host_call(), alone=True)
     except BaseException:
-        trace.saw_exception()
+        observer.saw_exception()
         raise
     result = exchange.wrap(raw)
-    traced = trace.host_call(function, args, kwargs, result, exchange.made, effects)
+    traced = observer.host_call(function, args, kwargs, result, exchange.made, effects)
     return result if traced is None else traced
 
 
@@ -197,8 +197,8 @@ def settle(x: Any) -> Any:
     if type(x) is Scalar:
         if x._raw.dtype.kind == "b" or is_tracked(x):
             return x
-        trace = scopes.current().trace
-        if (trace is not None and trace.varies(x)) or (x._storage.stale and not scopes.on_cpu()):
+        observer = scopes.current().observer
+        if (observer is not None and observer.varies(x)) or (x._storage.stale and not scopes.on_cpu()):
             return x
         return scalar(x._host())
     return map_nested(settle, x) if isinstance(x, (tuple, list)) else x

@@ -36,6 +36,11 @@ def declare(length: Operation, by_square: Rule | None) -> None:
     _BY_SQUARE[length] = by_square
 
 
+def inspects(operation: Operation) -> bool:
+    """Tell whether the search for kinks reads what the entries of an operation saved."""
+    return operation in _BY_SQUARE or operation.name == "power"
+
+
 class _Multiple(NamedTuple):
     """A value that is a length times some factors."""
 

@@ -77,7 +77,7 @@ class Primitive(tape.Operation):
     def apply(self, *operands: Any, **params: Any) -> Any:
         """Run the call. Operands are minipy's or NumPy's arrays and scalars, or Python numbers."""
         scope = current()
-        if scope.trace is not None and hasattr(sys.getprofile(), "spares_primitives"):
+        if scope.observer is not None and hasattr(sys.getprofile(), "spares_primitives"):
             return self._apply_unwatched(operands, params)
         engine = scope.engine
         operands = [x if type(x) is Array else _as_operand(x) for x in operands]  # type: ignore[assignment]
@@ -97,8 +97,8 @@ class Primitive(tape.Operation):
                 offload.note_fallback(scope, self.name, reason)
             if not (reason and moves_data):
                 scope.host_calls[self.name] += 1
-        if scope.trace is not None:
-            scope.trace.call(self, operands, params, out)
+        if scope.observer is not None:
+            scope.observer.call(self, operands, params, out)
         if self.differentiable:
             self._record(operands, out, params)
         return out if type(out) is Array else settle(out)

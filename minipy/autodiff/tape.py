@@ -300,7 +300,7 @@ def keep(x: Any, recorder: Recorder) -> Any:
     """Return `x` in a form that a rule can use later: a snapshot if plain NumPy code could change it."""
     if type(x) is not Array or not x._storage.foreign:
         return x
-    if x._raw.nbytes < _SHARE_SNAPSHOTS_FROM or x._storage.nodes or scope.current().trace is not None:
+    if x._raw.nbytes < _SHARE_SNAPSHOTS_FROM or x._storage.nodes or scope.current().observer is not None:
         return x.copy(order="K")
     key = (layout.address(x._raw), x._raw.shape, x._raw.strides, x._raw.dtype)
     snapshot = recorder.snapshots.get(key)

@@ -60,8 +60,8 @@ def write(
     places = _places(target, value) if storage.nodes or isinstance(value, Stored) else {}
     tape.protect(storage, tape.is_open if private else None)
     scope = current()
-    if scope.trace is not None:
-        scope.trace.write(target, value, index, accumulate)
+    if scope.observer is not None:
+        scope.observer.write(target, value, index, accumulate)
     try:
         if scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
             raws = host(value), [host(i) for i in index]
@@ -113,9 +113,9 @@ def writable_host(target: Stored) -> numpy.ndarray:
 
 def share(x: Array) -> numpy.ndarray:
     """Return the host view of an untracked array for other code to keep, and to write to at any time."""
-    trace = current().trace
-    if trace is not None:
-        trace.abandon("an array's memory was handed to other code")
+    observer = current().observer
+    if observer is not None:
+        observer.abandon("an array's memory was handed to other code")
     data = writable_host(x)
     x._storage.foreign = True
     x._storage.publish()

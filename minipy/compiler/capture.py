@@ -115,7 +115,7 @@ class _Call:
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
         try:
-            self.result = self.audit.run(lambda: scopes.call(function, self.args, self.kwargs, trace=self.trace))
+            self.result = self.audit.run(lambda: scopes.call(function, self.args, self.kwargs, observer=self.trace))
         except (TypeError, AttributeError):
             if self._problem() or self.trace.written() or self.trace.generators:
                 raise

@@ -62,7 +62,7 @@ class Compiled:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return what the function returns, from a program if there is one."""
         scope = scopes.current()
-        if scope.trace is not None:
+        if scope.observer is not None:
             return self._eagerly(args, kwargs, "it was called while another function was being traced")
         if tape.is_recording():
             return self._eagerly(args, kwargs, "it was called under grad; write jit(grad(f)) instead")

@@ -92,9 +92,9 @@ class CuPyKind(NumPyKind):
         return cupy_engine(device if device.kind == "gpu" else scopes.Device("gpu", 0))
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        engine, trace = self._engine(), scopes.current().trace
-        if trace is not None:
-            trace.abandon("it calls a CuPy operator, whose data would have to leave the card")
+        engine, observer = self._engine(), scopes.current().observer
+        if observer is not None:
+            observer.abandon("it calls a CuPy operator, whose data would have to leave the card")
         with engine.card():
             return function(*args, **kwargs)
 

@@ -17,32 +17,22 @@ from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.autodiff.writes import WRITE
 from minipy.custom.definitions import ZERO, Call, Operator, Path, check_gradient, not_an_argument, tracked_in
 from minipy.dispatch import scope as scopes
+from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 
 __all__: list[str] = []
 
 
-class _Lookout:
-    """Stands before any trace, to notice user code taking the value of a tracked array, as `asnumpy` does."""
+class _Lookout(Observer):
+    """Notices user code taking the value of a tracked array, as `asnumpy` does."""
 
-    def __init__(self) -> None:
-        self.escaped = False
-        self._trace = scopes.current().trace
+    escaped = False
 
     def peek(self, x: Stored) -> None:
         self.escaped |= tape.is_tracked(x)
-        if self._trace is not None:
-            self._trace.peek(x)
-
-    @property
-    def bystander(self) -> Any:
-        return self._trace and self._trace.bystander
-
-    def __getattr__(self, name: str) -> Any:
-        return (lambda *args: None) if self._trace is None else getattr(self._trace, name)
 
     def watch(self, needed: bool, function: Callable[..., Any], *args: Any) -> Any:
-        return scopes.call(function, args, {}, trace=self) if needed else function(*args)
+        return scopes.call(function, args, {}, observer=self) if needed else function(*args)
 
 
 def _copied(x: Any, detach: bool) -> Any:

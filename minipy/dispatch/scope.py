@@ -1,4 +1,4 @@
-"""The device, policy and trace in force: defaults for the process, overridden within one thread."""
+"""The device, policy and observers in force: defaults for the process, overridden within one thread."""
 
 import contextvars
 import itertools
@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from minipy.dispatch.observer import Observer, Stack
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Device, Engine
 
@@ -31,13 +32,13 @@ class _Defaults:
 class Scope:
     """The settings that one stretch of one thread runs under."""
 
-    __slots__ = ("__weakref__", "_engine", "host_calls", "outer", "own_device", "own_policy", "plain", "trace")
+    __slots__ = ("__weakref__", "_engine", "host_calls", "observer", "outer", "own_device", "own_policy", "plain")
 
     host_calls: dict[str, int]
     _engine: Any
 
-    def __init__(self, outer: "Scope | None", device: Device | None, policy: Any, trace: Any) -> None:
-        self.outer, self.own_device, self.own_policy, self.trace = outer, device, policy, trace
+    def __init__(self, outer: "Scope | None", device: Device | None, policy: Any, observer: Observer | None) -> None:
+        self.outer, self.own_device, self.own_policy, self.observer = outer, device, policy, observer
         self.forget()
         _scopes[next(_numbers)] = self
 
@@ -60,18 +61,18 @@ class Scope:
         if self._engine is NotImplemented:
             self.host_calls = self.policy.stats.calls[HOST]
             self._engine = self.policy.engine(self.device)
-            self.plain = self._engine is None and self.trace is None
+            self.plain = self._engine is None and self.observer is None
         return self._engine
 
     def saw_exception(self) -> None:
-        """Tell any trace that a call failed: if the user's code catches that, its path depends on the data."""
-        if self.trace is not None:
-            self.trace.saw_exception()
+        """Tell the observers that a call failed: if the user's code catches that, its path depends on the data."""
+        if self.observer is not None:
+            self.observer.saw_exception()
 
     @property
     def observed(self) -> bool:
-        """Whether an engine or a trace must see each call."""
-        return not self.plain and (self.engine is not None or self.trace is not None)
+        """Whether an engine or an observer must see each call."""
+        return not self.plain and (self.engine is not None or self.observer is not None)
 
 
 # Unlike a weak set, this can be listed in one step while other threads add to it.
@@ -92,10 +93,14 @@ def set_defaults(device: Device | None = None, policy: Any = None, check: bool =
             scope.forget()
 
 
-def push(device: Device | None = None, policy: Any = None, trace: Any = None) -> None:
+def push(
+    device: Device | None = None, policy: Any = None, observer: Observer | None = None, alone: bool = False
+) -> None:
     """Override settings in this thread until `pop`. If the engine is missing, raise and change nothing."""
     outer = current()
-    scope = Scope(outer, device or outer.own_device, policy or outer.own_policy, trace or outer.trace)
+    if not alone and outer.observer is not None:
+        observer = outer.observer if observer is None else Stack(observer, outer.observer)
+    scope = Scope(outer, device or outer.own_device, policy or outer.own_policy, observer)
     _ = scope.engine
     _current.set(scope)
 
@@ -107,14 +112,21 @@ def pop() -> None:
         _current.set(outer)
 
 
-def call(function: Callable[..., Any], args: Any, kwargs: Any, policy: Any = None, trace: Any = None) -> Any:
-    """Call `function` with `policy` or `trace` in force.
+def call(
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    policy: Any = None,
+    observer: Observer | None = None,
+    alone: bool = False,
+) -> Any:
+    """Call `function` with `policy` in force, and `observer` on top of the others or, if `alone`, in their place.
 
     Ctrl-C can strike just after the push or just before the pop, so a `finally` would leave the setting on.
     """
     outer = current()
     try:
-        push(policy=policy, trace=trace)
+        push(None, policy, observer, alone)
         result = function(*args, **kwargs)
         pop()
     except BaseException:

@@ -113,10 +113,10 @@ def _as_array(x: Any) -> Any:
 
 def _collectively(name: str, values: Any, exchange: Callable[..., list[Any]]) -> Any:
     """Return `values` with its leaves exchanged, once all ranks are known to have the same kind of tree."""
-    job, trace = current_job(), scope.current().trace
-    if job and trace is not None:
+    job, observer = current_job(), scope.current().observer
+    if job and observer is not None:
         # A failed guard would repeat the call on one rank alone.
-        trace.abandon("it calls minipy.distributed; compile the parts before and after that call")
+        observer.abandon("it calls minipy.distributed; compile the parts before and after that call")
     leaves = [x for x in tree.leaves(values) if x is not None]
     arrays = [_as_array(x) for x in leaves]
     if job:

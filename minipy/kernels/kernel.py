@@ -85,7 +85,7 @@ class Kernel:
         values, lenders = list(args), []  # each array as a raw one; minipy's, so far, for their layout alone
         context = None if scope.plain else _card(scope)
         devices = {}
-        watched = scope.trace is not None or tape.is_recording()
+        watched = scope.observer is not None or tape.is_recording()
         for k in self._arrays:
             x = args[k]
             if type(x) is Array:
@@ -98,8 +98,8 @@ class Kernel:
                 devices[engine] = k
                 if engine is not None and values[k] is not x:
                     lenders.append(x)
-                if scope.trace is not None and not isinstance(x, _ndarray):
-                    scope.trace.abandon("a kernel was given an array of another library")
+                if scope.observer is not None and not isinstance(x, _ndarray):
+                    scope.observer.abandon("a kernel was given an array of another library")
         if len(devices) > 1:
             raise ValueError(self._mixed(devices))
         for k in self._numbers:
@@ -209,7 +209,7 @@ class Kernel:
                     "are written to it. Create it with minipy.numpy, or wrap the inputs in minipy.stop_gradient."
                 )
         outputs = [held[k] for k in self._writes if type(held[k]) is Array]
-        if tracked or scope.trace is not None:
+        if tracked or scope.observer is not None:
             return bool(outputs)
         return engine is not None and not all(
             x._raw.flags.aligned and x._storage.belongs_on(engine, x._raw) for x in outputs
@@ -219,8 +219,8 @@ class Kernel:
         """Run as a pure call that returns new arrays, and assign those."""
         raws = self._results(values, engine)
         results = tuple(own(raw) if engine is None else _adopted(raw, engine) for raw in raws)
-        if scope.trace is not None:
-            scope.trace.call(self._primitive, held, {}, results)
+        if scope.observer is not None:
+            scope.observer.call(self._primitive, held, {}, results)
         tape.record_no_derivative(f"The kernel {self.__name__}", held, results)
         for k, raw, result in zip(self._writes, raws, results, strict=True):
             if type(held[k]) is Array:

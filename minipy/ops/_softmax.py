@@ -48,7 +48,7 @@ def _normalized(primitive: Primitive, x: Any, axis: Any) -> Any:
         return x.copy()
     if x.dtype == numpy.float16:  # a long sum would overflow
         return _normalized(primitive, x.astype(numpy.float32), axis).astype(x.dtype)
-    if current().trace is None:
+    if current().observer is None:
         return primitive.apply(x, axis=axis)
     # Step by step, so that the compiler can fuse it with its neighbours.
     return primitive.function(x, axis=axis)

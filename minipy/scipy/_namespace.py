@@ -112,7 +112,9 @@ def lift_function(original: Callable[..., Any]) -> Callable[..., Any]:
         if original in COMPOSITES:
             return call(original, args, kwargs)
         args, kwargs = map_nested(functools.partial(_watched, original.__name__), (args, kwargs))
-        if current().trace is None or (module.startswith(_PURE) and not any(map(callable, (*args, *kwargs.values())))):
+        if current().observer is None or (
+            module.startswith(_PURE) and not any(map(callable, (*args, *kwargs.values())))
+        ):
             result = call(on_host, args, kwargs)
         else:
             # A replay would miss what callbacks and objects hold, so the trace follows this as it does user code.

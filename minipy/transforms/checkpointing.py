@@ -3,6 +3,7 @@
 The user's function runs once, recorded as usual, while a log takes down its primitive calls and writes.
 The tape keeps its entries, and loses only those saved arrays that the log can rebuild. Replaying the log,
 and not the function, means that closures, random draws and side effects cannot differ the second time.
+An outer checkpoint in turn forgets the values that an inner one starts from.
 """
 
 import contextvars
@@ -15,19 +16,24 @@ from typing import Any, NamedTuple
 import numpy
 
 from minipy.array.storage import Storage
-from minipy.array.values import Array, Stored, Value, geometry_of, over
-from minipy.autodiff import tape
+from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, over
+from minipy.autodiff import kinks, tape
 from minipy.autodiff.primitive import Primitive, fill, hold
-from minipy.autodiff.writes import write
+from minipy.autodiff.writes import WRITE, write
 from minipy.basics import layout
 from minipy.basics.pickling import picklable
 from minipy.dispatch import scope
+from minipy.dispatch.observer import Observer
 
 __all__: list[str] = []
 
-_INPUT = tape.Operation("checkpoint")
-"""Its entries only hold a value that a replay starts from, so that a write to it is preceded by a copy."""
 _ADOPT_UP_TO = 4  # times the size of a write; a larger buffer costs more to keep than its views do
+
+
+class _Input(tape.Operation):
+    """Its entries only hold a value that one log starts from, so that a write to it is preceded by a copy."""
+
+    finished = False  # until then the log may hear of that copy, and a replay must not depend on itself
 
 
 class _Made(NamedTuple):
@@ -61,13 +67,17 @@ def _layout(root: Any) -> dict[str, Any]:
     return {"shape": root.shape, "dtype": root.dtype, "strides": root.strides}
 
 
-class _Log(tape.Tape):
-    """Takes a trace's place while the function runs. As a tape it records nothing, but hears of each write."""
+class _Log(Observer, tape.Tape):
+    """The calls and writes of the function. What a host call or a constant gives is kept, not replayed.
+
+    As a tape it records nothing, but hears of each write of any thread.
+    """
 
     def __init__(self, recorders: Sequence[tape.Recorder]) -> None:
         self.numbers: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
         self.steps: list[_Step] = []
         self.inputs: dict[tape.Recorder, list[list[Any]]] = {recorder: [] for recorder in recorders}
+        self.input = _Input("checkpoint")
         self.complete = True
         self._count = self._given = 0
         self._unlogged = contextvars.copy_context().run
@@ -88,7 +98,7 @@ class _Log(tape.Tape):
             return _Made(self.numbers[x._storage], geometry_of(x), type(x))
         for recorder, slots in self.inputs.items():
             slots.append([self._unlogged(tape.keep, x, recorder)])
-            recorder.entries.append((_INPUT, None, ((None, None, slots[-1]),), None))
+            recorder.entries.append((self.input, None, ((None, None, slots[-1]),), None))
         self._given += 1
         return _Given(self._given - 1)
 
@@ -122,14 +132,21 @@ class _Log(tape.Tape):
     def abandon(self, reason: str) -> None:
         self.complete = False
 
-    def varies(self, x: Stored) -> bool:
-        return False
 
-    def _ignore(self, *args: Any, **kwargs: Any) -> None:
-        """What a host call or a constant gives is kept, not replayed, and Python's decisions are final."""
+class _Ticket(NamedTuple):
+    """Stands in a tape for a value that was forgotten."""
 
-    before_host_call = host_call = constant = peek = saw_text = _ignore
-    bystander = None  # calls made inside a host call are logged like any others
+    replay: "_Replay"
+    number: int
+
+
+def _redeemed(x: Any) -> Any:
+    return x.replay.take(x.number) if type(x) is _Ticket else x
+
+
+def _apply(rule: Any, g: Any, /, *saved: Any, **params: Any) -> Any:
+    raw = not any(isinstance(part, Value) for part in (g if isinstance(g, tuple) else (g,)))
+    return rule(g, *[_redeemed(x)._host() if raw and type(x) is _Ticket else _redeemed(x) for x in saved], **params)
 
 
 class _Replay:
@@ -143,24 +160,20 @@ class _Replay:
     def forget(self, step: tuple[Any, Any, Any], log: _Log) -> tuple[Any, Any, Any]:
         """Return a step of a tape entry that holds none of the arrays that the log made."""
         source, rule, saved = step
-        positions = [n for n, x in enumerate(saved) if type(x) is Array and x._storage in log.numbers]
-        if rule is None or not positions:
+        made = [n for n, x in enumerate(saved) if type(x) in (Array, Scalar) and x._storage in log.numbers]
+        # A scalar goes only along with an array. A rule may compare the two, and kernels may round differently.
+        if not any(type(saved[n]) is Array for n in made):
             return step
-        tickets = {n: len(self.wanted) + offset for offset, n in enumerate(positions)}
-        self.wanted += [log.refer(saved[n]) for n in positions]
-        for n in positions:
-            saved[n] = None
-        return source, functools.partial(self._apply, rule, tickets), saved
+        for n in made:
+            self.wanted.append(log.refer(saved[n]))
+            saved[n] = _Ticket(self, len(self.wanted) - 1)
+        return source, rule and functools.partial(_apply, rule), saved
 
-    def _apply(self, rule: Any, tickets: dict[int, int], g: Any, /, *saved: Any, **params: Any) -> Any:
-        if not self.ready.keys() >= set(tickets.values()):
+    def take(self, number: int) -> Stored:
+        """Return a forgotten value."""
+        if number not in self.ready:
             self._run()
-        raw = not any(isinstance(part, Value) for part in (g if isinstance(g, tuple) else (g,)))
-        values = list(saved)
-        for position, ticket in tickets.items():
-            x = self.ready.pop(ticket)
-            values[position] = x._host() if raw else x
-        return rule(g, *values, **params)
+        return self.ready.pop(number)
 
     def _needed(self) -> list[tuple[_Step, set[int]]]:
         """Return the steps that lead to a wanted value, each with the allocations that it is the last to use."""
@@ -175,12 +188,15 @@ class _Replay:
 
     def _run(self) -> None:
         self.ready.clear()
+        given = [_redeemed(x) for (x,) in self.inputs]
+        if (observer := scope.current().observer) is not None:
+            observer.recomputing()
         storages: dict[int, Storage] = {}
 
         def value(x: Any) -> Any:
             if type(x) is _Made:
                 return over(layout.window(storages[x.number].root, x.where), storages[x.number], x.kind)
-            return self.inputs[x.number][0] if type(x) is _Given else x
+            return given[x.number] if type(x) is _Given else x
 
         def perform(step: _Step) -> None:
             operands = [value(x) for x in step.operands]
@@ -211,11 +227,15 @@ def _forget(record: tape.Tape, start: int, log: _Log) -> None:
     """Drop from a tape's entries after `start` the arrays that `log` can rebuild."""
     replay = _Replay(log.steps, log.inputs[record.recorder])
     for position, (operation, result, steps, params) in enumerate(record.entries[start:], start):
+        if operation is WRITE or (type(operation) is _Input and not operation.finished):
+            continue
+        if record.recorder.nested and kinks.inspects(operation):
+            continue
         record.entries[position] = (operation, result, [replay.forget(step, log) for step in steps], params)
     # The tape's index of saved values would keep the forgotten ones alive.
     for storage in list(log.numbers):
         slots = record._saved.pop(storage, ())
-        if kept := [slot for slot in slots if slot[0][slot[1]] is not None]:
+        if kept := [slot for slot in slots if type(slot[0][slot[1]]) is Array]:
             record._saved[storage] = kept
 
 
@@ -224,7 +244,6 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     """Return `fun` such that a gradient keeps its inputs only, and computes its intermediate arrays again.
 
     `fun` itself runs once, so it may use closures, write to any array and draw random numbers.
-    Inside `jit` or another checkpoint it is simply called.
     """
     if not callable(fun):
         raise TypeError(f"checkpoint takes a function, not {type(fun).__name__}: write checkpoint(f)(x).")
@@ -232,16 +251,17 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         starts = {record: len(record.entries) for record in _open_tapes()}
-        if not starts or scope.current().trace is not None:
+        if not starts:
             return fun(*args, **kwargs)
         log = _Log([record.recorder for record in starts])
         try:
-            result = scope.call(fun, args, kwargs, trace=log)
+            result = scope.call(fun, args, kwargs, observer=log)
         finally:
             log.release()
         if log.complete:
             for record, start in starts.items():
                 _forget(record, start, log)
+        log.input.finished = True
         return result
 
     return checkpointed

@@ -1,6 +1,7 @@
 """A checkpoint changes the memory that a gradient needs, and nothing else."""
 
 import concurrent.futures
+import re
 import tracemalloc
 
 import numpy
@@ -131,22 +132,84 @@ def in_place(u):
     return u
 
 
+def peak_memory(f):
+    tracemalloc.start()
+    try:
+        grad(f)(np.ones(20_000))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def repeated(block, times):
+    def f(u):
+        for _ in range(times):
+            u = block(u)
+        return u
+
+    return f
+
+
 @pytest.mark.parametrize("block", [out_of_place, in_place])
 def test_memory_is_saved(block):
-    def peak(block):
-        def f(u):
-            for _ in range(10):
-                u = block(u)
-            return u
+    assert peak_memory(repeated(checkpoint(block), 10)) < peak_memory(repeated(block, 10)) / 3
 
-        tracemalloc.start()
-        try:
-            grad(f)(np.ones(20_000))
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
 
-    assert peak(checkpoint(block)) < peak(block) / 3
+@pytest.mark.parametrize(("step", "share"), [(np.sin, 0.6), (lambda u: np.sin(u, out=u), 0.9)])
+def test_each_level_of_checkpoints_saves_more(step, share):
+    def levels(outer, inner):
+        return peak_memory(repeated(outer(repeated(inner(repeated(step, 6)), 6)), 6))
+
+    same = lambda f: f
+    assert levels(checkpoint, checkpoint) < share * min(levels(checkpoint, same), levels(same, checkpoint))
+
+
+@pytest.mark.parametrize("program", [*PROGRAMS, side_effects, nested, written_by_a_thread, custom_rules])
+def test_inside_another_checkpoint(program):
+    def derivatives(wrap):
+        f = wrap(lambda x: np.cos(wrap(lambda x: program(wrap, np.sin(x)))(x * 2)))
+        return minipy.jacobian(f)(X), minipy.hessian_vector_product(f)(X, V)
+
+    for a, b in zip(derivatives(checkpoint), derivatives(lambda f: f), strict=True):
+        assert_same(a, b.asnumpy())
+
+
+def rate_and_factor(wrap, x, rate=0.5):
+    step = wrap(lambda h: np.sin(np.linalg.cholesky(np.eye(4) + np.outer(h, h)) @ h * (1 - rate)))
+    return wrap(lambda h: np.max(np.exp(step(step(h)))) * h)(x)
+
+
+def writes_to_part_of_the_input(wrap, x):
+    return np.sin(wrap(in_place)(x))
+
+
+@pytest.mark.parametrize("program", [*PROGRAMS[:4], nested, custom_rules, rate_and_factor, writes_to_part_of_the_input])
+def test_same_gradient_when_compiled(program):
+    compiled = minipy.jit(grad(lambda x, *rest: np.sum(program(checkpoint, x, *rest))))
+    for x, rate in ((X, 0.5), (V, 0.25), (X + V, 0.75)):
+        rest = (rate,) if program is rate_and_factor else ()
+        assert_same(compiled(x.copy(), *rest), grad(lambda x: program(lambda f: f, x, *rest))(x.copy()).asnumpy())  # noqa: B023
+    assert "scratch memory" in str(compiled.explain())
+
+
+def test_a_compiled_gradient_needs_less_scratch_memory():
+    w, x = rng.normal(size=(16, 16)) / 4, rng.normal(size=(512, 16))
+
+    def scratch(outer, inner):
+        f = repeated(outer(repeated(inner(repeated(lambda h: np.tanh(h @ w), 4)), 4)), 4)
+        compiled = minipy.jit(grad(lambda x: np.sum(f(x))))
+        compiled(x)
+        assert_same(compiled(2 * x), grad(repeated(lambda h: np.tanh(h @ w), 64))(2 * x).asnumpy())
+        return int(re.search(r"([\d,]+) bytes of scratch", str(compiled.explain()))[1].replace(",", ""))
+
+    same = lambda f: f
+    none, one, two = scratch(same, same), scratch(checkpoint, same), scratch(checkpoint, checkpoint)
+    assert one < none / 2.5 and two < 0.75 * one
+
+
+def test_the_square_of_a_length_stays_smooth_at_zero():
+    square = checkpoint(lambda x: np.sum(np.abs(x * 3) ** 2) + np.linalg.norm(x * 2) ** 2)
+    assert_same(minipy.hessian(square)(numpy.zeros(3)), 26 * numpy.eye(3))
 
 
 def test_an_exception_leaves_no_state_behind():
@@ -156,7 +219,7 @@ def test_an_exception_leaves_no_state_behind():
         return checkpoint(np.exp)(x)
 
     assert_same(grad(f)(X), numpy.exp(X))
-    assert minipy.dispatch.scope.current().trace is None
+    assert minipy.dispatch.scope.current().observer is None
 
 
 def test_a_write_that_failed_is_not_replayed():

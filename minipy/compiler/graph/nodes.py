@@ -181,6 +181,10 @@ class Graph:
             node = self._known[key] = self.add(kind, op, args, where, info)
         return node
 
+    def forget_repeats(self) -> None:
+        """Merge no later node with those so far."""
+        self._known.clear()
+
     def map(self, op: str, args: Sequence[Operand], where: Geometry, compute: numpy.dtype | None = None) -> Node:
         """Return `op` of each element, with the operands cast to `compute` (by default the result's dtype)."""
         shape = where.shape

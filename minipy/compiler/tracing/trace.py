@@ -19,6 +19,7 @@ from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
 from minipy.compiler.tracing.mentions import is_printing
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
 from minipy.compiler.tracing.weak import Weak, weak
+from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 
 MOST_STEPS = 200_000
@@ -44,14 +45,13 @@ def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
     return hook
 
 
-class Trace:
+class Trace(Observer):
     """The graph of one call, built as it runs. `problem` says why it cannot be compiled, if it cannot."""
 
     def __init__(self, abilities: Abilities, arrays: Sequence[Stored], floats: Sequence[Weak], reachable: Any) -> None:
         self.graph = Graph()
         self.lowering = Lowering(self.graph, abilities)
         self.buffers = Buffers(self.graph)
-        self.bystander = _Bystander(self)
         self.problem: str | None = None
         self.guards: dict[str, int] = {}
         self.fragile = False  # whether a guard is on a value that is unlikely to come again
@@ -79,6 +79,13 @@ class Trace:
     def saw_exception(self) -> None:
         """A call failed. If the function goes on, it has caught that."""
         self.abandon("a NumPy call raised an exception, so the path taken may depend on the data")
+
+    def inside_host_call(self) -> Observer:
+        return _Bystander(self)
+
+    def recomputing(self) -> None:
+        self.graph.forget_repeats()
+        self._calls.clear()
 
     def varies(self, x: Stored) -> bool:
         """Tell whether a value may differ in another call."""
@@ -323,18 +330,14 @@ def _name(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-class _Bystander:
+class _Bystander(Observer):
     """Stands in for a trace during a host call, which is recorded as a whole and not step by step."""
 
     def __init__(self, trace: Trace) -> None:
-        self._trace, self.bystander = trace, self
+        self._trace = trace
 
     def _notice(self, *values: Any) -> None:
         if any(map(self._trace.varies, stored_in(values))):
             self._trace.abandon("a callback or a custom operator uses a traced array that is not its argument")
 
-    def _ignore(self, *values: Any) -> None:
-        return None
-
     call = write = peek = host_call = _notice
-    constant = varies = saw_text = saw_exception = before_host_call = abandon = _ignore

@@ -73,8 +73,8 @@ def _plain(x: Any) -> Any:
 
 
 def _among_numbers(python: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
-    trace = current().trace
-    if trace is None or not any(type(x) is Weak and trace.varies(x) for x in operands):
+    observer = current().observer
+    if observer is None or not any(type(x) is Weak and observer.varies(x) for x in operands):
         return python(*map(_plain, operands))
     if python is operator.truediv and not _among_numbers(operator.ne, numpy.not_equal, operands[1], 0):
         return python(*map(peek, operands))  # raises

@@ -141,9 +141,9 @@ EXTRAS["vectorize"] = vectorize
 def _on_objects(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def boxing(self: Ufunc, *args: Any, **kwargs: Any) -> Any:
-        trace = current().trace
-        if trace is not None:
-            trace.abandon("a ufunc from frompyfunc runs Python code on objects")
+        observer = current().observer
+        if observer is not None:
+            observer.abandon("a ufunc from frompyfunc runs Python code on objects")
         operands = [
             _boxed(convert.stored(x)) if position < self.nin and any(map(tape.is_tracked, stored_in((x,)))) else x
             for position, x in enumerate(args)

@@ -34,8 +34,8 @@ def _card_of(x: Stored) -> Any:
 
 def _on_card(x: Array, engine: Any, what: str) -> Any:
     refuse_if_tracked(x, what)
-    if (trace := current().trace) is not None:
-        trace.abandon("an array's memory was handed to other code")
+    if (observer := current().observer) is not None:
+        observer.abandon("an array's memory was handed to other code")
     return engine.view(x._storage.buffer(engine), geometry_of(x))
 
 
@@ -125,8 +125,8 @@ def _from_card(x: Any, number: int) -> Any:
 
 @direct(numpy.from_dlpack)
 def _from_dlpack(original: Any, x: Any, /, **options: Any) -> Any:
-    if type(x) is not Array and (trace := current().trace) is not None:
-        trace.abandon("an array was imported through DLPack")
+    if type(x) is not Array and (observer := current().observer) is not None:
+        observer.abandon("an array was imported through DLPack")
     kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (_DL_CPU, 0)
     if type(x) is not Array and (kind not in (_DL_CUDA, _DL_CUDA_MANAGED) or options.get("device") is not None):
         return borrow(original(x, **options))

@@ -132,8 +132,8 @@ attach(Stored)(property(base))
 
 def _changeable(x: Array) -> numpy.ndarray:
     """Return the host view of `x`, ready to have its layout or its flags changed in place."""
-    if (trace := current().trace) is not None:
-        trace.abandon("an array's layout or flags were changed in place")
+    if (observer := current().observer) is not None:
+        observer.abandon("an array's layout or flags were changed in place")
     tape.protect(x._storage)  # a rule needs its operand as it was
     return x._raw
 

@@ -53,7 +53,7 @@ def _called_by_compiled_library() -> bool:
 
 def _plain(result: Any, kwargs: dict[str, Any]) -> Any:
     """Return a result as NumPy's own, unless a tape or a trace follows it or it is the caller's `out`."""
-    if current().trace is not None or kwargs.get("out") is not None:
+    if current().observer is not None or kwargs.get("out") is not None:
         return result
 
     def plain(x: Any) -> Any:
@@ -103,9 +103,9 @@ def _exact(conversion: Callable[..., Any]) -> Callable[..., Any]:
 
 def _text(conversion: Callable[..., str]) -> Callable[..., str]:
     def method(self: Stored, *args: Any) -> str:
-        trace = current().trace
-        if trace is not None:
-            trace.saw_text(self)
+        observer = current().observer
+        if observer is not None:
+            observer.saw_text(self)
         return conversion(host(self), *args)
 
     return method

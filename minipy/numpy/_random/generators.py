@@ -35,9 +35,9 @@ def _call(source: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def _stay_eager(reason: str) -> None:
-    trace = current().trace
-    if trace is not None:
-        trace.abandon(reason)
+    observer = current().observer
+    if observer is not None:
+        observer.abandon(reason)
 
 
 def _method(base: type, name: str) -> Callable[..., Any]:
@@ -61,7 +61,7 @@ def _seeded(make: Callable[[Any], Any], seed: Any) -> Any:
     plain = make(map_nested(Exchange().unwrap, seed))
     if isinstance(seed, _STATEFUL):
         _stay_eager("a random generator was made from another one's state")
-    elif current().trace is not None:
+    elif current().observer is not None:
 
         def restart(seed: Any) -> None:
             if isinstance(plain, numpy.random.Generator):

@@ -1,0 +1,106 @@
+"""What a transform can be told of a running function, and how several transforms listen at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from minipy.array.values import Array, Stored
+    from minipy.autodiff.primitive import Primitive
+
+__all__: list[str] = []
+
+
+class Observer:
+    """Hears what one thread does with arrays while `scope.call` has it in force. Each hook does nothing by default."""
+
+    def call(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], out: Any) -> None:
+        """A primitive gave `out`, a stored value or a tuple of them."""
+
+    def write(self, target: Array, value: Stored | complex, index: Sequence[Stored], accumulate: bool) -> None:
+        """A write is about to happen. The arguments are those of `writes.write`."""
+
+    def constant(self, x: Stored) -> None:
+        """An array was made from Python objects."""
+
+    def peek(self, x: Stored) -> None:
+        """Python code is about to act on the value of `x`."""
+
+    def saw_text(self, x: Stored) -> None:
+        """`x` is about to be formatted."""
+
+    def saw_exception(self) -> None:
+        """A call or a write failed. If the function goes on, it has caught that."""
+
+    def abandon(self, reason: str) -> None:
+        """Something happened that no other hook describes, so repeating the steps would not repeat the function."""
+
+    def recomputing(self) -> None:
+        """The next calls repeat earlier ones on purpose, so that the earlier results need not be kept."""
+
+    def before_host_call(self, effects: object) -> None:
+        """A function on NumPy arrays is about to run. `effects` is as for `call_on_host`."""
+
+    def inside_host_call(self) -> Observer:
+        """Return who listens in this observer's place while such a function runs."""
+        return self
+
+    def host_call(
+        self,
+        function: Callable[..., object],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        result: object,
+        made: list[Stored],
+        effects: object,
+    ) -> object:
+        """Such a function gave `result`, in which `made` are new. Return what the caller gets instead, or None."""
+        return None
+
+    def varies(self, x: Stored) -> bool:
+        """Tell whether `x` may differ when the steps are repeated. Such a scalar stays a stored value."""
+        return False
+
+
+class Stack(Observer):
+    """An observer on top of another, which may itself be a stack.
+
+    The inner one hears first, so that whatever it does in answer, such as a copy ahead of a write, reaches the
+    outer one in the order in which it happened.
+    """
+
+    def __init__(self, inner: Observer, outer: Observer) -> None:
+        self.inner, self.outer = inner, outer
+
+    @staticmethod
+    def _to_both(hook: str) -> Callable[..., None]:
+        def tell(self: Stack, *args: object) -> None:
+            getattr(self.inner, hook)(*args)
+            getattr(self.outer, hook)(*args)
+
+        return tell
+
+    call, write, constant, peek, saw_text = map(_to_both, ("call", "write", "constant", "peek", "saw_text"))
+    saw_exception, abandon = map(_to_both, ("saw_exception", "abandon"))
+    recomputing, before_host_call = map(_to_both, ("recomputing", "before_host_call"))
+
+    def inside_host_call(self) -> Observer:
+        return Stack(self.inner.inside_host_call(), self.outer.inside_host_call())
+
+    def host_call(
+        self,
+        function: Callable[..., object],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        result: object,
+        made: list[Stored],
+        effects: object,
+    ) -> object:
+        for observer in (self.inner, self.outer):
+            instead = observer.host_call(function, args, kwargs, result, made, effects)
+            result = result if instead is None else instead
+        return result
+
+    def varies(self, x: Stored) -> bool:
+        return self.inner.varies(x) or self.outer.varies(x)
