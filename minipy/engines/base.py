@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy
 
@@ -10,6 +10,12 @@ from minipy.basics.layout import Geometry, Shape
 from minipy.errors import Unsupported
 
 __all__: list[str] = []
+
+Native = TypeVar("Native")
+"""The class of an engine's own arrays."""
+PlainNumber = numpy.number | numpy.bool_ | complex
+"""An operand that is no array. It reaches an engine as it is."""
+HostOperand = numpy.ndarray | PlainNumber
 
 
 class Device(NamedTuple):
@@ -31,11 +37,11 @@ class Call(NamedTuple):
     params: dict[str, Any]
     dtypes: tuple[numpy.dtype, ...]
     """The dtype that NumPy gives each result."""
-    host_operands: Sequence[Any]
+    host_operands: Sequence[numpy.ndarray | None]
     """NumPy's copy of each operand where that is current, else None: for checks that need no transfer."""
 
 
-class Engine(abc.ABC):
+class Engine(abc.ABC, Generic[Native]):
     """An array library on one device.
 
     A *buffer* is the engine's copy of one whole allocation: C-contiguous, its axes in memory order.
@@ -61,30 +67,30 @@ class Engine(abc.ABC):
         return True
 
     @abc.abstractmethod
-    def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
+    def check(self, name: str, operands: Sequence[HostOperand], params: dict[str, Any]) -> None:
         """Decline a call before any data moves. Of array operands, only shapes and dtypes are valid."""
 
     @abc.abstractmethod
-    def upload(self, host: numpy.ndarray) -> Any:
+    def upload(self, host: numpy.ndarray) -> Native:
         """Return a C-contiguous copy of `host`."""
 
     @abc.abstractmethod
-    def download(self, native: Any, host: numpy.ndarray) -> None:
+    def download(self, native: Native, host: numpy.ndarray) -> None:
         """Copy `native` into the C-contiguous `host`, which has as many elements."""
 
     @abc.abstractmethod
-    def view(self, buffer: Any, where: Geometry) -> Any:
+    def view(self, buffer: Native, where: Geometry) -> Native:
         """Return the part of `buffer` that `where` describes."""
 
     @abc.abstractmethod
-    def pack(self, native: Any, order: Shape) -> Any:
+    def pack(self, native: Native, order: Shape) -> Native:
         """Return a buffer that holds the fresh result `native` with its axes nested in `order`."""
 
     @abc.abstractmethod
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Native | tuple[Native, ...]:
         """Return the result of `call`, or a tuple of them, sharing no memory with an operand."""
 
-    def write(self, target: Any, call: Call) -> None:
+    def write(self, target: Native, call: Call) -> None:
         """Do an `"assign"` or an `"accumulate"`: its operands are the value, then any index arrays."""
         raise Unsupported("it cannot write through strides")
 

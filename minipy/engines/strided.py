@@ -2,18 +2,22 @@
 
 import abc
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy
 
 from minipy.basics import layout
-from minipy.engines.base import Call, Device, Engine
+from minipy.engines.base import Call, Device, Engine, HostOperand, PlainNumber
 from minipy.errors import Unsupported
 
 __all__: list[str] = []
 
+Strided = numpy.ndarray
+"""One of the library's arrays, which is used through NumPy's interface alone."""
 
-class StridedEngine(Engine):
+
+class StridedEngine(Engine[Strided]):
     """Runs each primitive's own NumPy function on the library's arrays, except where `special` has another.
 
     It adds what accelerator libraries leave out: checks of bounds and of shapes in writes, the order of
@@ -22,7 +26,7 @@ class StridedEngine(Engine):
 
     strided = True
 
-    def __init__(self, device: Device, xp: Any) -> None:
+    def __init__(self, device: Device, xp: ModuleType) -> None:
         super().__init__(device)
         self.xp = xp
         self.special: dict[str, Callable[..., Any]] = {
@@ -45,7 +49,7 @@ class StridedEngine(Engine):
         }
 
     @abc.abstractmethod
-    def scatter_add(self, target: Any, index: tuple[Any, ...], value: Any) -> None:
+    def scatter_add(self, target: Strided, index: tuple[Strided, ...], value: Strided | PlainNumber) -> None:
         """Do `numpy.add.at`."""
 
     def holds(self, dtype: numpy.dtype) -> bool:
@@ -56,7 +60,7 @@ class StridedEngine(Engine):
         if not self.holds(dtype):
             raise Unsupported(f"{self.name} has no {dtype}")
 
-    def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
+    def check(self, name: str, operands: Sequence[HostOperand], params: dict[str, Any]) -> None:
         dtypes = [x.dtype for x in operands if hasattr(x, "dtype")]
         for dtype in (*dtypes, numpy.dtype(params.get("dtype") or float)):
             self.require(dtype)
@@ -64,9 +68,9 @@ class StridedEngine(Engine):
             if numpy.asarray(operands[0]).dtype.kind in "biu":
                 raise Unsupported("only NumPy rejects negative integer powers")
         elif name in ("assign", "accumulate"):
-            self._check_write(name, *operands)
+            self._check_write(name, *operands)  # type: ignore[arg-type]  # only the value may be a number
 
-    def _check_write(self, name: str, target: numpy.ndarray, value: Any, *index: numpy.ndarray) -> None:
+    def _check_write(self, name: str, target: numpy.ndarray, value: HostOperand, *index: numpy.ndarray) -> None:
         """Leave a write to NumPy if NumPy would raise or warn."""
         try:
             selection = numpy.broadcast_shapes(*(i.shape for i in index)) + target.shape[len(index) :]
@@ -78,11 +82,11 @@ class StridedEngine(Engine):
         if name == "accumulate" and not numpy.can_cast(numpy.asarray(value).dtype, target.dtype, "same_kind"):
             raise Unsupported("NumPy casts each sum, not each term")
 
-    def pack(self, native: Any, order: layout.Shape) -> Any:
+    def pack(self, native: Strided, order: layout.Shape) -> Strided:
         native = native.transpose(order)
         return native if native.flags.c_contiguous else native.copy(order="C")
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> Strided | tuple[Strided, ...]:
         special = self.special.get(call.name)
         if special is None:
             result = call.numpy_function(*call.operands, **call.params)
@@ -92,7 +96,7 @@ class StridedEngine(Engine):
             return tuple(self._finish(call, *pair) for pair in zip(result, call.dtypes, strict=True))
         return self._finish(call, result, call.dtypes[0])
 
-    def _finish(self, call: Call, result: Any, dtype: numpy.dtype) -> Any:
+    def _finish(self, call: Call, result: Any, dtype: numpy.dtype) -> Strided:
         kind = self.xp.ndarray
         result = result if type(result) is kind else self.xp.asarray(result)
         for x in call.operands:
@@ -101,43 +105,50 @@ class StridedEngine(Engine):
         return result if result.dtype == dtype else result.astype(dtype)
 
     @abc.abstractmethod
-    def same_memory(self, a: Any, b: Any) -> bool:
+    def same_memory(self, a: Strided, b: Strided) -> bool:
         """Tell whether two arrays lie in one allocation."""
 
-    def _arrays(self, call: Call, operands: Sequence[Any]) -> list[Any]:
+    def _arrays(self, call: Call, operands: Sequence[Strided | PlainNumber]) -> list[Strided]:
         dtypes = (bool, call.dtypes[0], call.dtypes[0])
         pairs = zip(operands, dtypes, strict=True)
         return [x if isinstance(x, self.xp.ndarray) else self.xp.full((), x, dtype) for x, dtype in pairs]
 
-    def _matmul(self, call: Call, a: Any, b: Any, ndims: tuple[int, int], chained: bool = False) -> Any:
+    def _matmul(self, call: Call, a: Strided, b: Strided, ndims: tuple[int, int], chained: bool = False) -> Strided:
         return call.numpy_function(a, b, **call.params) if chained else self.xp.matmul(a, b)
 
-    def _fill(self, call: Call, value: Any, shape: layout.Shape, dtype: numpy.dtype, strides: Any) -> Any:
+    def _fill(
+        self,
+        call: Call,
+        value: Strided | PlainNumber | None,
+        shape: layout.Shape,
+        dtype: numpy.dtype,
+        strides: layout.Shape | None,
+    ) -> Strided:
         order = layout.axis_order(strides or (0,) * len(shape))
         out = self.xp.empty([shape[axis] for axis in order], dtype).transpose(layout.inverse(order))
         if value is not None:
             self._assign(out, (), value)
         return out
 
-    def _reduce(self, call: Call, x: Any, **params: Any) -> Any:
+    def _reduce(self, call: Call, x: Strided, **params: Any) -> Strided:
         return getattr(x, call.name)(**params)
 
-    def _sum(self, call: Call, x: Any, **params: Any) -> Any:
+    def _sum(self, call: Call, x: Strided, **params: Any) -> Strided:
         return x.sum(**params)
 
-    def _power(self, call: Call, x: Any, y: Any) -> Any:
+    def _power(self, call: Call, x: Any, y: Strided | PlainNumber) -> Strided:
         if type(x) is self.xp.ndarray and not x.ndim:  # NumPy 1 squares a scalar in double precision, a 0-d array not
             x = x.astype(call.dtypes[0], copy=False)
         return call.numpy_function(x, y)
 
-    def _locate(self, call: Call, x: Any, axis: int) -> Any:
+    def _locate(self, call: Call, x: Strided, axis: int) -> Strided:
         found = getattr(x, call.name)(axis)
         if x.dtype.kind not in "fc":
             return found
         missing = self.xp.isnan(x)  # NumPy picks the first NaN, and a parallel reduction any of them
         return self.xp.where(missing.any(axis), missing.argmax(axis), found)
 
-    def _floored(self, call: Call, *operands: Any) -> Any:
+    def _floored(self, call: Call, *operands: Strided | PlainNumber) -> Strided | tuple[Strided, ...]:
         """Work from `fmod`, which is exact: `floor(1 / 0.1)` is 10, where `1 // 0.1` is 9."""
         xp, dtype = self.xp, call.dtypes[0]
         if dtype.kind != "f":
@@ -152,7 +163,9 @@ class StridedEngine(Engine):
         quotient = xp.where(y == 0, ratio, xp.copysign(xp.ceil((x - rest) / y - crossed - 0.5), ratio))
         return (quotient, remainder) if call.name == "divmod" else quotient
 
-    def _checked(self, x: Any, index: Sequence[Any], on_host: Sequence[Any]) -> tuple[Any, ...]:
+    def _checked(
+        self, x: Strided, index: Sequence[Strided], on_host: Sequence[numpy.ndarray | None]
+    ) -> tuple[Strided, ...]:
         """Return an index that is in range. One whose host copy is current costs no wait for the device."""
         for positions, known, length in zip(index, on_host, x.shape, strict=False):
             positions = positions if known is None else known
@@ -160,10 +173,10 @@ class StridedEngine(Engine):
                 raise Unsupported("an index is out of range")
         return tuple(self.xp.asarray(positions) for positions in index)
 
-    def _gather(self, call: Call, x: Any, *index: Any) -> Any:
+    def _gather(self, call: Call, x: Strided, *index: Strided) -> Strided:
         return x[self._checked(x, index, call.host_operands[1:])]
 
-    def _assign(self, target: Any, index: tuple[Any, ...], value: Any) -> None:
+    def _assign(self, target: Strided, index: tuple[Strided, ...], value: Strided | PlainNumber) -> None:
         if not isinstance(value, self.xp.ndarray):
             cell = numpy.empty((), target.dtype)
             cell[...] = value  # NumPy's own conversion, with its errors
@@ -171,7 +184,7 @@ class StridedEngine(Engine):
             value = self.xp.asarray(cell) if not cell and any(cell.tobytes()) else cell[()]
         target[index or ...] = value
 
-    def write(self, target: Any, call: Call) -> None:
+    def write(self, target: Strided, call: Call) -> None:
         value, *positions = call.operands
         index = self._checked(target, positions, call.host_operands[1:])
         if call.name == "assign":
@@ -183,7 +196,7 @@ class StridedEngine(Engine):
         else:
             target += value
 
-    def _agreeing(self, target: Any, index: tuple[Any, ...], value: Any) -> Any:
+    def _agreeing(self, target: Strided, index: tuple[Strided, ...], value: Strided) -> Strided:
         """Give every repeat of an index the value of its last, so that the order of writes cannot matter."""
         xp = self.xp
         flat: Any = 0

@@ -1,12 +1,20 @@
 """What compiled code needs of a card, through CuPy: NVRTC, launches, cuBLAS and CUDA graphs."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from cupy import cuda
+    from cupy import ndarray as CardArray
 
 __all__: list[str] = []
 
@@ -16,7 +24,7 @@ _WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for cuBLAS on its largest car
 class KernelRun(NamedTuple):
     """A launch of a kernel `(i64* table, const i64* arguments)`. The last two are device addresses."""
 
-    function: Any
+    function: cuda.Function
     blocks: int
     threads: int
     table: int
@@ -71,13 +79,13 @@ def compile_cuda(source: str, options: Sequence[str], architecture: int) -> byte
 
 
 @functools.cache
-def _cublas_library() -> Any:
+def _cublas_library() -> ctypes.CDLL:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
 
 
-def _call_cublas(name: str, *arguments: Any) -> None:
+def _call_cublas(name: str, *arguments: object) -> None:
     status = getattr(_cublas_library(), name)(*arguments)
     if status:
         raise RuntimeError(f"{name} failed with status {status}.")
@@ -86,7 +94,7 @@ def _call_cublas(name: str, *arguments: Any) -> None:
 class _Cublas:
     """A handle that works on one capturing stream, which CuPy's own refuses, and the workspace of all its graphs."""
 
-    def __init__(self, cupy: Any, capturing: Any) -> None:
+    def __init__(self, cupy: ModuleType, capturing: cuda.Stream) -> None:
         self._cupy, self._queueing = cupy, threading.Lock()
         self._workspace = cupy.empty((_WORKSPACE_BYTES,), numpy.uint8)
         self._workspace_free = cupy.cuda.Event(disable_timing=True)
@@ -98,7 +106,7 @@ class _Cublas:
         address = ctypes.c_void_p(self._workspace.data.ptr)
         _call_cublas("cublasSetWorkspace_v2", self.handle, address, ctypes.c_size_t(_WORKSPACE_BYTES))
 
-    def launch(self, graph: Any) -> None:
+    def launch(self, graph: cuda.Graph) -> None:
         """Queue a graph on the current stream, behind the last one that used the workspace on any stream."""
         stream = self._cupy.cuda.get_current_stream()
         with self._queueing:
@@ -112,46 +120,46 @@ class _Cublas:
 class CudaDriver:
     """One card. Its methods, and the graphs it returns, are called with that card current."""
 
-    def __init__(self, cupy: Any, card: Callable[[], Any]) -> None:
+    def __init__(self, cupy: ModuleType, card: Callable[[], cuda.Device]) -> None:
         from cupy_backends.cuda.libs import nvrtc
 
         self.cupy, self.card = cupy, card
         self.architecture = int(card().compute_capability)
         self.identity = f"NVRTC {nvrtc.getVersion()} for {self.architecture}"
         self._products: _Cublas | None = None
-        self._stream: Any = None
+        self._stream: cuda.Stream = None
 
     def compile(self, source: str, options: Sequence[str]) -> bytes:
         """Return an image for `load`."""
         return compile_cuda(source, options, self.architecture)
 
-    def load(self, image: bytes) -> Callable[[str], Any]:
+    def load(self, image: bytes) -> Callable[[str], cuda.Function]:
         """Return a function that finds a kernel of the image by name."""
         module = self.cupy.cuda.Module()
         module.load(image)
         return module.get_function
 
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> CardArray:
         """Return an unset device array."""
         return self.cupy.empty(shape, dtype)
 
-    def address(self, native: Any) -> int:
+    def address(self, native: CardArray) -> int:
         """Return where a device array starts."""
         return native.data.ptr
 
-    def send(self, native: Any, host: numpy.ndarray) -> None:
+    def send(self, native: CardArray, host: numpy.ndarray) -> None:
         """Copy to the card in stream order. `host` is pageable, so it has been read when this returns."""
         stream = self.cupy.cuda.get_current_stream()
         native.data.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
 
-    def follow(self, earlier: Any) -> Any:
+    def follow(self, earlier: cuda.Stream | None) -> cuda.Stream:
         """Return the current stream, once work that was queued on the stream `earlier` cannot overlap with it."""
         stream = self.cupy.cuda.get_current_stream()
         if earlier is not None and earlier.ptr != stream.ptr:
             self.cupy.cuda.runtime.deviceSynchronize()
         return stream
 
-    def graph(self, steps: Sequence[KernelRun | Gemm]) -> Callable[[], Any]:
+    def graph(self, steps: Sequence[KernelRun | Gemm]) -> Callable[[], None]:
         """Return a function that queues all the steps as one CUDA graph. One thread calls this at a time."""
         self._stream = self._stream or self.cupy.cuda.Stream(non_blocking=True)
         products = self._cublas() if any(type(step) is Gemm for step in steps) else None

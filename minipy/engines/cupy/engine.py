@@ -1,16 +1,23 @@
 """CuPy as an engine: the route to cards that MXNet's builds do not reach."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from minipy.basics import layout
-from minipy.engines.base import Call, Device
+from minipy.engines.base import Call, Device, HostOperand, PlainNumber
 from minipy.engines.cupy.driver import CudaDriver
 from minipy.engines.strided import StridedEngine
 from minipy.errors import EngineError, Unsupported
+
+if TYPE_CHECKING:
+    from cupy import cuda
+    from cupy import ndarray as CardArray
 
 __all__: list[str] = []
 
@@ -36,14 +43,15 @@ _DIFFERENT = {
 }
 
 
-def decline_differences(name: str, operands: Sequence[Any]) -> None:
+def decline_differences(name: str, operands: Sequence[HostOperand]) -> None:
     """Raise `Unsupported` for a call that CuPy would answer, but not as NumPy does."""
     if name in _DIFFERENT:
         codes, reason = _DIFFERENT[name]
         if numpy.result_type(*operands).char in codes:
             raise Unsupported(reason)
     elif name in ("left_shift", "right_shift"):
-        count, bits = operands[1], 8 * numpy.result_type(*operands).itemsize
+        count: Any = operands[1]
+        bits = 8 * numpy.result_type(*operands).itemsize
         if isinstance(count, numpy.ndarray) or not 0 <= count < bits:
             raise Unsupported("a shift beyond the integer's width is undefined on a card")
 
@@ -56,7 +64,7 @@ def has_ufunc(name: str) -> bool:
     return hasattr(cupy, name) or hasattr(cupyx.scipy.special, name)
 
 
-def import_cupy(device: Device) -> Any:
+def import_cupy(device: Device) -> ModuleType:
     """Return the `cupy` module if it can use `device`, or raise `EngineError`."""
     try:
         import cupy
@@ -94,7 +102,7 @@ class CuPyEngine(StridedEngine):
         }
         self.special |= dict.fromkeys(_FUSED, self._fused) | {"solve_triangular": self._solve_triangular}
 
-    def card(self) -> Any:
+    def card(self) -> cuda.Device:
         """Return a context manager that makes this card the thread's current one."""
         return self.xp.cuda.Device(self.device.number)
 
@@ -107,11 +115,11 @@ class CuPyEngine(StridedEngine):
         # A try is costly: NumPy's error prints the operands, which downloads them.
         return not isinstance(function, numpy.ufunc) or has_ufunc(function.__name__)
 
-    def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
+    def check(self, name: str, operands: Sequence[HostOperand], params: dict[str, Any]) -> None:
         super().check(name, operands, params)
         decline_differences(name, operands)
 
-    def upload(self, host: numpy.ndarray) -> Any:
+    def upload(self, host: numpy.ndarray) -> CardArray:
         self.require(host.dtype)
         with self.card():
             native = self.xp.empty(host.shape, host.dtype)
@@ -122,11 +130,11 @@ class CuPyEngine(StridedEngine):
                 stream.synchronize()
         return native
 
-    def download(self, native: Any, host: numpy.ndarray) -> None:
+    def download(self, native: CardArray, host: numpy.ndarray) -> None:
         with self.card():
             native.reshape(host.shape).get(out=host)
 
-    def view(self, buffer: Any, where: layout.Geometry) -> Any:
+    def view(self, buffer: CardArray, where: layout.Geometry) -> CardArray:
         offset, shape, strides, dtype = where
         if (offset, shape, strides, dtype) == (0, buffer.shape, buffer.strides, buffer.dtype):
             return buffer
@@ -138,18 +146,18 @@ class CuPyEngine(StridedEngine):
                 return self.xp.empty(shape, dtype)
             return self.xp.ndarray(shape, dtype, buffer.data + offset, strides)
 
-    def pack(self, native: Any, order: layout.Shape) -> Any:
+    def pack(self, native: CardArray, order: layout.Shape) -> CardArray:
         if native.flags.c_contiguous and order == tuple(range(native.ndim)):
             return native
         with self.card():
             return super().pack(native, order)
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> CardArray:
         # Left alone, CuPy returns NaN for a singular or an indefinite matrix.
         with self.card(), self.errstate(linalg="raise"):
             return super().run(call)
 
-    def write(self, target: Any, call: Call) -> None:
+    def write(self, target: CardArray, call: Call) -> None:
         with self.card():
             super().write(target, call)
 
@@ -157,10 +165,10 @@ class CuPyEngine(StridedEngine):
         with self.card():
             self.xp.cuda.get_current_stream().synchronize()
 
-    def same_memory(self, a: Any, b: Any) -> bool:
+    def same_memory(self, a: CardArray, b: CardArray) -> bool:
         return a.data.mem is b.data.mem
 
-    def scatter_add(self, target: Any, index: tuple[Any, ...], value: Any) -> None:
+    def scatter_add(self, target: CardArray, index: tuple[CardArray, ...], value: CardArray | PlainNumber) -> None:
         if target.dtype.kind == "c":
             self.xp.add.at(target.real, index, value.real)
             self.xp.add.at(target.imag, index, value.imag)
@@ -169,14 +177,14 @@ class CuPyEngine(StridedEngine):
         else:
             raise Unsupported(f"CuPy has no atomic addition in {target.dtype}")
 
-    def _fused(self, call: Call, *operands: Any) -> Any:
+    def _fused(self, call: Call, *operands: CardArray | PlainNumber) -> CardArray:
         dtype = call.dtypes[0]
         if dtype.char not in "fd":
             return self._generic[call.name](call, *operands)
         cast = [x.astype(dtype, copy=False) if isinstance(x, self.xp.ndarray) else dtype.type(x) for x in operands]
         return self._kernels[call.name](*cast)
 
-    def _sum(self, call: Call, x: Any, **params: Any) -> Any:
+    def _sum(self, call: Call, x: CardArray, **params: Any) -> CardArray:
         axes = params["axis"]
         leading = axes is not None and 0 < len(axes) < x.ndim and sorted(axes) == list(range(len(axes)))
         if leading and x.size >= 2**14 and x.flags.c_contiguous and x.dtype.char in "fd" and params["dtype"] is None:
@@ -186,7 +194,7 @@ class CuPyEngine(StridedEngine):
             return total.reshape((1,) * len(axes) * params["keepdims"] + kept)
         return x.sum(**params)
 
-    def _solve_triangular(self, call: Call, a: Any, b: Any, lower: bool) -> Any:
+    def _solve_triangular(self, call: Call, a: CardArray, b: CardArray, lower: bool) -> CardArray:
         if a.ndim > 2 or b.ndim > 2 or not b.size:
             return call.numpy_function(a, b, lower=lower)
         if not a.diagonal().all():

@@ -1,10 +1,18 @@
 """Launching a user's kernel through CuPy, in order with the work of the library that owns its arrays."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy
+
+if TYPE_CHECKING:
+    from cupy import cuda
+
+    from minipy.engines.cupy.driver import CudaDriver
 
 __all__: list[str] = []
 
@@ -19,7 +27,7 @@ class Launcher:
     A `cooperative` kernel has barriers across its grid, so it gets no more blocks than can run at once.
     """
 
-    def __init__(self, driver: Any, function: Any, cooperative: bool) -> None:
+    def __init__(self, driver: CudaDriver, function: cuda.Function, cooperative: bool) -> None:
         self.driver, self.function, self.cooperative = driver, function, cooperative
         each = driver.cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, THREADS, 0)
         self.blocks = max(each, 1) * driver.card().attributes["MultiProcessorCount"] * (1 if cooperative else _WAVES)
@@ -34,7 +42,7 @@ class Launcher:
         self.function((self.blocks,), (THREADS,), arguments, enable_cooperative_groups=self.cooperative)
 
 
-def hand_back(cupy: Any, lenders: Sequence[Any]) -> None:
+def hand_back(cupy: ModuleType, lenders: Sequence[Any]) -> None:
     """Make the libraries that lent these arrays through DLPack wait for the current stream.
 
     DLPack orders their earlier work before ours, and has no way to order their later work after it.

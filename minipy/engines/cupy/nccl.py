@@ -1,10 +1,15 @@
 """Sums across cards by NCCL, through CuPy."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minipy.engines.base import Device
 from minipy.engines.cupy.engine import import_cupy
+
+if TYPE_CHECKING:
+    from cupy import ndarray as CardArray
 
 __all__: list[str] = []
 
@@ -35,7 +40,7 @@ class Ring:
         with self._cupy.cuda.Device(number):
             self._communicator = nccl.NcclCommunicator(size, share(nccl.get_unique_id() if not rank else None), rank)
 
-    def sum_in_place(self, buffer: Any) -> None:
+    def sum_in_place(self, buffer: CardArray) -> None:
         """Replace a contiguous float32 or float64 CuPy array by its sum over the ranks, on the current stream."""
         kind = self._nccl.NCCL_FLOAT32 if buffer.dtype.itemsize == 4 else self._nccl.NCCL_FLOAT64
         with self._cupy.cuda.Device(self._number):

@@ -6,6 +6,8 @@ MXNet reorders and outlives memory that it shares. Each result is awaited, since
 reads aborts the process at the next `fork`.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import functools
@@ -14,15 +16,19 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy
 
 from minipy.basics import layout
-from minipy.engines.base import Call, Device, Engine
+from minipy.engines.base import Call, Device, Engine, HostOperand, PlainNumber
 from minipy.engines.mxnet.importing import import_mxnet
 from minipy.engines.mxnet.layers import Layers
 from minipy.errors import EngineError, Unsupported
+
+if TYPE_CHECKING:
+    from mxnet.numpy import ndarray as MXArray
 
 __all__: list[str] = []
 
@@ -45,15 +51,15 @@ _ON_BOOLEANS = _LOGIC | {"any", "all", "logical_not", "equal", "not_equal"}
 _ON_INTEGERS = frozenset("less less_equal greater greater_equal equal not_equal where".split())
 
 
-def _formulas(np: Any) -> dict[str, Callable[..., Any]]:
+def _formulas(np: ModuleType) -> dict[str, Callable[..., MXArray]]:
     """Return the pointwise operators. Their operands are arrays of one dtype."""
 
-    def select(condition: Any, a: Any, b: Any) -> Any:
-        like = a if hasattr(a, "dtype") else b
+    def select(condition: MXArray, a: MXArray | PlainNumber, b: MXArray | PlainNumber) -> MXArray:
+        like: MXArray = a if hasattr(a, "dtype") else b
         a, b = (x if hasattr(x, "dtype") else np.full((), x, like.dtype, ctx=like.ctx) for x in (a, b))
         return np.where(condition, a, b)
 
-    def number(condition: Any, like: Any) -> Any:
+    def number(condition: MXArray, like: MXArray) -> MXArray:
         return condition.astype(like.dtype)
 
     return {name: getattr(np, name) for name in _SAME_NAME.split()} | {
@@ -72,16 +78,16 @@ def _formulas(np: Any) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _is_array(x: Any) -> bool:
+def _is_array(x: HostOperand) -> TypeGuard[numpy.ndarray]:
     return isinstance(x, numpy.ndarray)
 
 
-def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def _axes(axis: int | tuple[int, ...] | None, ndim: int) -> tuple[int, ...]:
     axes = range(ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     return tuple(int(a) % ndim for a in axes)
 
 
-class MXNetEngine(Engine):
+class MXNetEngine(Engine["MXArray"]):
     """MXNet's NumPy-like operators on its CPU or GPU context."""
 
     name = "MXNet"
@@ -92,7 +98,7 @@ class MXNetEngine(Engine):
         self.np = self.mx.np
         self.context = self.mx.gpu(device.number) if device.kind == "gpu" else self.mx.cpu()
         self.formulas = _formulas(self.np)
-        self.others: dict[str, Callable[..., Any]] = {
+        self.others: dict[str, Callable[..., MXArray]] = {
             "fill": self._fill,
             "where": self._where,
             "matmul": self._matmul,
@@ -130,7 +136,7 @@ class MXNetEngine(Engine):
         finally:
             switch(before.value, ctypes.byref(ctypes.c_int()))
 
-    def check(self, name: str, operands: Sequence[Any], params: dict[str, Any]) -> None:
+    def check(self, name: str, operands: Sequence[HostOperand], params: dict[str, Any]) -> None:
         if name not in self.formulas and name not in self.others:
             raise Unsupported("MXNet has no operator that agrees with NumPy's")
         shapes = [x.shape for x in operands if _is_array(x)] + [params.get("shape", ())]
@@ -159,17 +165,17 @@ class MXNetEngine(Engine):
         if params.get("dtype") is not None and params["dtype"] != dtype:
             raise Unsupported(f"MXNet does not accumulate {dtype} in {params['dtype']}")
 
-    def upload(self, host: numpy.ndarray) -> Any:
+    def upload(self, host: numpy.ndarray) -> MXArray:
         with self.working():
             native = self.np.array(numpy.array(host, order="C"), dtype=host.dtype, ctx=self.context)
             native.wait_to_read()
         return native
 
-    def download(self, native: Any, host: numpy.ndarray) -> None:
+    def download(self, native: MXArray, host: numpy.ndarray) -> None:
         with _busy:
             host[...] = native.asnumpy().reshape(host.shape)
 
-    def view(self, buffer: Any, where: layout.Geometry) -> Any:
+    def view(self, buffer: MXArray, where: layout.Geometry) -> MXArray:
         offset, shape, strides, dtype = where
         core = tuple(n if stride else 1 for n, stride in zip(shape, strides, strict=True))
         if dtype != buffer.dtype or buffer.ndim > 5 or not layout.is_dense(core, strides, dtype.itemsize):
@@ -186,10 +192,10 @@ class MXNetEngine(Engine):
             buffer.wait_to_read()
         return buffer
 
-    def _transpose(self, native: Any, order: layout.Shape) -> Any:
+    def _transpose(self, native: MXArray, order: layout.Shape) -> MXArray:
         return native if order == tuple(range(len(order))) else self.np.transpose(native, order)
 
-    def pack(self, native: Any, order: layout.Shape) -> Any:
+    def pack(self, native: MXArray, order: layout.Shape) -> MXArray:
         with self.working():
             native = self._transpose(native, order)
             native.wait_to_read()
@@ -198,7 +204,7 @@ class MXNetEngine(Engine):
     def wait(self) -> None:
         """Every result has been awaited already."""
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> MXArray:
         with self.working():
             if call.name in self.formulas:
                 result = self._pointwise(call)
@@ -212,16 +218,16 @@ class MXNetEngine(Engine):
                 raise Unsupported("MXNet's products make NaN of a zero times inf or NaN")
         return result
 
-    def _upload_bytes(self, data: bytes, dtype: numpy.dtype) -> Any:
+    def _upload_bytes(self, data: bytes, dtype: numpy.dtype) -> MXArray:
         return self.upload(numpy.frombuffer(data, dtype).reshape(()))
 
-    def _as(self, x: Any, dtype: numpy.dtype) -> Any:
+    def _as(self, x: MXArray | PlainNumber, dtype: numpy.dtype) -> MXArray:
         """Return an operand as an array of `dtype`. MXNet's own handling of scalars rounds some of them."""
         if isinstance(x, self.np.ndarray):
             return x if x.dtype == dtype else x.astype(dtype)
         return self._constant(numpy.asarray(x, dtype).tobytes(), dtype)
 
-    def _pointwise(self, call: Call) -> Any:
+    def _pointwise(self, call: Call) -> MXArray:
         dtype, name, operands = call.dtypes[0], call.name, call.operands
         if dtype == bool:
             kinds = [numpy.zeros((1,) * x.ndim, x.dtype) if hasattr(x, "ctx") else x for x in operands]
@@ -231,23 +237,39 @@ class MXNetEngine(Engine):
             name, operands = "sqrt", operands[:1]  # NumPy does the same, which shows at -inf
         return self.formulas[name](*(self._as(x, dtype) for x in operands))
 
-    def _fill(self, call: Call, value: Any, shape: layout.Shape, dtype: numpy.dtype, strides: Any) -> Any:
+    def _fill(
+        self,
+        call: Call,
+        value: MXArray | PlainNumber,
+        shape: layout.Shape,
+        dtype: numpy.dtype,
+        strides: layout.Shape | None,
+    ) -> MXArray:
         value = self._as(value, dtype)
         return value.copy() if value.shape == shape else self.np.broadcast_to(value, shape)
 
-    def _where(self, call: Call, condition: Any, x: Any, y: Any) -> Any:
+    def _where(
+        self, call: Call, condition: MXArray | PlainNumber, x: MXArray | PlainNumber, y: MXArray | PlainNumber
+    ) -> MXArray:
         if getattr(condition, "dtype", None) != bool and hasattr(condition, "ctx"):
             condition = self._as(condition, _FLOATS[1]) != 0
         dtype = call.dtypes[0]
         return self.np.where(self._as(condition, numpy.dtype(bool)), self._as(x, dtype), self._as(y, dtype))
 
-    def _matmul(self, call: Call, a: Any, b: Any, ndims: Any, chained: bool = False) -> Any:
+    def _matmul(self, call: Call, a: MXArray, b: MXArray, ndims: tuple[int, int], chained: bool = False) -> MXArray:
         return self.np.matmul(self._as(a, call.dtypes[0]), self._as(b, call.dtypes[0]))
 
-    def _norm(self, call: Call, x: Any, axis: Any) -> Any:
+    def _norm(self, call: Call, x: MXArray, axis: int | tuple[int, ...] | None) -> MXArray:
         return self.np.sqrt(self._reduce(call._replace(name="sum"), x * x, axis, keepdims=False))
 
-    def _reduce(self, call: Call, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> Any:
+    def _reduce(
+        self,
+        call: Call,
+        x: MXArray,
+        axis: int | tuple[int, ...] | None,
+        keepdims: bool,
+        dtype: numpy.dtype | None = None,
+    ) -> MXArray:
         axes = _axes(axis, x.ndim) if x.ndim else ()
         if not axes:
             raise Unsupported("there is no axis to reduce")
@@ -258,15 +280,15 @@ class MXNetEngine(Engine):
             total = getattr(self.np, call.name)(x, axis=axes, keepdims=True)
         return total if keepdims else total.reshape(tuple(n for a, n in enumerate(x.shape) if a not in axes))
 
-    def _locate(self, call: Call, x: Any, axis: int) -> Any:
+    def _locate(self, call: Call, x: MXArray, axis: int) -> MXArray:
         if x.shape[axis] > 2**24:
             raise Unsupported("MXNet rounds positions above 2**24")
         return getattr(self.np, call.name)(x, axis=operator.index(axis) % x.ndim)
 
-    def _cumsum(self, call: Call, x: Any, axis: int, dtype: Any) -> Any:
+    def _cumsum(self, call: Call, x: MXArray, axis: int, dtype: numpy.dtype | None) -> MXArray:
         return self.np.cumsum(x, axis=operator.index(axis) % x.ndim)
 
-    def _gather(self, call: Call, x: Any, *index: Any) -> Any:
+    def _gather(self, call: Call, x: MXArray, *index: MXArray) -> MXArray:
         # An index out of range corrupts MXNet's heap, so NumPy checks and flattens them first.
         positions = [i.asnumpy() if h is None else h for i, h in zip(index, call.host_operands[1:], strict=True)]
         lengths, rest = x.shape[: len(index)], x.shape[len(index) :]

@@ -3,14 +3,24 @@
 Each call records its own `CachedOp` run, since a bound executor has one set of buffers for all calls.
 """
 
+from __future__ import annotations
+
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
+from numpy.typing import ArrayLike, DTypeLike
 
+from minipy.basics.layout import Shape
 from minipy.engines.mxnet.importing import import_mxnet
+
+if TYPE_CHECKING:
+    from mxnet.ndarray import CachedOp, NDArray
+    from mxnet.symbol import Symbol
+
+    from minipy.engines.mxnet.engine import MXNetEngine
 
 __all__: list[str] = []
 
@@ -19,7 +29,7 @@ Shapes = dict[str, tuple[int, ...]]
 _FLOAT_CODES = ("0", "1", "2")  # MXNet's numbers for float32, float64 and float16
 
 
-def describe(symbol: Any) -> tuple[str, bool]:
+def describe(symbol: Symbol) -> tuple[str, bool]:
     """Return a symbol as text, and whether it has NumPy's shapes, in which a scalar has no axis."""
     mx = import_mxnet()
     if not isinstance(symbol, mx.sym.Symbol):
@@ -70,11 +80,11 @@ def _mended(text: str, widen_pooling: bool) -> str:
 class Graph:
     """A symbol on one MXNet engine."""
 
-    def __init__(self, engine: Any, text: str, numpy_shapes: bool) -> None:
+    def __init__(self, engine: MXNetEngine, text: str, numpy_shapes: bool) -> None:
         self.mx, self.context, self.numpy_shapes = engine.mx, engine.context, numpy_shapes
         self.working = functools.partial(engine.working, numpy_shapes)
         self._text = text
-        self._operators: dict[bool, Any] = {}
+        self._operators: dict[bool, CachedOp] = {}
         with self.working():
             self.outputs: list[str] = self.mx.sym.load_json(text).list_outputs()
             self._symbol = self.mx.sym.load_json(_mended(text, widen_pooling=False))
@@ -95,7 +105,7 @@ class Graph:
         except self.mx.MXNetError as error:
             raise ValueError(f"The shapes {known} do not fit the symbol. {_summary(error)}") from None
 
-        def found(names: list[str], shapes: Any) -> Shapes:
+        def found(names: list[str], shapes: Sequence[Shape | None]) -> Shapes:
             least = 0 if self.numpy_shapes else 1
             pairs = zip(names, shapes, strict=True)
             return {name: s for name, s in pairs if s is not None and len(s) >= least and all(n > 0 for n in s)}
@@ -113,7 +123,7 @@ class Graph:
                 continue
         return wanted
 
-    def operator(self, widen_pooling: bool) -> Any:
+    def operator(self, widen_pooling: bool) -> CachedOp:
         """Return the graph as a callable."""
         if widen_pooling not in self._operators:
             symbol = self.mx.sym.load_json(_mended(self._text, widen_pooling))
@@ -134,7 +144,7 @@ class Run:
     """One forward pass, with what its backward passes need. It works on copies, which MXNet may reorder."""
 
     def __init__(
-        self, graph: Graph, values: Mapping[str, Any], dtype: numpy.dtype, tracked: Sequence[str], train: bool
+        self, graph: Graph, values: Mapping[str, ArrayLike], dtype: numpy.dtype, tracked: Sequence[str], train: bool
     ) -> None:
         self.graph, self.train = graph, train
         autograd = graph.mx.autograd
@@ -150,15 +160,15 @@ class Run:
             # cuDNN updates the auxiliary states now, and the CPU's operators in the backward pass.
             self._updated = {name for name in graph.states if train and self._differs(name, values[name])}
 
-    def _differs(self, name: str, value: Any) -> bool:
+    def _differs(self, name: str, value: ArrayLike) -> bool:
         state = self._inputs[name].asnumpy()
         return not numpy.array_equal(state, numpy.asarray(value, state.dtype), equal_nan=True)
 
-    def _upload(self, x: Any, dtype: Any) -> Any:
+    def _upload(self, x: ArrayLike, dtype: DTypeLike) -> NDArray:
         x = numpy.array(x, dtype, order="C", ndmin=0 if self.graph.numpy_shapes else 1)
         return self.graph.mx.nd.ndarray.array(x, self.graph.context, x.dtype)  # `nd.array` makes SciPy warn
 
-    def _download(self, natives: Sequence[Any]) -> list[numpy.ndarray]:
+    def _download(self, natives: Sequence[NDArray]) -> list[numpy.ndarray]:
         """Wait for all before raising for any: an error that nobody reads aborts the process at a `fork`."""
         errors = []
         for native in (*natives, *self._inputs.values()):
@@ -171,7 +181,7 @@ class Run:
         return [native.asnumpy() for native in natives]
 
     def backward(
-        self, cotangents: Sequence[Any], wanted: Sequence[str], states: Mapping[str, Any]
+        self, cotangents: Sequence[ArrayLike | None], wanted: Sequence[str], states: Mapping[str, ArrayLike]
     ) -> tuple[list[numpy.ndarray], list[numpy.ndarray]]:
         """Return the gradients of the inputs `wanted`, and what this call makes of the auxiliary `states`."""
         heads = [

@@ -6,7 +6,7 @@ import importlib.util
 import sys
 import threading
 import types
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy
 
@@ -27,7 +27,7 @@ _VERSIONS = "distutils.version"  # gone since Python 3.12
 _lock = threading.Lock()
 
 
-def _removed(*args: Any, **kwargs: Any) -> Any:
+def _removed(*args: object, **kwargs: object) -> NoReturn:
     raise NotImplementedError("MXNet took this function from NumPy, which no longer has it.")
 
 
@@ -42,7 +42,7 @@ def has_cuda_build() -> bool:
 
 
 @functools.cache
-def _import() -> Any:
+def _import() -> types.ModuleType:
     wanted = _REMOVED_CONSTANTS | dict.fromkeys(_REMOVED_FUNCTIONS.split(), _removed)
     lent = {name: value for name, value in wanted.items() if name not in vars(numpy)}
     versions: Any = types.ModuleType(_VERSIONS)
@@ -64,7 +64,7 @@ def _import() -> Any:
     return mxnet
 
 
-def import_mxnet() -> Any:
+def import_mxnet() -> types.ModuleType:
     """Return a working `mxnet` module, on any NumPy that minipy supports. NumPy is left as it was."""
     with _lock:
         try:
