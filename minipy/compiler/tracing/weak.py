@@ -21,7 +21,7 @@ class Weak(Scalar):
 
     __slots__ = ()
     __hash__ = Scalar.__hash__
-    __getitem__ = None
+    __getitem__ = None  # type: ignore[assignment]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

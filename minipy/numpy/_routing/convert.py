@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import MISSING as MISSING
 from minipy.array.values import (
     PYTHON_SCALARS,
     Array,
@@ -26,8 +27,6 @@ from minipy.autodiff.writes import write
 from minipy.errors import Unsupported
 
 AxisError = numpy.exceptions.AxisError
-MISSING: Any = numpy._NoValue  # type: ignore[attr-defined]
-"""NumPy's default for an argument that was left out. Its wrappers pass it on, so composites accept it."""
 
 _SEQUENCES = (list, tuple, collections.deque)
 
