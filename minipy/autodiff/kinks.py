@@ -7,12 +7,14 @@ their cotangents straight to the length's operands. Any other use of the kink th
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy
 
-from minipy.autodiff.primitive import Rule
+from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE, SELECTION
+from minipy.autodiff.primitive import Primitive, Rule, fill
 from minipy.autodiff.tape import Entry, Node, Operation, Region, is_tracked, live_nodes
 from minipy.autodiff.writes import WRITE
 from minipy.errors import warn
@@ -22,9 +24,6 @@ __all__: list[str] = []
 Place = Node | Region
 
 _BY_SQUARE: dict[Operation, Rule | None] = {}
-_SELECTIONS = frozenset("where maximum minimum fmax fmin".split())
-_SCALINGS = frozenset("multiply chain divide chain_over negative positive fill".split())
-_POINTWISE = _SCALINGS.union("add subtract power square sqrt exp expm1 log log1p sin cos tanh".split())
 
 
 def declare(length: Operation, by_square: Rule | None) -> None:
@@ -60,6 +59,10 @@ def _key(place: Place) -> object:
     return (place.node, place.where) if isinstance(place, Region) else place
 
 
+def _is_pointwise(operation: Operation) -> TypeGuard[Primitive]:
+    return operation is fill or (isinstance(operation, Primitive) and POINTWISE in operation.kind)
+
+
 class _Squares:
     """What one tape does with the lengths that are zero somewhere. Entries go by the nodes of their results."""
 
@@ -75,8 +78,8 @@ class _Squares:
                 self._equal.clear()
             elif operation in _BY_SQUARE:
                 self._note_length(operation, result, steps, params)
-            elif self._multiples and type(result) is Node:
-                self._note_use(operation.name, result, steps, params)
+            elif self._multiples and type(result) is Node and _is_pointwise(operation):
+                self._note_use(operation, result, steps, params)
 
     def _note_length(self, operation: Operation, result: Node, steps: Any, params: Any) -> None:
         out = steps[0][2][0]
@@ -99,25 +102,23 @@ class _Squares:
             return found
         return None if found.scalings else found._replace(square=Region(_node(found.square), place.where))
 
-    def _note_use(self, name: str, result: Node, steps: Any, params: Any) -> None:
-        if name not in _SCALINGS and name not in ("square", "power"):
-            return
+    def _note_use(self, operation: Primitive, result: Node, steps: Any, params: Any) -> None:
         found = [(multiple, step) for step in steps if (multiple := self._multiple(step[0]))]
         if not found:
             return
         multiple, (_, rule, saved) = found[0]
-        if name == "square":
+        if operation.function is numpy.square:
             self.products[result] = multiple, multiple
-        elif name == "power":
-            if len(found) == 1 and rule.__name__ == "_power_by_base":
+        elif operation.function in (numpy.power, operator.pow):
+            if len(found) == 1 and operation.rules[0] == (rule, (0, 1)):  # the base's, which saves both operands
                 if numpy.all(saved[1] == 2):
                     self.products[result] = multiple, multiple
                 elif numpy.all(saved[1] > multiple.order):
                     self.flat.add(result)
         elif len(found) == 2:
-            if name in ("multiply", "chain") and _key(multiple.square) == _key(found[1][0].square):
+            if BILINEAR in operation.kind and _key(multiple.square) == _key(found[1][0].square):
                 self.products[result] = multiple, found[1][0]
-        elif len(saved) < 2:  # which leaves out a divisor. These rules only multiply by the factor.
+        elif operation.kind & (LINEAR | BILINEAR) and len(saved) < 2:  # which leaves out a divisor
             scaling = functools.partial(_applied, rule, saved, params or {})
             self._multiples[result] = multiple._replace(scalings=(*multiple.scalings, scaling))
 
@@ -137,11 +138,10 @@ def _pass_on(needed: dict[Node, Any], operation: Operation, result: Any, steps: 
             if place is None:
                 continue
             mask = True
-            if type(place) is type(result) is Node and place.shape == result.shape:
-                if operation.name in _SELECTIONS:
-                    mask = (rule(numpy.ones(result.shape)[()], *saved) != 0) & needed[result]
-                elif operation.name in _POINTWISE:
-                    mask = needed[result]
+            if type(place) is type(result) is Node and place.shape == result.shape and _is_pointwise(operation):
+                mask = needed[result]
+                if SELECTION in operation.kind:
+                    mask = (rule(numpy.ones(result.shape)[()], *saved) != 0) & mask
             needed[_node(place)] = mask | needed.get(_node(place), False)
 
 

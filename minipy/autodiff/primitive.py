@@ -11,6 +11,7 @@ from minipy.array import offload
 from minipy.array.values import PYTHON_SCALARS, Array, Scalar, Stored, Value, borrow, fresh, host, own
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import settle
+from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR, OPAQUE, STRUCTURES, PrimitiveKind
 from minipy.basics import layout
 from minipy.dispatch.scope import current
 
@@ -27,6 +28,7 @@ def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
 class Primitive(tape.Operation):
     """A function that engines run and that has its own derivative rules.
 
+    `name` is only for messages, counts and engines' tables; several primitives may share one.
     `function(*operands, **params)` is the NumPy implementation. Operands are arrays and scalars;
     params are hashable options, passed by keyword. It returns a new array or scalar, or a tuple of them.
 
@@ -46,13 +48,16 @@ class Primitive(tape.Operation):
     def __init__(
         self,
         name: str,
+        kind: PrimitiveKind,
         function: Callable[..., Any],
         *rules: Rule | None,
         names: Sequence[str] | None = None,
         joint: Rule | None = None,
     ) -> None:
         super().__init__(name)
-        self.function = function
+        if not isinstance(kind, PrimitiveKind) or len(kind & STRUCTURES) != 1:
+            raise TypeError(f"The primitive {name} must declare one of {STRUCTURES.name} as its kind, not {kind!r}.")
+        self.kind, self.function = kind, function
         self.differentiable = joint is not None or any(rules)
         if names is None:
             names = _positional_names(function) if self.differentiable else ()
@@ -83,7 +88,8 @@ class Primitive(tape.Operation):
         operands = [x if type(x) is Array else _as_operand(x) for x in operands]  # type: ignore[assignment]
         out, reason = None, ""
         # Arithmetic on bare numbers stays on the host under every policy.
-        if engine is not None and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
+        offered = engine is not None and OPAQUE not in self.kind
+        if offered and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
             out, reason = offload.run(scope, self.name, self.function, operands, params)
         if out is None:
             raws = [host(x) for x in operands]
@@ -92,10 +98,9 @@ class Primitive(tape.Operation):
             except Exception:
                 scope.saw_exception()
                 raise
-            moves_data = self.name in DATA_MOVEMENT
-            if reason and not moves_data:
-                offload.note_fallback(scope, self.name, reason)
-            if not (reason and moves_data):
+            if not reason or DATA_MOVEMENT not in self.kind:
+                if reason:
+                    offload.note_fallback(scope, self.name, reason)
                 scope.host_calls[self.name] += 1
         if scope.observer is not None:
             scope.observer.call(self, operands, params, out)
@@ -170,13 +175,10 @@ def _fill(value: Any, *, shape: layout.Shape, dtype: numpy.dtype, strides: layou
     return out
 
 
-fill = Primitive("fill", _fill, lambda g, **layout: g)
+fill = Primitive("fill", DATA_MOVEMENT | LINEAR, _fill, lambda g, **layout: g)
 """A new array of a given layout, set to `value` cast and broadcast; left unset for None. Every copy is one."""
 
-_detach = Primitive("fill", _fill)
-
-DATA_MOVEMENT = {"fill", "gather", "last_writes", "nonzero"}
-"""Primitives that only move data or work out where to. Every policy lets NumPy run them."""
+_detach = Primitive("fill", DATA_MOVEMENT | LINEAR, _fill)
 
 
 def copy_of(x: Any, dtype: Any = None, order: Any = "K", kind: type = Array, detach: bool = False) -> Any:

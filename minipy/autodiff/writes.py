@@ -9,6 +9,7 @@ from minipy.array import offload
 from minipy.array.storage import known_storage
 from minipy.array.values import Array, Stored, fresh, geometry_of, host, view_of
 from minipy.autodiff import escapes, tape
+from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.basics import layout
 from minipy.dispatch.scope import current
@@ -142,7 +143,7 @@ def _scatter(g: Any, *index: Any) -> Scatter:
     return Scatter(index, g)
 
 
-gather = _Gather("gather", lambda x, *index: x[index], _scatter)
+gather = _Gather("gather", DATA_MOVEMENT | LINEAR, lambda x, *index: x[index], _scatter)
 """`x[index]`, for integer arrays that index the leading axes."""
 
 
@@ -157,5 +158,5 @@ def _last_writes(*index: Any, lengths: layout.Shape) -> Any:
     return last.reshape(numpy.shape(flat))
 
 
-last_writes = Primitive("last_writes", _last_writes)
+last_writes = Primitive("last_writes", DATA_MOVEMENT, _last_writes)
 """Which members of an index, into axes of these `lengths`, no later member repeats."""

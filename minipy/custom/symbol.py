@@ -16,7 +16,7 @@ from minipy.dispatch.scope import current
 from minipy.dispatch.stats import HOST
 from minipy.engines import mxnet_engine
 from minipy.engines.base import CPU
-from minipy.engines.mxnet.graph import Graph, Run, Shapes, describe, graph_on
+from minipy.engines.mxnet.graph import Run, Shapes, SymbolGraph, describe, graph_on
 from minipy.errors import NoGradientFuncError, user_line
 from minipy.numpy._routing import convert
 
@@ -51,7 +51,7 @@ class Function:
     def __repr__(self) -> str:
         return f"<Function {self._name}>"
 
-    def _graph(self) -> Graph:
+    def _graph(self) -> SymbolGraph:
         engine = current().engine
         return graph_on(engine if engine and engine.name == _ENGINE else mxnet_engine(CPU), *self._description)
 
@@ -149,7 +149,7 @@ def _check_writable(name: str, given: Any, state: Array) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _completed(graph: Graph, given: tuple[Any, ...], declared: tuple[Any, ...]) -> Shapes:
+def _completed(graph: SymbolGraph, given: tuple[Any, ...], declared: tuple[Any, ...]) -> Shapes:
     """Return the shapes of all inputs. Declared ones come last, since they hold for one batch size alone."""
     shapes = graph.shapes(dict(given))[0]
     for name, shape in declared:
@@ -158,7 +158,7 @@ def _completed(graph: Graph, given: tuple[Any, ...], declared: tuple[Any, ...]) 
     return shapes
 
 
-def _forward(graph: Graph, shapes: Shapes, dtype: Any, tracked: Any, train: bool, given: dict[str, Any]) -> Any:
+def _forward(graph: SymbolGraph, shapes: Shapes, dtype: Any, tracked: Any, train: bool, given: dict[str, Any]) -> Any:
     values = {name: given[name] if name in given else numpy.zeros(shape, dtype) for name, shape in shapes.items()}
     run = Run(graph, values, dtype, tracked, train)
     _count_moves(values.values(), run.results)

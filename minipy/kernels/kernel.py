@@ -12,6 +12,7 @@ import numpy
 from minipy.array.storage import Storage
 from minipy.array.values import Array, Stored, borrow, host, over, own
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
 from minipy.basics import layout
@@ -21,7 +22,7 @@ from minipy.engines.cupy.launch import hand_back
 from minipy.errors import TrackedValueError
 from minipy.kernels.launch import Built
 from minipy.kernels.lending import borrowed
-from minipy.kernels.signatures import CPP_NAMES, Signature, signatures
+from minipy.kernels.signatures import CPP_NAMES, Prototype, signatures
 from minipy.kernels.source import Source, read
 
 _ndarray = numpy.ndarray
@@ -36,7 +37,7 @@ def _card(scope: Scope) -> Any:
 class Kernel:
     """A kernel as a Python function, with arguments by position or by name. It returns nothing."""
 
-    def __init__(self, source: Source, signature: Signature) -> None:
+    def __init__(self, source: Source, signature: Prototype) -> None:
         self.__name__ = signature.name
         self._source, self._signature = source, signature
         parameters = signature.parameters
@@ -47,7 +48,7 @@ class Kernel:
         self._typing_numbers = [k for k in self._numbers if parameters[k].type in set(signature.template) - from_arrays]
         self._built: dict[tuple[Any, ...], Built] = {}
         # Engines run it only when a compiled call is replayed. The space keeps its name apart from NumPy's.
-        self._primitive = Primitive(f"kernel {signature.name}", self._on_copies)
+        self._primitive = Primitive(f"kernel {signature.name}", WHOLE, self._on_copies)
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}({', '.join(p.name for p in self._signature.parameters)})>"

@@ -12,7 +12,7 @@ import numpy
 
 from minipy.basics import layout
 from minipy.engines.cupy.launch import THREADS, Launcher
-from minipy.kernels.signatures import CPP_NAMES, Parameter, Signature
+from minipy.kernels.signatures import CPP_NAMES, Parameter, Prototype
 from minipy.kernels.source import Source
 from minipy.native import nvrtc, runtime, toolchain
 from minipy.native.toolchain import BuildError
@@ -28,7 +28,7 @@ def _header(name: str) -> str:
     return f'#line 1 "minipy/kernels/{name}"\n' + resources.files(__package__).joinpath(name).read_text()
 
 
-def _entry(signature: Signature, types: dict[str, numpy.dtype], head: str, word: str, first: str = "") -> str:
+def _entry(signature: Prototype, types: dict[str, numpy.dtype], head: str, word: str, first: str = "") -> str:
     """Return the C function that calls a kernel. `word` is a format for the argument at a position."""
     aliases = "".join(f"typedef {CPP_NAMES[types[name]]} {name}; " for name in signature.template)
     chosen = f"<{', '.join(signature.template)}>" if signature.template else ""
@@ -37,13 +37,13 @@ def _entry(signature: Signature, types: dict[str, numpy.dtype], head: str, word:
     return f'#line 1 "the call from Python"\nextern "C" {head} {{ {aliases}{first}{call} }}\n'
 
 
-def cpu_text(source: Source, signature: Signature, types: dict[str, numpy.dtype]) -> str:
+def cpu_text(source: Source, signature: Prototype, types: dict[str, numpy.dtype]) -> str:
     """Return all that the C++ compiler is given."""
     head = '__attribute__((visibility("default"))) void minipy_entry(const minipy::Word* words)'
     return _header("cpu.h") + _header("portable.h") + source.text + _entry(signature, types, head, "words[{}]")
 
 
-def cuda_text(source: Source, signature: Signature, types: dict[str, numpy.dtype]) -> str:
+def cuda_text(source: Source, signature: Prototype, types: dict[str, numpy.dtype]) -> str:
     """Return all that NVRTC is given."""
     words = "".join(f", minipy::Word word{k}" for k in range(len(signature.parameters)))
     head = f"__global__ void __launch_bounds__({THREADS}) minipy_entry(minipy::Word workspace{words})"
@@ -74,7 +74,7 @@ def _word_format(dtype: numpy.dtype) -> str:
 class Built:
     """A kernel for one choice of template types, on the card of `engine` or else on the host."""
 
-    def __init__(self, source: Source, signature: Signature, types: dict[str, numpy.dtype], engine: Any) -> None:
+    def __init__(self, source: Source, signature: Prototype, types: dict[str, numpy.dtype], engine: Any) -> None:
         self.signature = signature
         parameters = list(enumerate(signature.parameters))
         dtypes = [types[p.type] if isinstance(p.type, str) else p.type for _, p in parameters]

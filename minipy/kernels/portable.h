@@ -16,6 +16,12 @@ template <class T> MINIPY_DEVICE T lowest() {
   else return T(~highest<T>());
 }
 
+// Integers wrap around, as NumPy's do. In C++ only unsigned ones may.
+template <class T> MINIPY_DEVICE T plus(T a, T b) {
+  if constexpr (T(0.5) != T(0)) return a + b;
+  else return T((unsigned long long)a + (unsigned long long)b);
+}
+
 // Each argument arrives in the low bytes of a word.
 template <class T> MINIPY_DEVICE T argument(Word word) {
   union { Word word; T value; } both = {word};
@@ -26,7 +32,7 @@ template <class T> MINIPY_DEVICE T argument(Word word) {
 
 template <class Term> MINIPY_DEVICE auto reduce_sum(int64_t count, const Term& term) {
   typedef decltype(+term(count)) T;
-  return reduce(count, T(0), term, [](T a, T b) { return a + b; });
+  return reduce(count, T(0), term, [](T a, T b) { return minipy::plus(a, b); });
 }
 
 template <class Term> MINIPY_DEVICE auto reduce_max(int64_t count, const Term& term) {

@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
     declared: str  # its C++ type
 
 
-class Signature(NamedTuple):
+class Prototype(NamedTuple):
     """One kernel. It is `one_pass` if it touches arrays in a single `parfor` alone, and so needs no barrier."""
 
     name: str
@@ -48,10 +48,10 @@ class Signature(NamedTuple):
     one_pass: bool
 
 
-def signatures(source: Source) -> list[Signature]:
+def signatures(source: Source) -> list[Prototype]:
     """Return the kernels of a source, or raise `BuildError` for one that Python could not call."""
     code = _DIRECTIVE.sub(lambda found: " " * len(found[0]), code_only(source.text))
-    kernels: dict[str, Signature] = {}
+    kernels: dict[str, Prototype] = {}
     for found in _KERNEL.finditer(code):
         if found[4] == ";":
             continue
@@ -69,7 +69,7 @@ def signatures(source: Source) -> list[Signature]:
     return list(kernels.values())
 
 
-def _signature(found: re.Match[str]) -> Signature:
+def _signature(found: re.Match[str]) -> Prototype:
     if not found[2]:
         raise ValueError("a kernel is defined as `MINIPY_KERNEL void name(parameters) { ... }`")
     template = []
@@ -82,7 +82,7 @@ def _signature(found: re.Match[str]) -> Signature:
     for name in template:
         if name not in [p.type for p in parameters if isinstance(p.type, str)]:
             raise ValueError(f"no parameter of {found[2]} has the type {name}, so no call could choose it")
-    return Signature(found[2], tuple(template), parameters, False)
+    return Prototype(found[2], tuple(template), parameters, False)
 
 
 def _parameter(text: str, template: list[str]) -> Parameter:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.tape import is_tracked
 from minipy.dispatch.policy import get_global_policy, set_global_policy
@@ -67,7 +68,7 @@ def _fixed_gradient(g: Any, slope: Any) -> Any:
     return slope.copy()
 
 
-_with_gradient = Primitive("with_gradient", lambda value, x, slope: value.copy(), None, _fixed_gradient, None)
+_with_gradient = Primitive("with_gradient", WHOLE, lambda value, x, slope: value.copy(), None, _fixed_gradient, None)
 
 
 def softmax_output(x: Any, onehot: Any) -> Any:

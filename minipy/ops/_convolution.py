@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import BILINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chained_form
@@ -38,6 +39,7 @@ def _chained(form: Callable[..., Any]) -> Callable[..., Any]:
 
 _OUTPUT = Primitive(
     "convolution",
+    WHOLE | BILINEAR,
     _direct.output,
     _by_input,
     _by_weight,
@@ -45,6 +47,7 @@ _OUTPUT = Primitive(
 )
 _BY_INPUT = Primitive(
     "convolution_by_input",
+    WHOLE | BILINEAR,
     _chained(_direct.by_input),
     lambda h, weight, *, windows, groups, **_: _output(h, weight, None, windows, groups),
     lambda h, g, **params: _by_weight(g, h, **params),
@@ -52,6 +55,7 @@ _BY_INPUT = Primitive(
 )
 _BY_WEIGHT = Primitive(
     "convolution_by_weight",
+    WHOLE | BILINEAR,
     _chained(_direct.by_weight),
     lambda h, x, *, windows, groups, **_: _output(x, h, None, windows, groups),
     lambda h, g, **params: _by_input(g, h, **params),

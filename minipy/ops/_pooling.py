@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.basics.layout import Shape
 from minipy.numpy._routing import convert
@@ -77,16 +78,22 @@ def _shared(g: Any, x: Any, peak: Any, *, windows: Windows, **_: Any) -> Any:
 
 
 _SUM = Primitive(
-    "pooling", _pool, lambda g, *, windows, **_: _SPREAD(g, windows=windows, **result(g.shape[:2] + windows.size, g))
+    "pooling",
+    WHOLE | LINEAR,
+    _pool,
+    lambda g, *, windows, **_: _SPREAD(g, windows=windows, **result(g.shape[:2] + windows.size, g)),
 )
-_SPREAD: Primitive = Primitive("pooling_spread", _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum"))
-_MAX = Primitive("pooling", _pool, lambda g, x, out, **params: _shared(g, x, out, **params))
+_SPREAD: Primitive = Primitive(
+    "pooling_spread", WHOLE | LINEAR, _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum")
+)
+_MAX = Primitive("pooling", WHOLE, _pool, lambda g, x, out, **params: _shared(g, x, out, **params))
 _SHARE = Primitive(
     "pooling_share",
+    WHOLE | LINEAR,
     _share,
     lambda h, x, peak, *, windows, **_: _COLLECT(h, x, peak, windows=windows, **result(peak.shape, h)),
 )
-_COLLECT: Primitive = Primitive("pooling_collect", _collect, _shared)
+_COLLECT: Primitive = Primitive("pooling_collect", WHOLE | LINEAR, _collect, _shared)
 
 
 def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> Any:

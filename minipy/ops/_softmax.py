@@ -5,6 +5,7 @@ from typing import Any
 import numpy
 
 from minipy.array.values import Stored
+from minipy.autodiff.kinds import ALONG_AXIS
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.dispatch.scope import current
 from minipy.numpy._routing import convert
@@ -35,8 +36,8 @@ def _log_softmax_rule(g: Any, out: Any, *, axis: int) -> Any:
     return g - chain(g.sum(axis=axis, keepdims=True), numpy.exp(out))
 
 
-_SOFTMAX = Primitive("softmax", _softmax, _softmax_rule)
-_LOG_SOFTMAX = Primitive("log_softmax", _log_softmax, _log_softmax_rule)
+_SOFTMAX = Primitive("softmax", ALONG_AXIS, _softmax, _softmax_rule)
+_LOG_SOFTMAX = Primitive("log_softmax", ALONG_AXIS, _log_softmax, _log_softmax_rule)
 
 
 def _normalized(primitive: Primitive, x: Any, axis: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 from scipy import linalg
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.triangular import transposed
@@ -51,7 +52,7 @@ def _solve_rule(g: Any, wanted: Sequence[bool], out: Any, band: Any, *, widths: 
     return _only(inside, -(by_b[..., rows, :] * out[..., None, :, :]).sum(-1)), by_b
 
 
-_SOLVE: Primitive = Primitive("solve_banded", _run, joint=_solve_rule)
+_SOLVE: Primitive = Primitive("solve_banded", WHOLE, _run, joint=_solve_rule)
 
 
 def _solved(widths: Widths, band: Any, b: Any, **options: bool) -> Any:
@@ -106,6 +107,7 @@ def _cholesky_rule(g: Any, out: Any, *, check_finite: bool) -> Any:
 
 _CHOLESKY = Primitive(
     "cholesky_banded",
+    WHOLE,
     lambda band, *, check_finite: linalg.cholesky_banded(band, lower=True, check_finite=check_finite),
     _cholesky_rule,
 )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 from scipy import signal
 
+from minipy.autodiff.kinds import BILINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -36,7 +37,7 @@ def _by_second(g: Any, a: Any, *, mode: str, method: str, axes: Axes, chained: b
     return _CONVOLVE(*pair, mode="valid", method=method, axes=axes, chained=True)
 
 
-_CONVOLVE = Primitive("signal.convolve", _run, _by_first, _by_second)
+_CONVOLVE = Primitive("signal.convolve", WHOLE | BILINEAR, _run, _by_first, _by_second)
 """In the mode "valid", the first operand is the larger. Other axes than `axes` broadcast."""
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 from scipy import linalg
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.triangular import adjoint, hermitian_from, solve_triangular
@@ -20,7 +21,7 @@ def _signs(vectors: Any, a: Any, b: Any = None, **options: Any) -> Any:
     return numpy.where((vectors.conj() * theirs).sum(-2, keepdims=True).real < 0, -1, 1).astype(vectors.real.dtype)
 
 
-_SIGNS = Primitive("eigh_signs", _signs)
+_SIGNS = Primitive("eigh_signs", WHOLE, _signs)
 
 
 @composite(linalg.eigh)

@@ -9,6 +9,7 @@ from scipy import special
 from scipy.special import psi
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -35,6 +36,7 @@ def _complex_polygamma(n: Any, z: Any) -> Any:
 
 polygamma: Primitive = Primitive(
     "polygamma",
+    POINTWISE,
     lambda n, x: (_complex_polygamma if numpy.iscomplexobj(x) else special.polygamma)(n, x),
     no_rule,
     lambda g, n, x: chain(g, polygamma(n + 1.0, x)),
@@ -110,7 +112,11 @@ def _multigammaln(a: Any, d: Any) -> Any:
 
 
 _hurwitz: Primitive = Primitive(
-    "zeta", lambda s, q: special.zeta(s, q), no_rule, lambda g, s, q: chain(g, -1.0 * s * _hurwitz(s + 1.0, q))
+    "zeta",
+    POINTWISE,
+    lambda s, q: special.zeta(s, q),
+    no_rule,
+    lambda g, s, q: chain(g, -1.0 * s * _hurwitz(s + 1.0, q)),
 )
 
 

@@ -15,6 +15,7 @@ import numpy
 from numpy import exp, log, log1p, sqrt, where
 from scipy import special
 
+from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.scipy._gamma import polygamma
@@ -169,7 +170,7 @@ def _rules(g: Any, wanted: Sequence[bool], law: _Law, order: Order, x: Any, *sha
 
 
 _BY_SHAPE_COUNT = {
-    len(names) - 1: Primitive("cdf_by_shape", _integrate, names=names, joint=joint)
+    len(names) - 1: Primitive("cdf_by_shape", POINTWISE, _integrate, names=names, joint=joint)
     for names, joint in (
         ("xa", lambda g, wanted, x, a, *, law, order: _rules(g, wanted, law, order, x, a)),
         ("xab", lambda g, wanted, x, a, b, *, law, order: _rules(g, wanted, law, order, x, a, b)),

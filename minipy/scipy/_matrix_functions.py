@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 from scipy import linalg
 
+from minipy.autodiff.kinds import STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._linalg.triangular import adjoint, transposed
 from minipy.numpy._routing.registry import composite
@@ -20,7 +21,7 @@ def _sylvester_rule(g: Any, wanted: Sequence[bool], out: Any, a: Any, b: Any) ->
     return -y @ transposed(out) if wanted[0] else None, -transposed(out) @ y if wanted[1] else None, y
 
 
-_SYLVESTER = Primitive("solve_sylvester", lambda a, b, q: linalg.solve_sylvester(a, b, q), joint=_sylvester_rule)
+_SYLVESTER = Primitive("solve_sylvester", WHOLE, lambda a, b, q: linalg.solve_sylvester(a, b, q), joint=_sylvester_rule)
 
 
 @composite(linalg.solve_sylvester, verify=False)
@@ -40,7 +41,10 @@ def _stein_rule(g: Any, wanted: Sequence[bool], out: Any, a: Any, *, method: Any
 
 
 _STEIN = Primitive(
-    "solve_discrete_lyapunov", lambda a, q, *, method: linalg.solve_discrete_lyapunov(a, q, method), joint=_stein_rule
+    "solve_discrete_lyapunov",
+    WHOLE,
+    lambda a, q, *, method: linalg.solve_discrete_lyapunov(a, q, method),
+    joint=_stein_rule,
 )
 
 
@@ -50,7 +54,9 @@ def _solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
 
 
 _MAGNITUDE = Primitive(
-    "matrix_magnitude", lambda a: numpy.exp2(numpy.frexp(abs(a).max((-2, -1), keepdims=True))[1].astype(a.real.dtype))
+    "matrix_magnitude",
+    STACKED,
+    lambda a: numpy.exp2(numpy.frexp(abs(a).max((-2, -1), keepdims=True))[1].astype(a.real.dtype)),
 )
 """A power of two near each matrix's largest entry; 1 for a zero matrix."""
 
@@ -75,12 +81,15 @@ def _complex_with_flag(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return run
 
 
-_EXPM: Primitive = Primitive("expm", lambda a: linalg.expm(a), lambda g, a: _frechet(_EXPM, a, g))
+_EXPM: Primitive = Primitive("expm", STACKED, lambda a: linalg.expm(a), lambda g, a: _frechet(_EXPM, a, g))
 _LOGM: Primitive = Primitive(
-    "logm", _complex_with_flag(linalg.logm), lambda g, a: _frechet(lambda m: _LOGM(m)[0], a, g[0])
+    "logm", WHOLE, _complex_with_flag(linalg.logm), lambda g, a: _frechet(lambda m: _LOGM(m)[0], a, g[0])
 )
 _SQRTM = Primitive(
-    "sqrtm", _complex_with_flag(linalg.sqrtm), lambda g, out: _SYLVESTER(transposed(out[0]), transposed(out[0]), g[0])
+    "sqrtm",
+    WHOLE,
+    _complex_with_flag(linalg.sqrtm),
+    lambda g, out: _SYLVESTER(transposed(out[0]), transposed(out[0]), g[0]),
 )
 
 

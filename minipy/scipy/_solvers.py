@@ -10,6 +10,7 @@ import numpy
 from numpy import tril, triu
 from scipy import linalg
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.triangular import adjoint, broadcast_stacks, hermitian_from, solve_triangular, transposed
@@ -157,7 +158,7 @@ def _permutation_matrix(pivots: Any, *, dtype: numpy.dtype) -> Any:
     return (orders[..., None] == numpy.arange(size)).astype(dtype)
 
 
-_PERMUTATION = Primitive("lu_permutation", _permutation_matrix)
+_PERMUTATION = Primitive("lu_permutation", WHOLE, _permutation_matrix)
 """The matrix `P` of LAPACK's row swaps, such that `P @ A = L @ U`."""
 
 
@@ -169,7 +170,9 @@ def _lu_rule(g: Any, out: Any, *, check_finite: bool) -> Any:
     return transposed(_PERMUTATION(pivots, dtype=lu.dtype)) @ solve_triangular(low, right, False)
 
 
-_LU = Primitive("lu_factor", lambda a, *, check_finite: tuple(linalg.lu_factor(a, False, check_finite)), _lu_rule)
+_LU = Primitive(
+    "lu_factor", WHOLE, lambda a, *, check_finite: tuple(linalg.lu_factor(a, False, check_finite)), _lu_rule
+)
 
 
 @composite(linalg.lu_factor, verify=False)

@@ -1,6 +1,15 @@
 """The pointwise operations that kernels can do, as C++ expressions that CUDA shares."""
 
+import sys
 from typing import NamedTuple
+
+import numpy
+
+from minipy.autodiff.kinds import POINTWISE
+from minipy.autodiff.primitive import Primitive
+from minipy.numpy._elementwise.pointwise import equal_operator, not_equal_operator, power_operator, select
+from minipy.numpy._reducing.reductions import ALL, ANY, MAX, MIN, PROD, SUM
+from minipy.numpy._routing.chain import CHAIN, CHAIN_OVER, reaches, step
 
 LIBM_UNARY = {
     **{name: name for name in "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt erf erfc".split()},
@@ -36,8 +45,8 @@ FORMULAS = {
     "absolute": Formula("magnitude({0})", "iuf"),
     "copysign": Formula("m_copysign({0}, {1})", "f"),
     "sign": Formula("pick({0} != {0}, {0}, {T}(pick({0} > 0, {T}(1), {T}(0)) - pick({0} < 0, {T}(1), {T}(0))))", "iuf"),
-    "floor_divide": Formula("floor_divide({0}, {1})", "if", 30),
-    "remainder": Formula("floor_remainder({0}, {1})", "if", 30),
+    "floor_divide": Formula("floor_divide({0}, {1})", "iuf", 30),
+    "remainder": Formula("floor_remainder({0}, {1})", "iuf", 30),
     "maximum": Formula("pick(({0} > {1}) | ({0} != {0}), {0}, {1})", "biuf"),
     "minimum": Formula("pick(({0} < {1}) | ({0} != {0}), {0}, {1})", "biuf"),
     "fmax": Formula("pick(({0} > {1}) | ({1} != {1}), {0}, {1})", "biuf"),
@@ -49,6 +58,8 @@ FORMULAS = {
     "bitwise_or": Formula("{0} | {1}", "biu"),
     "bitwise_xor": Formula("{0} ^ {1}", "biu"),
     "invert": Formula("~{0}", "iu"),
+    "left_shift": Formula("shift_left({0}, {1})", "iu", 2),
+    "right_shift": Formula("shift_right({0}, {1})", "iu", 2),
     "logical_and": Formula("{0} & {1}", "b"),
     "logical_or": Formula("{0} | {1}", "b"),
     "logical_xor": Formula("{0} ^ {1}", "b"),
@@ -80,4 +91,20 @@ OVERFLOWING = frozenset("add subtract multiply negative square".split())
 
 ON_BOOLEANS = {"multiply": "logical_and", "add": "logical_or", "invert": "logical_not", "absolute": "cast"}
 
-REDUCTIONS = {"sum": "sum", "prod": "prod", "max": "max", "min": "min", "any": "max", "all": "min"}
+REDUCTIONS = {SUM: "sum", PROD: "prod", MAX: "max", MIN: "min", ANY: "max", ALL: "min"}
+
+_NOT_UFUNCS = {
+    **{power_operator: "power", equal_operator: "equal", not_equal_operator: "not_equal", select: "where"},
+    **{CHAIN: "chain", CHAIN_OVER: "chain_over", step: "step", reaches: "reaches"},
+}
+
+
+def formula_of(primitive: Primitive) -> str | None:
+    """Return the key in `FORMULAS` of what a primitive computes, or None if there is none."""
+    function = primitive.function
+    if POINTWISE in primitive.kind and isinstance(function, numpy.ufunc):
+        key = function.__name__
+        # Another library's ufunc may have the name and not the meaning.
+        known = any(getattr(library, key, None) is function for library in (numpy, sys.modules.get("scipy.special")))
+        return key if known and key in FORMULAS else None
+    return _NOT_UFUNCS.get(primitive)

@@ -37,7 +37,7 @@ class Kind(enum.IntEnum):
     UNSET = 12  # memory that is yet to be written
 
 
-class Node:
+class GraphNode:
     """One step and the memory it defines. `where` is the part of that memory which the step writes."""
 
     __slots__ = ("args", "group", "info", "kind", "memory", "nbytes", "op", "previous", "reader", "stored", "where")
@@ -46,7 +46,7 @@ class Node:
         self, kind: Kind, op: str, args: Sequence[Any], where: Geometry, nbytes: int, info: Any, previous: Any
     ) -> None:
         self.kind, self.op, self.args, self.where, self.nbytes, self.info = kind, op, args, where, nbytes, info
-        self.previous: Node | None = previous
+        self.previous: GraphNode | None = previous
         self.memory = self  # the first version of this block, once writes are in place
         self.group: Any = None  # the kernel that computes it
         self.reader: Any = None  # the last kernel that reads it
@@ -63,7 +63,7 @@ class Node:
 class View(NamedTuple):
     """Part of a node's memory."""
 
-    node: Node
+    node: GraphNode
     where: Geometry
 
     @property
@@ -156,12 +156,12 @@ class Graph:
     """Nodes in the order of the call. Repeated work is merged, and needless copies skipped, as they are added."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._known: dict[Any, Node] = {}
+        self.nodes: list[GraphNode] = []
+        self._known: dict[Any, GraphNode] = {}
 
     def add(
         self, kind: Kind, op: str, args: Sequence[Any], where: Geometry, info: Any = None, previous: Any = None
-    ) -> Node:
+    ) -> GraphNode:
         """Append a node."""
         if previous is not None:
             nbytes = previous.nbytes
@@ -169,11 +169,11 @@ class Graph:
             nbytes = size_of(where)
         else:
             nbytes = layout.extent(*where[:3], where.dtype.itemsize)[1]
-        node = Node(kind, op, args, where, nbytes, info, previous)
+        node = GraphNode(kind, op, args, where, nbytes, info, previous)
         self.nodes.append(node)
         return node
 
-    def pure(self, kind: Kind, op: str, args: tuple[Any, ...], where: Geometry, info: Any = None) -> Node:
+    def pure(self, kind: Kind, op: str, args: tuple[Any, ...], where: Geometry, info: Any = None) -> GraphNode:
         """Append a node, unless one with the same meaning exists."""
         key = (kind, op, args, where, info)
         node = self._known.get(key)
@@ -185,14 +185,14 @@ class Graph:
         """Merge no later node with those so far."""
         self._known.clear()
 
-    def map(self, op: str, args: Sequence[Operand], where: Geometry, compute: numpy.dtype | None = None) -> Node:
+    def map(self, op: str, args: Sequence[Operand], where: Geometry, compute: numpy.dtype | None = None) -> GraphNode:
         """Return `op` of each element, with the operands cast to `compute` (by default the result's dtype)."""
         shape = where.shape
         if 0 in shape:
             return self.add(Kind.UNSET, "", (), where)
         return self.pure(Kind.MAP, op, tuple([stretched(x, shape) for x in args]), where, compute or where.dtype)
 
-    def copy(self, x: Operand, where: Geometry) -> Node:
+    def copy(self, x: Operand, where: Geometry) -> GraphNode:
         """Return `x` cast, broadcast and laid out as `where`. Values never change, so that may be `x` itself."""
         x = stretched(x, where.shape)
         if type(x) is View and x.node.nbytes == size_of(where) and same_places(x.where, where):
@@ -201,7 +201,7 @@ class Graph:
             return self.add(Kind.MAP if size_of(where) else Kind.UNSET, "cast", (x,), where, where.dtype)
         return self.map("cast", (x,), where)
 
-    def block(self, x: Operand, where: Geometry) -> Node:
+    def block(self, x: Operand, where: Geometry) -> GraphNode:
         """Like `copy`, for a constant of any dtype."""
         if where.dtype in NATIVE or type(x) is View:
             return self.copy(x, where)
@@ -213,7 +213,7 @@ class Graph:
         where = dense(shape, dtype)
         return View(self.copy(x, where), where)
 
-    def read(self, node: Node, where: Geometry) -> Operand:
+    def read(self, node: GraphNode, where: Geometry) -> Operand:
         """Return part of a node: a constant if it still holds what it was filled with."""
         if where.dtype in NATIVE and not is_aligned(where):
             return self._realigned(node, where)
@@ -228,7 +228,7 @@ class Graph:
             return origin.args[0]
         return View(node, where)
 
-    def _realigned(self, node: Node, where: Geometry) -> View:
+    def _realigned(self, node: GraphNode, where: Geometry) -> View:
         """Return a dense copy of a view, made byte by byte."""
         packed = dense(where.shape, where.dtype, layout.axis_order(where.strides))
         source, target = (
@@ -236,7 +236,7 @@ class Graph:
         )
         return View(self.map("cast", (View(node, source),), target), packed)
 
-    def write(self, node: Node, where: Geometry, value: Operand) -> Node:
+    def write(self, node: GraphNode, where: Geometry, value: Operand) -> GraphNode:
         """Return the version of `node` that has `value` at `where`."""
         if 0 in where.shape:
             return node

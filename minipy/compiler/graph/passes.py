@@ -10,8 +10,8 @@ from minipy.compiler.graph.nodes import (
     BYTE,
     NATIVE,
     Const,
+    GraphNode,
     Kind,
-    Node,
     View,
     covers,
     dense,
@@ -26,7 +26,7 @@ _MAY_RAISE = (Kind.CHECK, Kind.CALL, Kind.RESULT, Kind.GATHER, Kind.SCATTER)
 _LONGEST_COVER = 64
 
 
-def sources(node: Node) -> Iterator[Node]:
+def sources(node: GraphNode) -> Iterator[GraphNode]:
     """Yield the nodes that `node` needs."""
     for x in node.args:
         if type(x) is View:
@@ -36,8 +36,11 @@ def sources(node: Node) -> Iterator[Node]:
 
 
 def finish(
-    nodes: list[Node], results: Sequence[Node], written: Sequence[tuple[Node, Node]], fixed_products: bool
-) -> tuple[list[Node], list[Node]]:
+    nodes: list[GraphNode],
+    results: Sequence[GraphNode],
+    written: Sequence[tuple[GraphNode, GraphNode]],
+    fixed_products: bool,
+) -> tuple[list[GraphNode], list[GraphNode]]:
     """Return the nodes of a program, and for each of `results` a node whose memory can go to the caller.
 
     `written` pairs each input that the call writes to with its last version. The program works on copies
@@ -45,7 +48,7 @@ def finish(
     """
     nodes, outputs = list(nodes), []
 
-    def separate(node: Node) -> Node:
+    def separate(node: GraphNode) -> GraphNode:
         nodes.append(copy_of_memory(node))
         return nodes[-1]
 
@@ -56,7 +59,7 @@ def finish(
     commits = []
     for (given, _), last in zip(written, finals, strict=True):
         whole = copy_of_memory(given).where
-        commits.append(Node(Kind.WRITE, "commit", (View(last, whole),), whole, given.nbytes, None, given))
+        commits.append(GraphNode(Kind.WRITE, "commit", (View(last, whole),), whole, given.nbytes, None, given))
     nodes = _optimize([*(_stage_inputs(nodes) if fixed_products else nodes), *commits], outputs + commits)
     if fixed_products:
         fixed = {x.memory for node in nodes if node.kind is Kind.MATMUL for x in (node, *sources(node))}
@@ -66,10 +69,10 @@ def finish(
     return nodes, outputs
 
 
-def _stage_inputs(nodes: list[Node]) -> list[Node]:
+def _stage_inputs(nodes: list[GraphNode]) -> list[GraphNode]:
     """Let products read copies of the inputs, whose addresses change from call to call."""
-    result: list[Node] = []
-    copies: dict[Node, Node] = {}
+    result: list[GraphNode] = []
+    copies: dict[GraphNode, GraphNode] = {}
     for node in nodes:
         if node.kind is Kind.MATMUL:
             for x in node.args:
@@ -81,10 +84,10 @@ def _stage_inputs(nodes: list[Node]) -> list[Node]:
     return result
 
 
-def _optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
+def _optimize(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> list[GraphNode]:
     """Return the nodes that `kept` and the guards need, with every write made in place."""
     nodes = _drop_dead(recompute(_drop_dead(_check_early(nodes), kept)), kept)
-    users: dict[Node, list[Node | None]] = defaultdict(list)
+    users: dict[GraphNode, list[GraphNode | None]] = defaultdict(list)
     for node in nodes:
         for source in sources(node):
             users[source].append(node)
@@ -94,9 +97,9 @@ def _optimize(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
     return _place_writes(_accumulate_products(nodes, users), users)
 
 
-def _check_early(nodes: list[Node]) -> list[Node]:
+def _check_early(nodes: list[GraphNode]) -> list[GraphNode]:
     """Move each test for inf and NaN up to where its values are made, so that it need not read them again."""
-    waiting: dict[Node, list[Node]] = defaultdict(list)
+    waiting: dict[GraphNode, list[GraphNode]] = defaultdict(list)
     others = []
     for node in nodes:
         if node.op == "nonfinite" or (node.kind is Kind.CHECK and node.args[0].node.op == "nonfinite"):
@@ -113,7 +116,7 @@ def _check_early(nodes: list[Node]) -> list[Node]:
     return result
 
 
-def _drop_dead(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
+def _drop_dead(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> list[GraphNode]:
     live = set(kept)
     for node in reversed(nodes):
         if node in live or node.kind in _MAY_RAISE:
@@ -122,7 +125,7 @@ def _drop_dead(nodes: list[Node], kept: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node in live]
 
 
-def _skip_overwritten_fills(nodes: list[Node], users: dict[Node, list[Node | None]]) -> None:
+def _skip_overwritten_fills(nodes: list[GraphNode], users: dict[GraphNode, list[GraphNode | None]]) -> None:
     """Leave a buffer unset if writes cover it before anything reads it, as slices of a gradient do."""
     for node in nodes:
         if node.kind is not Kind.MAP or node.op != "cast" or type(node.args[0]) is not Const:
@@ -140,9 +143,9 @@ def _skip_overwritten_fills(nodes: list[Node], users: dict[Node, list[Node | Non
             node.kind, node.args = Kind.UNSET, ()
 
 
-def _accumulate_products(nodes: list[Node], users: dict[Node, list[Node | None]]) -> list[Node]:
+def _accumulate_products(nodes: list[GraphNode], users: dict[GraphNode, list[GraphNode | None]]) -> list[GraphNode]:
     """Turn `total + a @ b` into one product that adds in place, if nothing needs the old total."""
-    result: list[Node] = []
+    result: list[GraphNode] = []
     for node in nodes:
         product = result[-1] if result else None
         if node.op == "add" and node.kind is Kind.MAP and product and product.kind is Kind.MATMUL:
@@ -167,7 +170,7 @@ def _accumulate_products(nodes: list[Node], users: dict[Node, list[Node | None]]
     return result
 
 
-def _place_writes(nodes: list[Node], users: dict[Node, list[Node | None]]) -> list[Node]:
+def _place_writes(nodes: list[GraphNode], users: dict[GraphNode, list[GraphNode | None]]) -> list[GraphNode]:
     """Let each new version take over the memory of the old one, copying first if that is still needed."""
     result = []
     for node in nodes:
@@ -182,7 +185,7 @@ def _place_writes(nodes: list[Node], users: dict[Node, list[Node | None]]) -> li
     return result
 
 
-def copy_of_memory(node: Node) -> Node:
+def copy_of_memory(node: GraphNode) -> GraphNode:
     """Return a new node with the same bytes."""
     dtype = node.where.dtype
     if dtype == BOOL:
@@ -191,5 +194,5 @@ def copy_of_memory(node: Node) -> Node:
         dtype = numpy.dtype(next(f"u{size}" for size in (8, 4, 2, 1) if not node.nbytes % size))
     where = dense((node.nbytes // dtype.itemsize,), dtype)
     if not node.nbytes:
-        return Node(Kind.UNSET, "", (), where, 0, None, None)
-    return Node(Kind.MAP, "cast", (View(node, where),), where, node.nbytes, dtype, None)
+        return GraphNode(Kind.UNSET, "", (), where, 0, None, None)
+    return GraphNode(Kind.MAP, "cast", (View(node, where),), where, node.nbytes, dtype, None)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from minipy.compiler.graph.formulas import FORMULAS
-from minipy.compiler.graph.nodes import Kind, Node, View, size_of
+from minipy.compiler.graph.nodes import GraphNode, Kind, View, size_of
 
 _SMALLEST = 4096  # elements
 _BUDGET = 4  # in additions. It rules out the C library's functions, whose vector and scalar forms round differently
@@ -15,20 +15,20 @@ _ALWAYS_THERE = (Kind.INPUT, Kind.CONSTANT)
 
 
 class _Pass:
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[GraphNode]) -> None:
         self.overwritten = {node.previous for node in nodes}
-        self.era: dict[Node, int] = {}  # how many nodes that may end a kernel come before it
-        self.last_needed: dict[Node, int] = {}
+        self.era: dict[GraphNode, int] = {}  # how many nodes that may end a kernel come before it
+        self.last_needed: dict[GraphNode, int] = {}
         self.readers = Counter(x.node for node in nodes for x in set(node.args) if type(x) is View)
         era = 0
         for node in nodes:
             self.era[node] = era
             self.last_needed.update((x.node, era) for x in node.args if type(x) is View)
             era += node.kind in _ENDS_A_KERNEL
-        self.result: list[Node] = []
-        self.clones: dict[tuple[Node, int], Node] = {}
+        self.result: list[GraphNode] = []
+        self.clones: dict[tuple[GraphNode, int], GraphNode] = {}
 
-    def price(self, node: Node, era: int, budget: int) -> tuple[float, int]:
+    def price(self, node: GraphNode, era: int, budget: int) -> tuple[float, int]:
         """Return the cost of computing `node` again, and how many large arrays that would read."""
         if node.kind is not Kind.MAP or budget < 0 or math.prod(node.where.shape) < _SMALLEST:
             return math.inf, 0
@@ -55,21 +55,21 @@ class _Pass:
         cost, reads = self.price(node, era, budget)
         return cost <= budget and reads <= 1
 
-    def operands(self, node: Node, era: int) -> tuple[object, ...]:
+    def operands(self, node: GraphNode, era: int) -> tuple[object, ...]:
         return tuple(
             View(self.clone(x.node, era), x.where) if type(x) is View and self.worthwhile(x, era) else x
             for x in node.args
         )
 
-    def clone(self, node: Node, era: int) -> Node:
+    def clone(self, node: GraphNode, era: int) -> GraphNode:
         if (node, era) not in self.clones:
             args = self.operands(node, era)
-            self.result.append(Node(node.kind, node.op, args, node.where, node.nbytes, node.info, None))
+            self.result.append(GraphNode(node.kind, node.op, args, node.where, node.nbytes, node.info, None))
             self.clones[node, era] = self.result[-1]
         return self.clones[node, era]
 
 
-def recompute(nodes: list[Node]) -> list[Node]:
+def recompute(nodes: list[GraphNode]) -> list[GraphNode]:
     """Return the nodes with later kernels making their own copy of what is cheaper to compute than to keep."""
     state = _Pass(nodes)
     changed = []

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from minipy.basics import layout
 from minipy.basics.layout import Shape
-from minipy.compiler.graph.nodes import Kind, Node, View, disjoint
+from minipy.compiler.graph.nodes import GraphNode, Kind, View, disjoint
 from minipy.compiler.graph.passes import sources
 
 Access = tuple[tuple[int, int], ...]
@@ -58,7 +58,7 @@ def _with_cuts(cuts: frozenset[int], accesses: tuple[Access, ...]) -> frozenset[
 class Member(NamedTuple):
     """A node in a kernel, with the access of its result and of each operand (None for a constant)."""
 
-    node: Node
+    node: GraphNode
     out: Access
     reads: tuple[Access | None, ...]
     per_row: bool = False
@@ -73,7 +73,7 @@ def _reduction_order(operand: Shape) -> Shape:
     return tuple(next(supply) if stride else axis for axis, stride in enumerate(operand))
 
 
-def _member(node: Node, row: int = 1) -> Member:
+def _member(node: GraphNode, row: int = 1) -> Member:
     _, shape, strides, _ = node.where
     if node.kind is Kind.SCATTER:
         order = tuple(range(len(shape)))  # the last write wins
@@ -103,24 +103,24 @@ class Group:
         self.size = size
         self.cuts = frozenset({1, size})
         self.members: list[Member] = []
-        self.by_node: dict[Node, Member] = {}
+        self.by_node: dict[GraphNode, Member] = {}
         self.pattern: Access = ()  # which points its reductions join; all of them share this
         self.row = 0  # the length of its rows, if later nodes may use the results
         self.stage = 0  # how many passes over a row came before the present one
-        self.touched: dict[Node, list[tuple[Any, bool]]] = {}  # of memory that is written in place
+        self.touched: dict[GraphNode, list[tuple[Any, bool]]] = {}  # of memory that is written in place
         self.checks = self.scatters = self.full = False
         self.position = 0
         self.first: Any = None
 
     @classmethod
-    def of(cls, node: Node, mutable: Any = frozenset()) -> "Group":
+    def of(cls, node: GraphNode, mutable: Any = frozenset()) -> "Group":
         """Return a new kernel that does one node."""
         group = cls(math.prod(node.where.shape))
         admitted = group.admit(_member(node), mutable)
         assert admitted, "every node must fit a kernel of its own"
         return group
 
-    def _uses(self, member: Member, mutable: set[Node]) -> list[tuple[Node, Any, bool]]:
+    def _uses(self, member: Member, mutable: set[GraphNode]) -> list[tuple[GraphNode, Any, bool]]:
         """Return (memory, place, whether written) for each use of memory that is written in place."""
         node, uses = member.node, []
         for position, (x, access) in enumerate(zip(node.args, member.reads, strict=True)):
@@ -131,7 +131,7 @@ class Group:
             uses.append((node.memory, (node.where, member.out) if node.kind is Kind.WRITE else None, True))
         return uses
 
-    def admit(self, member: Member, mutable: set[Node]) -> bool:
+    def admit(self, member: Member, mutable: set[GraphNode]) -> bool:
         """Add a node if that is safe and within bounds, and tell whether it was."""
         node, count = member.node, len(self.members)
         signature = (node.op, member.reads)
@@ -197,8 +197,8 @@ def _independent(a: Any, b: Any) -> bool:
 class _Schedule:
     """Kernels and other steps, in order. The last few kernels are open: nodes may still join them."""
 
-    def __init__(self, mutable: set[Node]) -> None:
-        self.steps: list[Group | Node] = []
+    def __init__(self, mutable: set[GraphNode]) -> None:
+        self.steps: list[Group | GraphNode] = []
         self.open: list[Group] = []
         self.mutable = mutable
 
@@ -209,7 +209,7 @@ class _Schedule:
         for position, group in enumerate(self.open):
             group.position = position
 
-    def place(self, node: Node) -> None:
+    def place(self, node: GraphNode) -> None:
         before = [x.node.group for x in node.args if type(x) is View]
         if node.previous is not None:
             before += (node.previous.group, node.previous.reader)
@@ -245,7 +245,7 @@ class _Schedule:
         return any(group.size == size and group.admit(member, self.mutable) for group in candidates)
 
 
-def fuse(nodes: list[Node]) -> list[Group | Node]:
+def fuse(nodes: list[GraphNode]) -> list[Group | GraphNode]:
     """Return the kernels, products and Python calls that do the work of `nodes`, in order."""
     schedule = _Schedule({node.memory for node in nodes if node.previous is not None})
     for node in nodes:

@@ -1,6 +1,6 @@
 """One description of a kernel for every target, with its sizes, strides and constants set apart.
 
-Launches that differ only in those numbers and in their addresses share a `Kernel`, which compiles once.
+Launches that differ only in those numbers and in their addresses share a `FusedKernel`, which compiles once.
 """
 
 import functools
@@ -12,7 +12,7 @@ import numpy
 
 from minipy.basics.layout import Shape
 from minipy.compiler.graph.formulas import FORMULAS
-from minipy.compiler.graph.nodes import BOOL, Const, Kind, Node, View, dense
+from minipy.compiler.graph.nodes import BOOL, Const, GraphNode, Kind, View, dense
 from minipy.compiler.schedule.fuse import Access, Group, Member
 
 FAILED = 0
@@ -54,7 +54,7 @@ class Statement(NamedTuple):
     indices: int = 0
 
 
-class Kernel(NamedTuple):
+class FusedKernel(NamedTuple):
     """A loop nest. The launch's numbers start with the length of each loop, then the count of chunks.
 
     `reduced` marks the loops that reductions run over. With `rows`, those come last and are passed over
@@ -73,9 +73,9 @@ class Kernel(NamedTuple):
 class Launch(NamedTuple):
     """One run of a kernel."""
 
-    kernel: Kernel
+    kernel: FusedKernel
     numbers: list[int]
-    places: list[tuple[Node, int]]  # the memory and byte offset of each pointer
+    places: list[tuple[GraphNode, int]]  # the memory and byte offset of each pointer
     chunks: int
     checks: bool
 
@@ -126,8 +126,8 @@ class _Writer:
         self.numbers = [*lengths, chunks]
         self.statements: list[Statement] = []
         self.pointers: list[Pointer] = []
-        self.places: list[tuple[Node, int]] = []
-        self.values: dict[Node, int] = {}
+        self.places: list[tuple[GraphNode, int]] = []
+        self.values: dict[GraphNode, int] = {}
         self._pointers: dict[Any, int] = {}
         self._loaded: dict[Any, int] = {}
 
@@ -138,7 +138,7 @@ class _Writer:
     def stride(self, value: int) -> int:
         return ZERO if value == 0 else ONE if value == 1 else self.number(value)
 
-    def pointer(self, memory: Node, offset: int, access: Access, dtype: numpy.dtype, chunk_stride: int = 0) -> int:
+    def pointer(self, memory: GraphNode, offset: int, access: Access, dtype: numpy.dtype, chunk_stride: int = 0) -> int:
         key = (memory, offset, access, dtype)
         if key not in self._pointers:
             self._pointers[key] = len(self.pointers)
@@ -162,7 +162,7 @@ class _Writer:
             self._loaded[key] = self.emit(Statement("load", x.where.dtype, (), stage, per_row, pointer))
         return self._loaded[key]
 
-    def add(self, member: Member, scratch: Node | None) -> None:
+    def add(self, member: Member, scratch: GraphNode | None) -> None:
         node, out, reads, per_row, stage = member
         kind, dtype = node.kind, node.where.dtype
         skip = kind is Kind.GATHER
@@ -202,7 +202,7 @@ class _Writer:
         return self.emit(Statement("position", _INDEX, (index,), stage, number=len(self.numbers) - 2))
 
 
-def _cost(node: Node) -> int:
+def _cost(node: GraphNode) -> int:
     if node.kind is Kind.MAP:
         return FORMULAS[node.op].cost + 1 + 2 * node.stored
     return 8 if node.kind in (Kind.GATHER, Kind.SCATTER) else 3
@@ -228,18 +228,18 @@ def launches(group: Group, divide: Callable[[Work], Division], whole: bool = Fal
             joins += launches(join, divide, whole=True)
         writer.add(member, scratch)
     commits = any(member.node.op == "commit" for member in group.members)
-    kernel = Kernel(
+    kernel = FusedKernel(
         reduced, work.rows, tuple(writer.pointers), tuple(writer.statements), work.ordered, commits, division.tuning
     )
     return [Launch(kernel, writer.numbers, writer.places, division.chunks, group.checks), *joins]
 
 
-def _partial_results(node: Node, chunks: int) -> tuple[Node, Group]:
+def _partial_results(node: GraphNode, chunks: int) -> tuple[GraphNode, Group]:
     """Return memory for each chunk's results of a reduction, and the group that joins them."""
     dtype = node.where.dtype
     where = dense((chunks, node.nbytes // dtype.itemsize), dtype)
-    scratch = Node(Kind.UNSET, "", (), where, chunks * node.nbytes, None, None)
-    join = Node(
+    scratch = GraphNode(Kind.UNSET, "", (), where, chunks * node.nbytes, None, None)
+    join = GraphNode(
         Kind.REDUCE,
         node.op,
         (View(scratch, where),),
@@ -255,7 +255,7 @@ def _partial_results(node: Node, chunks: int) -> tuple[Node, Group]:
 class Specialized:
     """A kernel with all its launches. Numbers on which they agree become literals; the rest are arguments."""
 
-    def __init__(self, kernel: Kernel, launches: Sequence[Launch]) -> None:
+    def __init__(self, kernel: FusedKernel, launches: Sequence[Launch]) -> None:
         self.kernel, self.count = kernel, len(launches)
         self.numbers = launches[0].numbers
         columns = zip(*{tuple(launch.numbers) for launch in launches}, strict=True)

@@ -4,7 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from minipy.compiler.graph.nodes import Node
+from minipy.compiler.graph.nodes import GraphNode
 
 ALIGNMENT = 64
 
@@ -52,7 +52,7 @@ class _Heap:
         bisect.insort(self._by_size, (size, start))
 
 
-def plan(steps: Sequence[Iterable[Node]]) -> tuple[dict[Node, int], int]:
+def plan(steps: Sequence[Iterable[GraphNode]]) -> tuple[dict[GraphNode, int], int]:
     """Given the memory that each step touches, return the offset of each and the size of the block."""
     last = {memory: position for position, step in enumerate(steps) for memory in step}
     dying = defaultdict(list)

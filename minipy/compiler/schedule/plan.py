@@ -11,7 +11,7 @@ from minipy.autodiff.host_call import INERT
 from minipy.basics import layout, tree
 from minipy.basics.layout import Geometry
 from minipy.compiler.graph import passes
-from minipy.compiler.graph.nodes import Kind, Node, View
+from minipy.compiler.graph.nodes import GraphNode, Kind, View
 from minipy.compiler.schedule import memory
 from minipy.compiler.schedule.fuse import Group, fuse
 from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialized, Work, launches
@@ -24,7 +24,7 @@ from minipy.compiler.tracing.weak import Weak
 # Positions in a call's table of addresses. The inputs follow, then the outputs, then the values of the floats.
 SCRATCH, CONSTANTS, TABLE, FIRST_INPUT = range(FAILED + 1, FAILED + 5)
 
-Step = Launch | Product | Node
+Step = Launch | Product | GraphNode
 
 
 class Input(NamedTuple):
@@ -44,8 +44,8 @@ class HostSegment(NamedTuple):
     fills: list[tuple[int, Geometry]]
 
 
-def _touched(step: Step) -> list[Node]:
-    if isinstance(step, Node):
+def _touched(step: Step) -> list[GraphNode]:
+    if isinstance(step, GraphNode):
         own = [step.memory] if step.previous is not None else []
         return own + [view.node.memory for view in (*step.args, *step.info.results)]
     return [place[0] for place in step.places]
@@ -82,7 +82,7 @@ class Plan:
         self.written = [k for k, part in enumerate(trace.inputs) if part.node is not trace.originals[k]]
         self.outputs: list[Geometry] = []
         self._trace, self._arrays, self._known = trace, arrays, known
-        self._results: list[Node] = []
+        self._results: list[GraphNode] = []
         self._positions: dict[int, int] = {}
         self.build_result = self._builder(result)
         nodes, results = passes.finish(
@@ -105,7 +105,7 @@ class Plan:
                 by_kernel.setdefault(launch.kernel, []).append(launch)
         self.kernels = {kernel: Specialized(kernel, uses) for kernel, uses in by_kernel.items()}
 
-    def _place(self, nodes: Sequence[Node], results: Sequence[Node]) -> None:
+    def _place(self, nodes: Sequence[GraphNode], results: Sequence[GraphNode]) -> None:
         self.first_output = FIRST_INPUT + len(self.inputs)
         self.first_float = self.first_output + len(self.outputs)
         self.table_size = self.first_float + self.float_count
@@ -133,7 +133,7 @@ class Plan:
         """Return the runs of native steps, and the Python calls between them."""
         result: list[Any] = []
         for step in self.steps:
-            if isinstance(step, Node):
+            if isinstance(step, GraphNode):
                 result.append(self._host_segment(step))
             elif result and isinstance(result[-1], list):
                 result[-1].append(step)
@@ -141,7 +141,7 @@ class Plan:
                 result.append([step])
         return result
 
-    def _host_segment(self, node: Node) -> HostSegment:
+    def _host_segment(self, node: GraphNode) -> HostSegment:
         def located(view: View) -> tuple[int, Geometry]:
             slot, start = self.places[view.node.memory]
             return slot, view.where._replace(offset=start + view.where.offset)

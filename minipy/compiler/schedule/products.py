@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from minipy.compiler.graph.nodes import Node
+from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.tracing.lower import blas_layout
 
 
 class Product(NamedTuple):
     """`c = a @ b`, or `c += a @ b`, on row-major matrices, for each position in `batch`."""
 
-    places: list[tuple[Node, int]]  # the memory and byte offset of a, b and c
+    places: list[tuple[GraphNode, int]]  # the memory and byte offset of a, b and c
     is_double: bool
     accumulate: bool
     transposed: tuple[bool, bool]
@@ -20,7 +20,7 @@ class Product(NamedTuple):
     batch: list[tuple[int, int, int, int]]  # a length, and the strides of a, b and c in bytes
 
     @classmethod
-    def of(cls, node: Node) -> "Product":
+    def of(cls, node: GraphNode) -> "Product":
         """Describe a `MATMUL` node, with as few and as large products as its strides allow."""
         views = [node.args[0].where, node.args[1].where, node.where]
         layouts = [blas_layout(where) or (False, 0) for where in views]

@@ -12,7 +12,7 @@ import numpy
 from minipy.array.storage import Storage
 from minipy.array.values import Stored
 from minipy.autodiff import tape
-from minipy.compiler.graph.nodes import Node
+from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.tracing import generators
@@ -72,7 +72,7 @@ class Program(abc.ABC):
     def __init__(self, plan: Plan, engine: Engine | None) -> None:
         self.inputs, self.written, self.generators = plan.inputs, plan.written, plan.generators
         self.build_result = plan.build_result
-        self.calls_python = any(isinstance(step, Node) for step in plan.steps)
+        self.calls_python = any(isinstance(step, GraphNode) for step in plan.steps)
         self.description = _describe(plan)
         self.runs = 0
         self.read_only: tuple[int, ...] = ()  # the arrays that were read-only in the trace, as its results may be
@@ -134,7 +134,7 @@ class Program(abc.ABC):
 def _describe(plan: Plan) -> list[str]:
     """Return the lines that `explain` shows for a program."""
     products = sum(isinstance(step, Product) for step in plan.steps)
-    calls = Counter(step.op for step in plan.steps if isinstance(step, Node))
+    calls = Counter(step.op for step in plan.steps if isinstance(step, GraphNode))
     count = sum(kernel.count for kernel in plan.kernels.values())
     lines = [
         f"{len(plan.kernels)} kernels in {count} launches, {products} matrix products, "

@@ -13,6 +13,7 @@ import numpy
 
 from minipy.array.storage import Storage, count_move, upload
 from minipy.array.values import Stored, geometry_of
+from minipy.autodiff.kinds import OPAQUE
 from minipy.basics import layout
 from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import dense
@@ -223,7 +224,7 @@ class _CudaFrame(Frame):
     def _on_card(self, segment: HostSegment, natives: list[Any]) -> Any:
         """Return what the engine makes of a step, or `NotImplemented` if that is work for NumPy."""
         step, engine = segment.step, self.engine
-        if not (step.writes or (step.primitive and engine.has(step.function))):
+        if not (step.writes or (step.primitive and OPAQUE not in step.primitive.kind and engine.has(step.function))):
             return NotImplemented
         name, template = step.name, step.args
         if step.writes:

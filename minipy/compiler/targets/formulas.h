@@ -22,13 +22,22 @@ INLINE bool differs(f64 x, f64 y) {
 }
 INLINE bool differs(f32 x, f32 y) { return differs(f64(x), f64(y)); }
 
+// A count that is negative or past the width shifts every bit out, where C++ leaves the result undefined.
+template <class T> INLINE T shift_left(T x, T n) {
+  return pick(u64(n) < 8 * sizeof(T), T(wrapping(x) << (n & (8 * sizeof(T) - 1))), T(0));
+}
+template <class T> INLINE T shift_right(T x, T n) {
+  return pick(u64(n) < 8 * sizeof(T), T(x >> (n & (8 * sizeof(T) - 1))), T(-(x < 0)));
+}
+
 // Division rounds down, as in Python. Integers give 0 for a zero divisor, and never trap.
+template <class T> INLINE bool may_trap(T divisor) { return divisor == 0 || (divisor < 0 && divisor == T(-1)); }
 template <class T> INLINE T floor_remainder(T x, T y) {
-  const T r = y == 0 || y == T(-1) ? T(0) : T(x % y);
+  const T r = may_trap(y) ? T(0) : T(x % y);
   return r != 0 && (r < 0) != (y < 0) ? T(r + y) : r;
 }
 template <class T> INLINE T floor_divide(T x, T y) {
-  if (y == 0 || y == T(-1)) return T(u64(x) * u64(y));
+  if (may_trap(y)) return T(u64(x) * u64(y));
   return T(x / y - (x % y != 0 && (x < 0) != (y < 0)));
 }
 template <class T> INLINE T real_remainder(T x, T y) {

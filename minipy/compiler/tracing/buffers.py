@@ -10,7 +10,7 @@ from minipy.array.storage import Storage
 from minipy.array.values import Stored, geometry_of
 from minipy.basics import layout
 from minipy.basics.layout import Geometry
-from minipy.compiler.graph.nodes import BYTE, Const, Graph, Kind, Node, Operand, View, dense
+from minipy.compiler.graph.nodes import BYTE, Const, Graph, GraphNode, Kind, Operand, View, dense
 
 UNSET: Any = object()
 
@@ -56,7 +56,7 @@ class Part:
 
     __slots__ = ("high", "input", "low", "node")
 
-    def __init__(self, node: Node, low: int = 0, position: int | None = None) -> None:
+    def __init__(self, node: GraphNode, low: int = 0, position: int | None = None) -> None:
         self.node, self.low, self.high, self.input = node, low, low + node.nbytes, position
 
 
@@ -93,7 +93,7 @@ class Buffers:
             buffer = self.define(x)
         return buffer
 
-    def define(self, x: Stored, node: Node | None = None, uniform: Any = None) -> Buffer:
+    def define(self, x: Stored, node: GraphNode | None = None, uniform: Any = None) -> Buffer:
         """Note a new storage."""
         buffer = self._by_id[id(x._storage)] = Buffer(x._storage, None if node is None else [Part(node)], uniform)
         return buffer

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from minipy.autodiff.host_call import Handle
+from minipy.autodiff.primitive import Primitive
 from minipy.compiler.graph.nodes import View
 
 
@@ -50,7 +51,7 @@ class HostStep(NamedTuple):
     kwargs: dict[str, Any]
     expected: Any
     results: list[View]  # where each array of the result goes
-    primitive: bool = False  # its operands are flat, it keeps none of them, and an engine may run it
+    primitive: Primitive | None = None  # if it is one, its operands are flat and it keeps none of them
     writes: bool = False  # it is `write_raw`, and its target is its node's own part
     effects: bool = False  # it does more than compute its result, so it must run just once for each call
 

@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from minipy.autodiff.kinds import OPAQUE
+from minipy.autodiff.primitive import Primitive, fill
+from minipy.autodiff.writes import gather
 from minipy.basics import layout
 from minipy.basics.layout import Geometry, Shape
-from minipy.compiler.graph.formulas import COMPARISONS, FORMULAS, ON_BOOLEANS, REDUCTIONS
+from minipy.compiler.graph.formulas import COMPARISONS, FORMULAS, ON_BOOLEANS, REDUCTIONS, formula_of
 from minipy.compiler.graph.nodes import (
     BOOL,
     NATIVE,
     Const,
     Graph,
+    GraphNode,
     Kind,
-    Node,
     Operand,
     View,
     broadcast,
@@ -25,6 +28,8 @@ from minipy.compiler.graph.nodes import (
     size_of,
     stretched,
 )
+from minipy.numpy._linalg.norms import LENGTH
+from minipy.numpy._linalg.products import MATMUL
 
 _LARGEST_UNROLLED_POWER = 16
 
@@ -63,28 +68,30 @@ class Lowering:
         self.graph, self.abilities = graph, abilities
         self.expects_finite = True  # until a rule's product meets inf or NaN; NumPy does the later ones
 
-    def call(self, name: str, operands: Sequence[Traced], params: dict[str, Any], out: Geometry) -> Node | None:
+    def call(
+        self, primitive: Primitive, operands: Sequence[Traced], params: dict[str, Any], out: Geometry
+    ) -> GraphNode | None:
         """Return the node of a primitive's result."""
-        if out.dtype not in NATIVE or any(x.operand.dtype not in NATIVE for x in operands):
+        if OPAQUE in primitive.kind or out.dtype not in NATIVE or any(x.operand.dtype not in NATIVE for x in operands):
             return None
-        if name == "fill":
+        if primitive.function is fill.function:
             source = operands[0].operand
             return self.graph.copy(_cast(source, out.dtype), out) if _castable(source.dtype, out.dtype) else None
-        if name in FORMULAS:
-            return None if params else self._pointwise(name, operands, out)
+        if formula := formula_of(primitive):
+            return None if params else self._pointwise(formula, operands, out)
         if 0 in out.shape or any(0 in x.shape for x in operands):
             return None
-        if name in REDUCTIONS:
-            return self._reduce(REDUCTIONS[name], operands[0], params["axis"], params["keepdims"], out)
-        if name == "matmul":
+        if primitive in REDUCTIONS:
+            return self._reduce(REDUCTIONS[primitive], operands[0], params["axis"], params["keepdims"], out)
+        if primitive is MATMUL:
             return self._matmul(operands[0], operands[1], out, params.get("chained", False))
-        if name == "norm":
+        if primitive is LENGTH:
             return self._norm(operands[0], params["axis"], out)
-        if name == "gather":
+        if primitive is gather:
             return self._gather(operands[0], operands[1:], out)
         return None
 
-    def _pointwise(self, name: str, operands: Sequence[Traced], out: Geometry) -> Node | None:
+    def _pointwise(self, name: str, operands: Sequence[Traced], out: Geometry) -> GraphNode | None:
         compute = out.dtype
         if name in COMPARISONS:
             compute = numpy.result_type(*(x.seen for x in operands))
@@ -113,7 +120,7 @@ class Lowering:
             name = "divide"
         return self.graph.map(name, args, out, compute)
 
-    def _constant_power(self, x: Operand, exponent: float, out: Geometry, is_scalar: bool) -> Node | None:
+    def _constant_power(self, x: Operand, exponent: float, out: Geometry, is_scalar: bool) -> GraphNode | None:
         graph = self.graph
         if exponent == 0.5 and is_scalar and out.shape:  # as in NumPy; the two differ at -inf
             return graph.map("sqrt", (x,), out)
@@ -132,7 +139,7 @@ class Lowering:
                 result = View(graph.map("multiply", (result, x), out), out)
         return graph.copy(result, out)
 
-    def _reduce(self, op: str, x: Traced, axis: Any, keepdims: bool, out: Geometry) -> Node | None:
+    def _reduce(self, op: str, x: Traced, axis: Any, keepdims: bool, out: Geometry) -> GraphNode | None:
         if not _castable(x.operand.dtype, out.dtype) or (out.dtype == BOOL and op in ("sum", "prod")):
             return None
         axes = range(len(x.shape)) if axis is None else axis
@@ -140,13 +147,13 @@ class Lowering:
         strides = tuple((next(kept) * 0 if keepdims else 0) if a in axes else next(kept) for a in range(len(x.shape)))
         return self._reduction(op, x.operand, Geometry(0, x.shape, strides, out.dtype))
 
-    def _reduction(self, op: str, x: Operand, where: Geometry) -> Node:
+    def _reduction(self, op: str, x: Operand, where: Geometry) -> GraphNode:
         """`where` has the operand's shape, with stride 0 along the axes to reduce."""
         if all(stride or n == 1 for n, stride in zip(where.shape, where.strides, strict=True)):
             return self.graph.copy(_cast(x, where.dtype), where)
         return self.graph.pure(Kind.REDUCE, op, (_cast(x, where.dtype),), where)
 
-    def _norm(self, x: Traced, axis: Shape | None, out: Geometry) -> Node | None:
+    def _norm(self, x: Traced, axis: Shape | None, out: Geometry) -> GraphNode | None:
         source = self._as_view(x)
         terms = dense(x.shape, out.dtype, layout.axis_order(source.where.strides))
         squares = Traced(View(self.graph.map("square", (source,), terms), terms), x.seen)
@@ -157,7 +164,7 @@ class Lowering:
         operand = x.operand
         return operand if type(operand) is View else self.graph.materialized(operand, x.shape, operand.dtype)
 
-    def _matmul(self, left: Traced, right: Traced, out: Geometry, chained: bool) -> Node | None:
+    def _matmul(self, left: Traced, right: Traced, out: Geometry, chained: bool) -> GraphNode | None:
         if out.dtype.kind != "f":
             return None
         a, b, shape, strides = self._as_view(left), self._as_view(right), list(out.shape), list(out.strides)
@@ -201,7 +208,7 @@ class Lowering:
         where = dense(x.where.shape, BOOL, layout.axis_order(x.where.strides))
         self.graph.pure(Kind.CHECK, "check", (View(self.graph.map("nonfinite", (x,), where, x.dtype), where),), where)
 
-    def _multiply_and_sum(self, a: View, b: View, c: Geometry, op: str) -> Node:
+    def _multiply_and_sum(self, a: View, b: View, c: Geometry, op: str) -> GraphNode:
         """Do a product with a vector in a kernel, where it is threaded and fuses with its neighbours."""
         inner, n = a.where.shape[-1], len(c.shape)
         shape = (*c.shape[:-1], inner, c.shape[-1])
@@ -240,7 +247,7 @@ class Lowering:
         origin = Geometry(where.offset, shape, (0,) * len(lead) + where.strides[count:], where.dtype)
         return origin, positions, tuple(zip(where.shape[:count], where.strides[:count], strict=True))
 
-    def _gather(self, x: Traced, index: Sequence[Traced], out: Geometry) -> Node | None:
+    def _gather(self, x: Traced, index: Sequence[Traced], out: Geometry) -> GraphNode | None:
         source = self._as_view(x)
         indexed = self._indexed(source.where, index)
         if indexed is None:
@@ -249,8 +256,8 @@ class Lowering:
         return self.graph.pure(Kind.GATHER, "gather", (View(source.node, origin), *positions), out, axes)
 
     def write(
-        self, node: Node, where: Geometry, value: Traced, index: Sequence[Traced], accumulate: bool
-    ) -> Node | None:
+        self, node: GraphNode, where: Geometry, value: Traced, index: Sequence[Traced], accumulate: bool
+    ) -> GraphNode | None:
         """Return the version of `node` after a write to its part `where`."""
         graph, x = self.graph, value.operand
         if where.dtype not in NATIVE or x.dtype not in NATIVE or not _castable(x.dtype, where.dtype):

@@ -8,10 +8,11 @@ import numpy
 
 from minipy.array.values import Array, Stored, geometry_of, host
 from minipy.autodiff.host_call import INERT, Handle, stored_in
-from minipy.autodiff.primitive import DATA_MOVEMENT, Primitive
+from minipy.autodiff.kinds import DATA_MOVEMENT
+from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.writes import write_raw
 from minipy.basics import layout
-from minipy.compiler.graph.nodes import BOOL, NATIVE, Const, Graph, Kind, Node, View, dense
+from minipy.compiler.graph.nodes import BOOL, NATIVE, Const, Graph, GraphNode, Kind, View, dense
 from minipy.compiler.tracing import generators
 from minipy.compiler.tracing.buffers import UNSET, Buffers, Untraceable, bytes_of, spans
 from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, Slot, rebuilt
@@ -21,6 +22,7 @@ from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
 from minipy.compiler.tracing.weak import Weak, weak
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
+from minipy.numpy._arranging.indexing import NONZERO
 
 MOST_STEPS = 200_000
 """A trace of more calls than this runs eagerly: compiling it would cost more than it is likely to save."""
@@ -70,7 +72,7 @@ class Trace(Observer):
             self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
         self._steps = 0
         self._handles: dict[int, tuple[Handle, HandleSlot]] = {}
-        self._calls: dict[Any, list[Node]] = {}
+        self._calls: dict[Any, list[GraphNode]] = {}
 
     def abandon(self, reason: str) -> None:
         """Stop recording; the call goes on eagerly."""
@@ -127,7 +129,7 @@ class Trace(Observer):
         buffers, outs = self.buffers, out if isinstance(out, tuple) else (out,)
         if not any([buffers.varies(x) for x in operands]):  # a list, since each may raise
             uniform = None
-            if primitive.name == "fill" and not getattr(operands[0], "ndim", 0) and out.dtype in NATIVE:
+            if primitive.function is fill.function and not getattr(operands[0], "ndim", 0) and out.dtype in NATIVE:
                 uniform = UNSET if operands[0] is None else Const.of(host(operands[0]), out.dtype)
             for x in stored_in(outs):
                 buffers.define(x, uniform=uniform)
@@ -136,7 +138,7 @@ class Trace(Observer):
         if isinstance(out, Stored) and len(traced) == len(operands) and not _dtype_may_vary(primitive, traced, out):
             if params.get("chained") and not all(numpy.isfinite(host(x)).all() for x in (*operands, out)):
                 self.lowering.expects_finite = False
-            node = self.lowering.call(primitive.name, traced, params, geometry_of(out))
+            node = self.lowering.call(primitive, traced, params, geometry_of(out))
             if node is not None:
                 if params.get("chained") and node.kind is Kind.MATMUL:
                     self._note_guard("that the backward pass of a matrix product meets no inf or NaN")
@@ -148,7 +150,7 @@ class Trace(Observer):
             for x, node in zip(stored_in(outs), self._calls[key], strict=True):
                 buffers.define(x, node)
         else:
-            step = self._host_step(primitive.name, primitive.function, tuple(operands), params, out, primitive=True)
+            step = self._host_step(primitive.name, primitive.function, tuple(operands), params, out, primitive)
             self._calls[key] = [view.node for view in step.results]
 
     @_recording
@@ -263,7 +265,7 @@ class Trace(Observer):
         args: Any,
         kwargs: Any,
         result: Any,
-        primitive: bool = False,
+        primitive: Primitive | None = None,
         effects: bool = False,
     ) -> HostStep:
         """Record a Python call that each run repeats. What is no array in its result becomes a guard."""
@@ -274,7 +276,7 @@ class Trace(Observer):
         args, kwargs = self._template((args, kwargs), views, exchanged.given if effects else None)
         call = self.graph.add(Kind.CALL, name, views, _NOWHERE)
         results: list[View] = []
-        nodes: dict[int, Node] = {}
+        nodes: dict[int, GraphNode] = {}
 
         def member(x: Any) -> Any:
             if isinstance(x, Stored):
@@ -299,7 +301,7 @@ class Trace(Observer):
             return x
 
         call.info = HostStep(name, function, args, kwargs, rebuilt(member, result), results, primitive, effects=effects)
-        if name == "nonzero":
+        if primitive is NONZERO:
             self._note_guard("the count of a mask")
             self.fragile = True
         return call.info
@@ -316,7 +318,7 @@ def raises_on_float_errors() -> bool:
 
 def _dtype_may_vary(primitive: Primitive, operands: Sequence[Traced], out: Stored) -> bool:
     """NumPy 1 widens an array of small integers as far as a scalar's value needs. A host step guards the dtype."""
-    if not PROMOTES_BY_VALUE or out.dtype.kind not in "iu" or primitive.name in DATA_MOVEMENT:
+    if not PROMOTES_BY_VALUE or out.dtype.kind not in "iu" or DATA_MOVEMENT in primitive.kind:
         return False
     scalars = [x.operand for x in operands if not x.shape and type(x.operand) is View]
     arrays = [x.operand.dtype for x in operands if x.shape and x.operand.dtype.kind in "iu"]

@@ -77,7 +77,7 @@ def _mended(text: str, widen_pooling: bool) -> str:
     return json.dumps({"nodes": nodes, "arg_nodes": list(variables.values()), "heads": heads, "attrs": attrs})
 
 
-class Graph:
+class SymbolGraph:
     """A symbol on one MXNet engine."""
 
     def __init__(self, engine: MXNetEngine, text: str, numpy_shapes: bool) -> None:
@@ -132,7 +132,7 @@ class Graph:
         return self._operators[widen_pooling]
 
 
-graph_on = functools.lru_cache(maxsize=256)(Graph)
+graph_on = functools.lru_cache(maxsize=256)(SymbolGraph)
 
 
 def _summary(error: Exception) -> str:
@@ -144,7 +144,12 @@ class Run:
     """One forward pass, with what its backward passes need. It works on copies, which MXNet may reorder."""
 
     def __init__(
-        self, graph: Graph, values: Mapping[str, ArrayLike], dtype: numpy.dtype, tracked: Sequence[str], train: bool
+        self,
+        graph: SymbolGraph,
+        values: Mapping[str, ArrayLike],
+        dtype: numpy.dtype,
+        tracked: Sequence[str],
+        train: bool,
     ) -> None:
         self.graph, self.train = graph, train
         autograd = graph.mx.autograd

@@ -8,6 +8,7 @@ import numpy
 from minipy.array.values import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, over, scalar
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, map_nested, settle, stored_in, with_tracked_aliases, without_proxies
+from minipy.autodiff.kinds import DATA_MOVEMENT
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.autodiff.writes import gather, share, writable_host, write
 from minipy.dispatch.scope import current
@@ -19,7 +20,7 @@ from minipy.numpy._routing.registry import composite, pass_through, rehearse
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _ALL = slice(None)
 
-NONZERO = Primitive("nonzero", lambda x: x.nonzero())
+NONZERO = Primitive("nonzero", DATA_MOVEMENT, lambda x: x.nonzero())
 
 
 @composite(numpy.nonzero, verify=False)

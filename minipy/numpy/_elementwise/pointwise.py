@@ -9,6 +9,7 @@ from numpy import conjugate, cos, cosh, exp, exp2, hypot, log, sin, sinh, sqrt
 
 from minipy.array.values import Value
 from minipy.autodiff import kinks
+from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE, SELECTION
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over, step
@@ -42,10 +43,15 @@ def _power_by_exponent(g: Any, out: Any, x: Any) -> Any:
 
 pointwise(numpy.add, lambda g: g, lambda g: g)
 pointwise(numpy.subtract, lambda g: g, lambda g: -g)
-pointwise(numpy.multiply, lambda g, y: chain(g, y), lambda g, x: chain(g, x))
-pointwise(numpy.divide, lambda g, y: chain_over(g, y), lambda g, out, y: -chain(chain_over(g, y), out))
-pointwise(numpy.negative, lambda g: -g)
-pointwise(numpy.positive, lambda g: g)
+pointwise(numpy.multiply, lambda g, y: chain(g, y), lambda g, x: chain(g, x), kind=POINTWISE | BILINEAR)
+pointwise(
+    numpy.divide,
+    lambda g, y: chain_over(g, y),
+    lambda g, out, y: -chain(chain_over(g, y), out),
+    kind=POINTWISE | LINEAR,
+)
+pointwise(numpy.negative, lambda g: -g, kind=POINTWISE | LINEAR)
+pointwise(numpy.positive, lambda g: g, kind=POINTWISE | LINEAR)
 pointwise(numpy.conjugate, lambda g: conjugate(g))
 pointwise(numpy.reciprocal, lambda g, out: chain(g, -out * out))
 pointwise(numpy.square, lambda g, x: chain(g, 2 * x))
@@ -62,9 +68,9 @@ pointwise(numpy.frexp, lambda g, out: numpy.ldexp(g[0], -out[1]))
 pointwise(numpy.divmod, lambda g: g[1], lambda g, out: None if g[1] is None else -chain(g[1], out[0]))
 
 # NumPy's operators differ from its ufuncs in small ways: `**` takes shortcuts, and `==` accepts any dtypes.
-power_operator = Primitive("power", operator.pow, _power_by_base, _power_by_exponent, names="xy")
-equal_operator = Primitive("equal", operator.eq)
-not_equal_operator = Primitive("not_equal", operator.ne)
+power_operator = Primitive("power", POINTWISE, operator.pow, _power_by_base, _power_by_exponent, names="xy")
+equal_operator = Primitive("equal", POINTWISE, operator.eq)
+not_equal_operator = Primitive("not_equal", POINTWISE, operator.ne)
 
 # Exponentials and logarithms
 
@@ -161,10 +167,30 @@ kinks.declare(pointwise(numpy.fabs, _absolute), _by_square)
 pointwise(numpy.sign, _sign)
 pointwise(numpy.copysign, lambda g, out, x: chain(g, numpy.sign(x) * numpy.sign(out)), None)
 pointwise(numpy.heaviside, None, lambda g, x: chain(g, x == 0))
-pointwise(numpy.maximum, lambda g, x, y: chain(g, step(x, y)), lambda g, x, y: chain(g, step(y, x)))
-pointwise(numpy.minimum, lambda g, x, y: chain(g, step(y, x)), lambda g, x, y: chain(g, step(x, y)))
-pointwise(numpy.fmax, lambda g, x, y: chain(g, _share(x, y, x)), lambda g, x, y: chain(g, _share(y, x, y)))
-pointwise(numpy.fmin, lambda g, x, y: chain(g, _share(y, x, x)), lambda g, x, y: chain(g, _share(x, y, y)))
+pointwise(
+    numpy.maximum,
+    lambda g, x, y: chain(g, step(x, y)),
+    lambda g, x, y: chain(g, step(y, x)),
+    kind=POINTWISE | SELECTION,
+)
+pointwise(
+    numpy.minimum,
+    lambda g, x, y: chain(g, step(y, x)),
+    lambda g, x, y: chain(g, step(x, y)),
+    kind=POINTWISE | SELECTION,
+)
+pointwise(
+    numpy.fmax,
+    lambda g, x, y: chain(g, _share(x, y, x)),
+    lambda g, x, y: chain(g, _share(y, x, y)),
+    kind=POINTWISE | SELECTION,
+)
+pointwise(
+    numpy.fmin,
+    lambda g, x, y: chain(g, _share(y, x, x)),
+    lambda g, x, y: chain(g, _share(x, y, y)),
+    kind=POINTWISE | SELECTION,
+)
 
 _PIECEWISE_CONSTANT = """floor ceil trunc rint floor_divide signbit isnan isinf isfinite less less_equal greater
     greater_equal equal not_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
@@ -176,6 +202,7 @@ for _ufunc in present(*_PIECEWISE_CONSTANT.split()):
 
 select = Primitive(
     "where",
+    POINTWISE | SELECTION,
     lambda condition, x, y: numpy.where(condition, x, y),
     None,
     lambda g, condition: numpy.where(condition, g, g.dtype.type(0)),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -47,7 +48,9 @@ def _sinc_derivative(u: Any, *, order: int) -> Any:
     return numpy.where(near, series * small if order % 2 else series, value).astype(u.dtype, copy=False)[()]
 
 
-SINC: Primitive = Primitive("sinc", _sinc_derivative, lambda g, u, *, order: chain(g, SINC(u, order=order + 1)))
+SINC: Primitive = Primitive(
+    "sinc", POINTWISE, _sinc_derivative, lambda g, u, *, order: chain(g, SINC(u, order=order + 1))
+)
 
 
 @composite(numpy.sinc)
@@ -70,7 +73,9 @@ def _bessel_series(q: Any, *, order: int) -> Any:
     return numpy.where(near, series * (1 / math.factorial(order)), tail)[()]
 
 
-BESSEL: Primitive = Primitive("i0_series", _bessel_series, lambda g, q, *, order: chain(g, BESSEL(q, order=order + 1)))
+BESSEL: Primitive = Primitive(
+    "i0_series", POINTWISE, _bessel_series, lambda g, q, *, order: chain(g, BESSEL(q, order=order + 1))
+)
 
 
 @composite(numpy.i0, verify=False)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._linalg.triangular import adjoint, identity_like
@@ -24,7 +25,7 @@ def _unless(x: Any, undefined: Any, *, name: str, cause: str) -> Any:
     return x.copy()
 
 
-unless = Primitive("unless", _unless, lambda g, **params: g, None)
+unless = Primitive("unless", WHOLE | LINEAR, _unless, lambda g, **params: g, None)
 """`x`, or an error if any of `undefined` is set. As a primitive it also checks each run of a compiled function."""
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._linalg.solve import INV, matrices
 from minipy.numpy._linalg.triangular import identity_like, transposed
@@ -90,10 +91,10 @@ def _slogdet_rule(g: Any, out: Any, a: Any) -> Any:
     return chain_over(weight[..., None, None], regular) * transposed(inverse)
 
 
-COFACTORS_ALONG: Primitive = Primitive("cofactors_along", _cofactors_along, joint=_cofactors_along_rule)
-COFACTORS = Primitive("cofactors", _cofactors, lambda g, a: COFACTORS_ALONG(a, g[None]))
-DET = Primitive("det", lambda a: numpy.linalg.det(a), lambda g, a: chain(g[..., None, None], COFACTORS(a)))
-SLOGDET = Primitive("slogdet", lambda a: tuple(numpy.linalg.slogdet(a)), _slogdet_rule)
+COFACTORS_ALONG: Primitive = Primitive("cofactors_along", WHOLE, _cofactors_along, joint=_cofactors_along_rule)
+COFACTORS = Primitive("cofactors", STACKED, _cofactors, lambda g, a: COFACTORS_ALONG(a, g[None]))
+DET = Primitive("det", STACKED, lambda a: numpy.linalg.det(a), lambda g, a: chain(g[..., None, None], COFACTORS(a)))
+SLOGDET = Primitive("slogdet", STACKED, lambda a: tuple(numpy.linalg.slogdet(a)), _slogdet_rule)
 
 
 def named_tuple(name: str) -> Any:

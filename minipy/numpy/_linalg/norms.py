@@ -7,6 +7,7 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from minipy.autodiff import kinks, tape
+from minipy.autodiff.kinds import POINTWISE, REDUCTION
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._linalg.det import SLOGDET
 from minipy.numpy._linalg.solve import INV, matrices
@@ -49,12 +50,12 @@ def _all_between(least: Any, lengths: Any) -> bool:
     return bool(lengths.size and least < lengths.min() and lengths.max() < math.inf)
 
 
-LENGTH = Primitive("norm", lambda x, *, axis: numpy.sqrt(squared(x).sum(axis=axis)), _length_rule)
+LENGTH = Primitive("norm", REDUCTION, lambda x, *, axis: numpy.sqrt(squared(x).sum(axis=axis)), _length_rule)
 """The Euclidean norm."""
 kinks.declare(LENGTH, lambda g, x, *, axis: chain(unreduced(2 * g, axis, False), x.conj()))
 
 
-_ROOT = Primitive("power", numpy.power, lambda g, out, x, y: chain(g, y * x ** (y - 1)), None, names="xy")
+_ROOT = Primitive("power", POINTWISE, numpy.power, lambda g, out, x, y: chain(g, y * x ** (y - 1)), None, names="xy")
 kinks.declare(_ROOT, None)
 
 

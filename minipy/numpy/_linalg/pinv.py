@@ -7,6 +7,7 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import LINEAR, STACKED
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.norms import squared
@@ -62,16 +63,16 @@ def _projector_rule(g: Any, out: Any, a: Any, kept: Any) -> Any:
     return a @ ACROSS(g + adjoint(g), adjoint(a) @ a, mirror, a, kept)
 
 
-ACROSS: Primitive = Primitive("across", _across, joint=_across_rule)
+ACROSS: Primitive = Primitive("across", STACKED | LINEAR, _across, joint=_across_rule)
 """How the projector moves when `gram`, the adjoint of `a` times `a`, moves by `m`.
 
 `mirror` is twice the projector less the identity. The result depends on `a` through those two alone.
 """
-PINV = Primitive("pinv", _pinv)
+PINV = Primitive("pinv", STACKED, _pinv)
 """The pseudo-inverse, and which singular values it kept."""
-AS_INVERSE = Primitive("as_inverse", lambda a, inverse: inverse.copy(), _constant_rank_rule, None)
+AS_INVERSE = Primitive("as_inverse", STACKED, lambda a, inverse: inverse.copy(), _constant_rank_rule, None)
 """A pseudo-inverse that is already known, as a function of a matrix `a` whose rank stays constant."""
-PROJECTOR = Primitive("projector", _projector, _projector_rule, None)
+PROJECTOR = Primitive("projector", STACKED, _projector, _projector_rule, None)
 """The projector on the `kept` right singular vectors of a matrix that is not wide."""
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import BILINEAR, STACKED
 from minipy.autodiff.primitive import Primitive
 from minipy.dispatch.scope import current
 from minipy.numpy._arranging.joining import concatenate
@@ -56,7 +57,7 @@ def _matmul(a: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) ->
     return chained_form(_long_product, a, b) if chained else numpy.matmul(a, b)
 
 
-MATMUL = Primitive("matmul", _matmul, _by_left, _by_right)
+MATMUL = Primitive("matmul", STACKED | BILINEAR, _matmul, _by_left, _by_right)
 
 
 def chain_matmul(a: Any, b: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import STACKED
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._linalg import bases
 from minipy.numpy._linalg.det import SLOGDET, named_tuple
@@ -85,9 +86,9 @@ def _reflectors_rule(g: Any, out: Any, a: Any) -> Any:
     return _qr_rule((by_q, by_packed), (q, r), mode="reduced")
 
 
-QR = Primitive("qr", lambda a, *, mode: tuple(numpy.linalg.qr(a, mode)), _qr_rule)
-QR_TRIANGLE = Primitive("qr_triangle", lambda a: numpy.linalg.qr(a, "r"))
-QR_REFLECTORS = Primitive("qr_reflectors", lambda a: numpy.linalg.qr(a, "raw"), _reflectors_rule)
+QR = Primitive("qr", STACKED, lambda a, *, mode: tuple(numpy.linalg.qr(a, mode)), _qr_rule)
+QR_TRIANGLE = Primitive("qr_triangle", STACKED, lambda a: numpy.linalg.qr(a, "r"))
+QR_REFLECTORS = Primitive("qr_reflectors", STACKED, lambda a: numpy.linalg.qr(a, "raw"), _reflectors_rule)
 
 
 @composite(numpy.linalg.qr, verify=False)

@@ -8,6 +8,7 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.dispatch.scope import current
 from minipy.numpy._linalg import lapack
@@ -42,8 +43,10 @@ def _solve_rule(g: Any, wanted: tuple[bool, ...], out: Any, a: Any) -> Any:
     return times_transposed(-by_b, out) if wanted[0] else None, by_b
 
 
-SOLVE: Primitive = Primitive("solve", lambda a, b: numpy.linalg.solve(*broadcast_stacks(a, b)), joint=_solve_rule)
-INV = Primitive("inv", lambda a: numpy.linalg.inv(a), lambda g, out: -(transposed(out) @ g @ transposed(out)))
+SOLVE: Primitive = Primitive(
+    "solve", STACKED, lambda a, b: numpy.linalg.solve(*broadcast_stacks(a, b)), joint=_solve_rule
+)
+INV = Primitive("inv", STACKED, lambda a: numpy.linalg.inv(a), lambda g, out: -(transposed(out) @ g @ transposed(out)))
 
 
 def _solve_factored(a: Any, b: Any, factors: Any, swaps: Any, *, transpose: bool) -> Any:
@@ -57,8 +60,8 @@ def _solve_factored_rule(
     return times_transposed(-by_b, out) if wanted[0] else None, by_b, None, None
 
 
-LU_FACTOR = Primitive("lu_factor", lapack.lu_factor)
-SOLVE_FACTORED: Primitive = Primitive("solve_factored", _solve_factored, joint=_solve_factored_rule)
+LU_FACTOR = Primitive("lu_factor", WHOLE, lapack.lu_factor)
+SOLVE_FACTORED: Primitive = Primitive("solve_factored", WHOLE, _solve_factored, joint=_solve_factored_rule)
 """`SOLVE`, given the factors of `a` or of its transpose, so that derivatives of every order share them."""
 
 
@@ -109,6 +112,7 @@ def _through_cholesky(g: Any, factor: Any, halvings: int) -> Any:
 
 CHOLESKY = Primitive(
     "cholesky",
+    STACKED,
     lambda a: numpy.linalg.cholesky(a),
     lambda g, out: triangle(_through_cholesky(g, out.conj(), 2), lower=True, diagonal=0.5),
 )

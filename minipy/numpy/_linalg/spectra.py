@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import STACKED
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._linalg import bases
@@ -50,8 +51,8 @@ def _eigh_rule(g: Any, out: Any, *, lower: bool) -> Any:
     return triangle(v @ middle @ adjoint(v), lower=lower, diagonal=0.5)
 
 
-EIGH = Primitive("eigh", _eigh, _eigh_rule)
-EIGVALSH = Primitive("eigvalsh", lambda a, *, lower: numpy.linalg.eigvalsh(a, "L" if lower else "U"))
+EIGH = Primitive("eigh", STACKED, _eigh, _eigh_rule)
+EIGVALSH = Primitive("eigvalsh", STACKED, lambda a, *, lower: numpy.linalg.eigvalsh(a, "L" if lower else "U"))
 
 
 def _reads_lower(UPLO: str) -> bool:
@@ -101,9 +102,9 @@ def _eig_rule(g: Any, out: Any, *, vectors: bool) -> Any:
     return adjoint(inverse) @ middle @ adjoint(v)
 
 
-EIG = Primitive("eig", _eig, _eig_rule)
+EIG = Primitive("eig", STACKED, _eig, _eig_rule)
 """Always complex, since a primitive's dtypes cannot depend on values."""
-LARGEST_REAL = Primitive("largest_real", _largest_real)
+LARGEST_REAL = Primitive("largest_real", STACKED, _largest_real)
 """Marks the element of each eigenvector that LAPACK made real, which is its largest."""
 
 
@@ -180,8 +181,8 @@ def _through_tall_svd(u: Any, s: Any, v: Any, by_u: Any, by_s: Any, by_v: Any) -
     return result @ adjoint(v)
 
 
-SVD = Primitive("svd", _svd, _svd_rule)
-SVDVALS = Primitive("svdvals", lambda a: numpy.linalg.svd(a, compute_uv=False))
+SVD = Primitive("svd", STACKED, _svd, _svd_rule)
+SVDVALS = Primitive("svdvals", STACKED, lambda a: numpy.linalg.svd(a, compute_uv=False))
 
 
 @composite("linalg.svdvals", verify=False)

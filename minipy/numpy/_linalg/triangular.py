@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import LINEAR, STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._linalg import lapack
 from minipy.numpy._linalg.products import chain_matmul
@@ -31,7 +32,7 @@ def _identity_like(x: Any) -> Any:
     return (positions[:, None] == positions).astype(x.dtype)
 
 
-identity_like = Primitive("identity_like", _identity_like)
+identity_like = Primitive("identity_like", WHOLE, _identity_like)
 """One identity matrix as wide as `x`, made where `x` lives."""
 
 
@@ -43,7 +44,7 @@ def _triangle(x: Any, *, lower: bool, diagonal: float = 1.0) -> Any:
     return out
 
 
-triangle: Primitive = Primitive("triangle", _triangle, lambda g, **params: triangle(g, **params))
+triangle: Primitive = Primitive("triangle", STACKED | LINEAR, _triangle, lambda g, **params: triangle(g, **params))
 """One triangle of `x`, with its diagonal scaled by `diagonal` and zeros elsewhere."""
 
 
@@ -77,7 +78,7 @@ def _solve_triangular_rule(g: Any, wanted: tuple[bool, ...], out: Any, a: Any, *
     return triangle(times_transposed(-by_b, out), lower=lower) if wanted[0] else None, by_b
 
 
-SOLVE_TRIANGULAR: Primitive = Primitive("solve_triangular", _solve_triangular, joint=_solve_triangular_rule)
+SOLVE_TRIANGULAR: Primitive = Primitive("solve_triangular", STACKED, _solve_triangular, joint=_solve_triangular_rule)
 
 
 def solve_triangular(a: Any, b: Any, lower: bool) -> Any:

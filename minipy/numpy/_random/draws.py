@@ -4,6 +4,7 @@ from typing import Any
 
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
+from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import pass_through, store
@@ -11,7 +12,7 @@ from minipy.numpy._routing.registry import pass_through, store
 # NumPy 1 gives its methods no signatures in which to look this up.
 _OUT_POSITION = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}
 
-_EITHER = Primitive("either", lambda x, y: x.copy(), lambda g: g, lambda g: g)
+_EITHER = Primitive("either", POINTWISE, lambda x, y: x.copy(), lambda g: g, lambda g: g)
 """One of two equal values, with the cotangent sent to both."""
 
 

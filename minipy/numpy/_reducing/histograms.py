@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
 from minipy.errors import Unsupported
@@ -46,7 +47,7 @@ def _estimated_bins(x: Any, *span: Any, estimator: str) -> Any:
     return numpy.intp(len(numpy.histogram_bin_edges(x, estimator, span or None)) - 1)
 
 
-_ESTIMATED_BINS = Primitive("estimate_bins", _estimated_bins)
+_ESTIMATED_BINS = Primitive("estimate_bins", WHOLE, _estimated_bins)
 
 
 def _span(x: Any, given: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ import numpy
 
 from minipy.autodiff import kinks
 from minipy.autodiff.backward import sum_dtype
+from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, POINTWISE, REDUCTION
 from minipy.autodiff.primitive import Primitive
 from minipy.basics import layout
 from minipy.numpy._routing import convert
@@ -81,20 +82,23 @@ def _reducer(ufunc: numpy.ufunc) -> Any:
     return lambda x, **params: ufunc.reduce(x, **params)
 
 
-SUM = Primitive("sum", _reducer(numpy.add), lambda g, *, axis, keepdims, dtype: unreduced(g, axis, keepdims))
-PROD = Primitive("prod", _reducer(numpy.multiply), _prod_rule)
-MAX = Primitive("max", _reducer(numpy.maximum), _extreme_rule)
-MIN = Primitive("min", _reducer(numpy.minimum), _extreme_rule)
-ANY = Primitive("any", lambda x, **params: x.any(**params))
-ALL = Primitive("all", lambda x, **params: x.all(**params))
-ARGMAX = Primitive("argmax", lambda x, *, axis: x.argmax(axis))
-ARGMIN = Primitive("argmin", lambda x, *, axis: x.argmin(axis))
+SUM = Primitive(
+    "sum", REDUCTION | LINEAR, _reducer(numpy.add), lambda g, *, axis, keepdims, dtype: unreduced(g, axis, keepdims)
+)
+PROD = Primitive("prod", REDUCTION, _reducer(numpy.multiply), _prod_rule)
+MAX = Primitive("max", REDUCTION, _reducer(numpy.maximum), _extreme_rule)
+MIN = Primitive("min", REDUCTION, _reducer(numpy.minimum), _extreme_rule)
+ANY = Primitive("any", REDUCTION, lambda x, **params: x.any(**params))
+ALL = Primitive("all", REDUCTION, lambda x, **params: x.all(**params))
+ARGMAX = Primitive("argmax", REDUCTION, lambda x, *, axis: x.argmax(axis))
+ARGMIN = Primitive("argmin", REDUCTION, lambda x, *, axis: x.argmin(axis))
 CUMSUM = Primitive(
     "cumsum",
+    ALONG_AXIS | LINEAR,
     lambda x, *, axis, dtype: x.cumsum(axis, dtype),
     lambda g, *, axis, dtype: numpy.flip(numpy.flip(g, axis).cumsum(axis, sum_dtype(g.dtype, g.shape[axis])), axis),
 )
-CUMPROD = Primitive("cumprod", lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
+CUMPROD = Primitive("cumprod", ALONG_AXIS, lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
 
 
 def reduced_axes(axis: Any, ndim: int) -> Axes:
@@ -296,7 +300,7 @@ def _var(
     return _divided(total, max(freedom, 0) if isinstance(freedom, (int, float)) else numpy.maximum(freedom, 0))
 
 
-DEVIATION = Primitive("sqrt", numpy.sqrt, lambda g, out, x: chain_over(g, 2 * out), names="x")
+DEVIATION = Primitive("sqrt", POINTWISE, numpy.sqrt, lambda g, out, x: chain_over(g, 2 * out), names="x")
 """The root of a variance. Unlike that of any number, it has a smooth square."""
 kinks.declare(DEVIATION, lambda g, x: g)
 

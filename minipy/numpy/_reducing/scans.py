@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._reducing.reductions import carried_back
@@ -118,5 +119,5 @@ def _scan_rule(g: Any, out: Any, x: Any, starts: Any, *, ufunc: numpy.ufunc) -> 
     return numpy.concatenate([total[:1], numpy.where(opens[1:], total[1:], pulled(total[1:], 1))])
 
 
-SCAN = Primitive("scan", _scan, _scan_rule, None)
+SCAN = Primitive("scan", WHOLE, _scan, _scan_rule, None)
 """`ufunc.accumulate(x)` in the dtype of `x`. `starts` is None, or marks the rows that begin afresh, the first too."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SEARCHSORTED, SORT, lexsort, numeric
 from minipy.numpy._routing import convert
@@ -20,7 +21,7 @@ def _isin(x: Any, members: Any, *, invert: bool) -> Any:
     return numpy.isin(x, members, invert=invert)
 
 
-_ISIN = Primitive("isin", _isin)
+_ISIN = Primitive("isin", WHOLE, _isin)
 
 
 @composite(numpy.isin, verify=False)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 
 from minipy.array.values import Array
+from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
 from minipy.errors import Unsupported
@@ -49,23 +50,24 @@ def _partitioner(function: Any) -> Any:
     return run
 
 
-ARGSORT = Primitive("argsort", _argsort)
+ARGSORT = Primitive("argsort", ALONG_AXIS, _argsort)
 """`ARGSORT(x, axis=-1, kind="stable")`."""
 
-SEARCHSORTED = Primitive("searchsorted", _searchsorted)
+SEARCHSORTED = Primitive("searchsorted", WHOLE, _searchsorted)
 """`SEARCHSORTED(a, v, side="left")`."""
 
 PERMUTE: Primitive = Primitive(
     "permute",
+    ALONG_AXIS | LINEAR,
     _permute,
     lambda g, order, *, axis, inverse=False: PERMUTE(g, order, axis=axis, inverse=not inverse),
     None,
 )
 """`take_along_axis` for an `order` of the shape of `x` that holds permutations, or the inverse of that."""
 
-SORT = Primitive("sort", lambda x, *, axis: numpy.sort(x, axis), _sort_rule)
-_PARTITION = Primitive("partition", _partitioner(numpy.partition), _partition_rule)
-_ARGPARTITION = Primitive("argpartition", _partitioner(numpy.argpartition))
+SORT = Primitive("sort", ALONG_AXIS, lambda x, *, axis: numpy.sort(x, axis), _sort_rule)
+_PARTITION = Primitive("partition", ALONG_AXIS, _partitioner(numpy.partition), _partition_rule)
+_ARGPARTITION = Primitive("argpartition", ALONG_AXIS, _partitioner(numpy.argpartition))
 
 
 def numeric(a: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from minipy.array.values import Value
+from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE
 from minipy.autodiff.primitive import Primitive
 
 _vdot = getattr(numpy.vdot, "__wrapped__", numpy.vdot)  # without the dispatch, which would double its cost
@@ -42,20 +43,21 @@ def chain(g: Any, d: Any) -> Any:
     if type(d) is float and type(g) is numpy.ndarray and 0 < abs(d) < math.inf:
         return g * d
     if isinstance(g, Value) or isinstance(d, Value):
-        return _CHAIN.apply(g, d)
+        return CHAIN.apply(g, d)
     return _chain(g, d)
 
 
 def chain_over(g: Any, d: Any) -> Any:
     """Return `chain(g, 1 / d)`, in one step."""
     if isinstance(g, Value) or isinstance(d, Value):
-        return _CHAIN_OVER.apply(g, d)
+        return CHAIN_OVER.apply(g, d)
     return _chain_over(g, d)
 
 
-_CHAIN = Primitive("chain", _chain, lambda g, y: chain(g, y), lambda g, x: chain(g, x), names="xy")
-_CHAIN_OVER = Primitive(
+CHAIN = Primitive("chain", POINTWISE | BILINEAR, _chain, lambda g, y: chain(g, y), lambda g, x: chain(g, x), names="xy")
+CHAIN_OVER = Primitive(
     "chain_over",
+    POINTWISE | LINEAR,
     _chain_over,
     lambda g, y: chain_over(g, y),
     lambda g, out, y: -chain(chain_over(g, y), out),
@@ -95,8 +97,8 @@ def _step(x: Any, y: Any) -> Any:
     return (numpy.where(ties, out.dtype.type(0.5), out) if ties.any() else out)[()]
 
 
-step = Primitive("step", _step)
+step = Primitive("step", POINTWISE, _step)
 """The share of `maximum(x, y)` that `x` gets: 1 above `y` or beside a NaN, 1/2 at it, 0 below."""
 
-reaches = Primitive("reaches", lambda x, y: ((x == y) | (x != x)).astype(x.dtype))
+reaches = Primitive("reaches", POINTWISE, lambda x, y: ((x == y) | (x != x)).astype(x.dtype))
 """1 where `x` is the extreme `y`, or the NaN that made it so, else 0."""

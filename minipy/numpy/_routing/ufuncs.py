@@ -9,6 +9,7 @@ import numpy
 
 from minipy.array.values import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored, Value
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import POINTWISE, PrimitiveKind
 from minipy.autodiff.primitive import Primitive, Rule
 from minipy.autodiff.shortcut import shortcut
 from minipy.autodiff.writes import writable_host, write
@@ -97,9 +98,9 @@ def lift_ufunc(original: numpy.ufunc) -> Ufunc:
     return Ufunc(original)
 
 
-def pointwise(original: numpy.ufunc, *rules: Rule | None) -> Primitive:
+def pointwise(original: numpy.ufunc, *rules: Rule | None, kind: PrimitiveKind = POINTWISE) -> Primitive:
     """Make a ufunc a primitive, with a rule for each of its operands `x`, `y`, `z`; or none if it is constant."""
-    primitive = Primitive(original.__name__, original, *rules, names="xyz")
+    primitive = Primitive(original.__name__, kind, original, *rules, names="xyz")
     lift_ufunc(original).primitive = primitive
     usual = len(rules) == original.nin <= 2 and all(rules) and original.nout == 1
     lift_ufunc(original).apply = shortcut(primitive) if usual else primitive.apply

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import BILINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chained_form
@@ -49,6 +50,7 @@ def _convolve(a: Any, v: Any, *, full: bool, chained: bool = False) -> Any:
 
 CONVOLVE: Primitive = Primitive(
     "convolve",
+    WHOLE | BILINEAR,
     _convolve,
     lambda g, v, *, full, **_: CONVOLVE(g, v[::-1], full=not full, chained=True),
     lambda g, a, *, full, **_: CONVOLVE(*((g, a[::-1]) if full else (a[::-1], g)), full=False, chained=True),

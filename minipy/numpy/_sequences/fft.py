@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from minipy.autodiff.kinds import ALONG_AXIS, LINEAR
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
@@ -43,11 +44,14 @@ def _irfft_rule(g: Any, *, n: int, axis: int, norm: Any) -> Any:
 
 FFT: Primitive = Primitive(
     "fft",
+    ALONG_AXIS | LINEAR,
     lambda x, *, axis, norm, inverse: (numpy.fft.ifft if inverse else numpy.fft.fft)(x, None, axis, norm),
     lambda g, **params: FFT(g, **params),
 )
-RFFT: Primitive = Primitive("rfft", lambda x, *, n, axis, norm: numpy.fft.rfft(x, n, axis, norm), _rfft_rule)
-IRFFT: Primitive = Primitive("irfft", _irfft, _irfft_rule)
+RFFT: Primitive = Primitive(
+    "rfft", ALONG_AXIS | LINEAR, lambda x, *, n, axis, norm: numpy.fft.rfft(x, n, axis, norm), _rfft_rule
+)
+IRFFT: Primitive = Primitive("irfft", ALONG_AXIS | LINEAR, _irfft, _irfft_rule)
 
 
 def _resized(x: Any, length: int, axis: int) -> Any:

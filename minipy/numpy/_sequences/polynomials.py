@@ -6,6 +6,7 @@ import numpy
 
 from minipy.array.values import scalar
 from minipy.autodiff import tape
+from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.errors import Unsupported, warn
 from minipy.numpy._elementwise.rounding import isclose
@@ -149,8 +150,8 @@ def _characteristic_rule(g: Any, out: Any, a: Any) -> Any:
     return -total.T
 
 
-ROOTS = Primitive("roots", lambda p, found: found.copy(), _roots_rule, None)
-CHARACTERISTIC = Primitive("poly", lambda a, found: found.copy(), _characteristic_rule, None)
+ROOTS = Primitive("roots", WHOLE, lambda p, found: found.copy(), _roots_rule, None)
+CHARACTERISTIC = Primitive("poly", WHOLE, lambda a, found: found.copy(), _characteristic_rule, None)
 
 
 @composite(numpy.roots, verify=False)
