@@ -20,13 +20,14 @@ __all__ = ["check_grads"]
 _ONE_BY_ONE = 256  # elements that a search for the worst can afford to try
 
 
-def _paths(x: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if tree.is_leaf(x):
-        yield path, x
-    else:
-        form = "{}[{!r}]" if isinstance(x, (list, tuple, dict)) else "{}.{}"
-        for key, member in tree.members(x).items():
-            yield from _paths(member, form.format(path, key))
+def _paths(x: object, name: str) -> Iterator[tuple[str, object]]:
+    """Yield each leaf of `x`, after the Python that reads it from a variable `name`."""
+    for path, leaf in tree.TREES.paths([x]):
+        text, part = name, x
+        for key in path[1:]:
+            text += f"[{key!r}]" if isinstance(part, (list, tuple, dict)) else f".{key}"
+            part = tree.members(part)[key]
+        yield text, leaf
 
 
 class _Packing:

@@ -1,7 +1,6 @@
 """Handing a user's arguments to the user's function, with NumPy's arrays as minipy's."""
 
 import contextlib
-import copy
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,8 +10,12 @@ import numpy
 from minipy.array.storage import owner_of
 from minipy.array.values import borrow
 from minipy.autodiff.host_call import INERT
+from minipy.basics import tree
 
 __all__: list[str] = []
+
+LENT = tree.Walker(fields=tree.attribute_names)
+"""Opens all of a dataclass, since the function may read attributes that are no fields."""
 
 _loans: "weakref.WeakValueDictionary[int, _Loan]" = weakref.WeakValueDictionary()
 
@@ -28,33 +31,11 @@ def _borrowed(x: Any) -> Any:
     return borrow(x) if type(x) is numpy.ndarray else x
 
 
-def members_of(container: Any, numbers_up_to: int = 0) -> dict[Any, Any] | None:
-    """Return the members of a list, a tuple, a dict or a dataclass by key; None for anything else.
-
-    A sequence of plain numbers counts as a container only up to a length of `numbers_up_to`.
-    """
-    if isinstance(container, (list, tuple)):
-        is_leaf = len(container) > numbers_up_to and INERT.issuperset(map(type, container))
-        return None if is_leaf else dict(enumerate(container))
-    if isinstance(container, dict):
-        return dict(container)
-    if hasattr(type(container), "__dataclass_fields__"):
-        names = [*type(container).__dataclass_fields__, *getattr(container, "__dict__", ())]
-        return {name: getattr(container, name) for name in names if hasattr(container, name)}
-    return None
-
-
-def _store(container: Any, slots: dict[Any, Any]) -> None:
-    if isinstance(container, list):
-        container[:] = slots.values()
-    elif isinstance(container, dict):
-        for key in container.keys() - slots.keys():
-            del container[key]
-        for key, member in slots.items():
-            container[key] = member
-    else:
-        for name, member in slots.items():
-            object.__setattr__(container, name, member)
+def is_container(x: object, numbers_up_to: int = 0) -> bool:
+    """Tell whether a loan looks inside `x`. It does so for plain numbers only up to a length of `numbers_up_to`."""
+    if isinstance(x, (list, tuple)):
+        return len(x) <= numbers_up_to or not INERT.issuperset(map(type, x))
+    return LENT.opens(x)
 
 
 class _Loan:
@@ -64,23 +45,22 @@ class _Loan:
         self.originals: dict[int, Any] = {}
         self.copies: list[tuple[Any, Any, dict[Any, Any]]] = []
 
-    def lend(self, x: Any) -> Any:
+    def lend(self, x: Any, depth: int = 0) -> Any:
         if id(x) in self.stand_ins:
             return self.stand_ins[id(x)]
-        slots = members_of(x, self.numbers_up_to)
-        if slots is None:
+        if not is_container(x, self.numbers_up_to):
             stand_in = self.convert(x)
+        elif depth > tree.DEEPEST:
+            raise tree.too_deep()
         else:
+            slots = LENT.members(x)
             if not isinstance(x, tuple):
                 self.stand_ins[id(x)] = x  # for a container that holds itself
-            new = {key: self.lend(member) for key, member in slots.items()}
+            new = {key: self.lend(member, depth + 1) for key, member in slots.items()}
             if all(new[key] is member for key, member in slots.items()):
                 return x
-            if isinstance(x, tuple):
-                stand_in = tuple.__new__(type(x), new.values())
-            else:
-                stand_in = copy.copy(x)
-                _store(stand_in, new)
+            stand_in = LENT.rebuild(x, [*new.values()])
+            if not isinstance(x, tuple):
                 self.copies.append((x, stand_in, new))
         if stand_in is not x:
             self.originals[id(stand_in)] = x
@@ -90,9 +70,9 @@ class _Loan:
 
     def settle(self) -> None:
         for original, stand_in, before in self.copies:
-            after = dict(enumerate(stand_in)) if isinstance(stand_in, list) else members_of(stand_in) or {}
+            after = LENT.members(stand_in)
             if after.keys() != before.keys() or any(after[key] is not before[key] for key in after):
-                _store(original, {key: self.originals.get(id(x), x) for key, x in after.items()})
+                tree.store(original, {key: self.originals.get(id(x), x) for key, x in after.items()})
 
 
 @contextlib.contextmanager

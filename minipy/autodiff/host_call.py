@@ -1,7 +1,7 @@
 """Calling a function that knows only NumPy: arguments unwrapped on the way in, results wrapped on the way out."""
 
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -22,7 +22,7 @@ from minipy.array.values import (
     scalar,
 )
 from minipy.autodiff.tape import is_tracked, live_nodes
-from minipy.basics import layout
+from minipy.basics import layout, tree
 from minipy.dispatch import scope as scopes
 
 __all__: list[str] = []
@@ -69,37 +69,11 @@ def with_tracked_aliases(nested: Any) -> Any:
     return map_nested(alias, nested)
 
 
-def stored_in(items: Iterable[Any], found: list[Any] | None = None) -> list[Stored]:
-    """Return the stored values among `items`, looking inside sequences and dicts."""
-    found = [] if found is None else found
-    for item in items:
-        if isinstance(item, (Stored, Proxy)):
-            found.append(item)
-        elif isinstance(item, _SEQUENCES):
-            if not INERT.issuperset(map(type, item)):
-                stored_in(item, found)
-        elif isinstance(item, dict):
-            stored_in(item.values(), found)
-    return found
+stored_in: Callable[..., list[Stored]] = tree.Walker((*_SEQUENCES, dict), inert=INERT).finder((Stored, Proxy))
+"""Return the stored values among some items, looking inside sequences and dicts."""
 
-
-def map_nested(function: Callable[[Any], Any], x: Any) -> Any:
-    """Apply `function` to what is not inert in `x`. Containers in which nothing changed stay as they are."""
-    if type(x) in INERT:
-        return x
-    if isinstance(x, _SEQUENCES):
-        if INERT.issuperset(map(type, x)):
-            return x
-        items = [map_nested(function, item) for item in x]
-        if all(a is b for a, b in zip(items, x, strict=True)):
-            return x
-        if isinstance(x, tuple):
-            return tuple.__new__(type(x), items) if hasattr(x, "_fields") else tuple(items)
-        return items
-    if type(x) is dict:
-        mapped = {key: map_nested(function, item) for key, item in x.items()}
-        return x if all(mapped[key] is item for key, item in x.items()) else mapped
-    return function(x)
+map_nested = tree.Walker(_SEQUENCES, inert=INERT, plain=True).map
+"""Apply a function to what is not inert in NumPy's arguments or results. A subclass of dict is a leaf."""
 
 
 class Exchange:

@@ -3,7 +3,6 @@
 The gradient of such an operator is another one, which runs the body again. That gives every order.
 """
 
-import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import numpy
 
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Handle
-from minipy.custom.definitions import Call, Operator, Path, members
+from minipy.custom.definitions import ARGUMENTS, Call, Operator, Path
 from minipy.custom.kinds import NumPyKind
 from minipy.custom.opaque import CustomOp
 from minipy.errors import NoGradientFuncError
@@ -32,10 +31,9 @@ except ImportError as error:
 def _replaced(container: Any, path: Path, value: Any) -> Any:
     if not path:
         return value
-    parts = members(container) | {path[0]: _replaced(members(container)[path[0]], path[1:], value)}
-    if isinstance(container, (list, collections.deque)):
-        return type(container)(parts.values())
-    return tuple.__new__(type(container), parts.values()) if isinstance(container, tuple) else parts
+    parts = ARGUMENTS.members(container)
+    parts[path[0]] = _replaced(parts[path[0]], path[1:], value)
+    return ARGUMENTS.rebuild(container, [*parts.values()])
 
 
 class _AutogradCall(Call):

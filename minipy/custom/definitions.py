@@ -6,12 +6,13 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import INERT
+from minipy.basics import tree
 from minipy.errors import NoGradientFuncError, TrackedValueError
 
 __all__: list[str] = []
@@ -22,6 +23,8 @@ Path = tuple[Any, ...]
 Maker = Callable[..., Callable[[Any], Any]]
 Rule = tuple[Maker | None, tuple[Key, ...], bool]
 """A maker (None for zero), the arguments that it serves, and whether its gradients come in a tuple."""
+
+ARGUMENTS = tree.Walker((list, tuple, collections.deque, dict), tree.field_names, INERT)
 
 ZERO: Any = object()
 """A gradient that the user declared to be zero."""
@@ -155,7 +158,7 @@ class Call:
 
     def _part(self, gradient: Any, inside: Sequence[Any]) -> Any:
         for step in inside if gradient is not ZERO else ():
-            gradient = members(gradient).get(step)
+            gradient = ARGUMENTS.members(gradient).get(step)
         return gradient
 
     def _missing(self, key: Key, line: str, remedy: str) -> NoGradientFuncError:
@@ -214,7 +217,7 @@ class _ClassCall(Call):
         for step in inside:
             if gradient is not None:
                 # A member that is left out is a mistake, unlike one that is None.
-                gradient = members(gradient).get(step, "nothing")
+                gradient = ARGUMENTS.members(gradient).get(step, "nothing")
         return ZERO if gradient is None else gradient
 
     def _by_argument(self, keys: Sequence[Key], cotangents: Callable[[], Any], line: str) -> dict[Key, Any]:
@@ -235,22 +238,9 @@ class _ClassCall(Call):
         return dict(enumerate(found))
 
 
-def members(x: Any) -> dict[Any, Any]:
-    """Return what a container holds, by position or by name; nothing for anything else."""
-    if isinstance(x, (list, tuple, collections.deque)):
-        return dict(enumerate(x))
-    if isinstance(x, dict):
-        return x
-    return {name: getattr(x, name, None) for name in getattr(type(x), "__dataclass_fields__", ())}
-
-
-def tracked_in(container: Any, path: Path = ()) -> Iterator[tuple[Path, Stored]]:
-    """Yield each tracked value in nested containers, after the keys that lead to it."""
-    for key, x in members(container).items():
-        if tape.is_tracked(x):
-            yield (*path, key), x
-        elif type(x) not in INERT:
-            yield from tracked_in(x, (*path, key))
+def tracked_in(arguments: dict[Key, Any]) -> dict[Path, Stored]:
+    """Return each tracked value among an operator's arguments, by the keys that lead to it."""
+    return {path: x for path, x in ARGUMENTS.paths(arguments) if tape.is_tracked(x)}
 
 
 def not_an_argument(name: str = "") -> TrackedValueError:

@@ -26,7 +26,7 @@ class CustomOp(Operator):
         self._kind = kind
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tracked = dict(tracked_in(self._keyed(args, kwargs)))
+        tracked = tracked_in(self._keyed(args, kwargs))
         outputs, call = self._kind.run(functools.partial(self._forward, tuple(tracked)), args, kwargs)
         self._count(self._name)
         if tracked:

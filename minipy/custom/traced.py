@@ -84,7 +84,7 @@ class TracedOp(Operator):
         return self._definition, self._rules, *methods
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tracked = dict(tracked_in(self._keyed(args, kwargs)))
+        tracked = tracked_in(self._keyed(args, kwargs))
         operands = list(tracked.values())
         recorders = tape.sources(operands)
         nested = len(recorders) > 1

@@ -7,6 +7,7 @@ import numpy
 
 from minipy.autodiff.host_call import Handle
 from minipy.autodiff.primitive import Primitive
+from minipy.basics import tree
 from minipy.compiler.graph.nodes import View
 
 
@@ -23,16 +24,12 @@ class HandleSlot:
     """In a template, the object that an earlier step of the same run returned."""
 
 
-def rebuilt(function: Callable[[Any], Any], x: Any) -> Any:
-    """Return a copy of nested lists, tuples and dicts with `function` applied to everything else."""
-    if isinstance(x, tuple):
-        items = [rebuilt(function, item) for item in x]
-        return tuple.__new__(type(x), items) if hasattr(x, "_fields") else tuple(items)
-    if type(x) is list:
-        return [rebuilt(function, item) for item in x]
-    if type(x) is dict:
-        return {key: rebuilt(function, item) for key, item in x.items()}
-    return function(x)
+_TEMPLATES = tree.Walker((tuple,), plain=True)
+
+
+def rebuilt(function: Callable[[Any], object], x: object) -> Any:
+    """Return a copy of a template, or of what it is made from, with `function` applied to each leaf."""
+    return _TEMPLATES.map(function, x, False)
 
 
 class Exchanged(NamedTuple):

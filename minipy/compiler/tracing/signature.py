@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from minipy.array.values import HOST_SCALARS, Array, Scalar, Stored, borrow, own
-from minipy.autodiff.arguments import members_of
+from minipy.autodiff.arguments import LENT, is_container
 from minipy.autodiff.host_call import INERT
 from minipy.compiler.tracing.weak import Weak, weak
 
@@ -85,7 +85,8 @@ class Signature:
                 self.others += (x.__func__, x.__self__)
             elif kind is slice and _STATIC.issuperset(map(type, (x.start, x.stop, x.step))):
                 tokens += (kind, repr(x))
-            elif (members := members_of(x, LONGEST_LIST_OF_INPUTS)) is not None:
+            elif is_container(x, LONGEST_LIST_OF_INPUTS):
+                members = LENT.members(x)
                 tokens += (kind, tuple(members))
                 self.containers.append(x)
                 self._add_all(members.values())
