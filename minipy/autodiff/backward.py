@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, Kwargs, Operand
 from minipy.array.values import Array, Stored, Value, fresh, own, view_of
 from minipy.autodiff import kinks
+from minipy.autodiff.entries import Entry, Node, Place, Region, Step, Write, node_at
 from minipy.autodiff.primitive import copy_of, fill, hold
-from minipy.autodiff.tape import Entry, Node, Region, Tape, is_tracked
-from minipy.autodiff.writes import WRITE, Scatter, gather, last_writes, write, write_raw
+from minipy.autodiff.tape import Tape, is_tracked
+from minipy.autodiff.writes import Scatter, gather, last_writes, write, write_raw
 from minipy.basics import layout
 from minipy.dispatch.scope import current
 
 __all__: list[str] = []
-
-Place = Node | Region
 
 _ndarray = numpy.ndarray
 _DOUBLE = numpy.dtype(float)
@@ -48,23 +48,23 @@ class _Sweep:
         self.terms: dict[Node, int] = {}
         self.twins: dict[Node, Node] = {}
 
-    def convert(self, x: Any) -> Any:
+    def convert(self, x: Operand) -> Any:
         return hold(x)
 
-    def allocate(self, node: Node, value: Any) -> Any:
+    def allocate(self, node: Node, value: Operand) -> Any:
         """Return a new array with the node's layout."""
         return fill.apply(value, shape=node.shape, dtype=node.dtype, strides=node.strides)
 
-    def window(self, shadow: Any, where: layout.Geometry) -> Any:
+    def window(self, shadow: Array, where: layout.Geometry) -> Any:
         return view_of(shadow, where)
 
-    def write(self, target: Any, value: Any, index: Sequence[Any] = (), accumulate: bool = False) -> None:
+    def write(self, target: Array, value: Operand, index: Sequence[Stored] = (), accumulate: bool = False) -> None:
         write(target, value, index, accumulate, private=True)
 
     def constant(self, raw: numpy.ndarray) -> Any:
         return fresh(raw)
 
-    def sum(self, g: Any, axes: layout.Shape) -> Any:
+    def sum(self, g: AnyArray, axes: layout.Shape) -> Any:
         wide = sum_dtype(g.dtype, math.prod([g.shape[axis] for axis in axes]))
         if wide is None or not getattr(current().engine, "strided", True):  # MXNet's sums are compensated
             return g.sum(axis=axes, keepdims=True)
@@ -74,15 +74,17 @@ class _Sweep:
         """Reverse each entry."""
         shadows, owned, raw, add = self.shadows, self.owned, self.raw, self.add
         calls, twins = current().host_calls, self.twins
-        for operation, result, steps, params in entries:
-            if type(result) is not Node or operation is WRITE:
-                self._reverse_rare(operation, result, steps, params)
+        for entry in entries:
+            result = entry.result
+            if type(result) is not Node or type(entry) is Write:
+                self._reverse_rare(entry)
                 continue
             if twins:
                 self._settle(result)
             g = shadows.pop(result, None)
             if g is None:
                 continue
+            steps, params = entry.steps, entry.params
             if result.dtype.kind == "c":
                 self._apply_rules(numpy.conjugate(g), steps, params)
                 continue
@@ -90,9 +92,9 @@ class _Sweep:
                 self._apply_rules(g, steps, params)
                 continue
             # From here on, `_apply_rules` and `add` cut down for real, raw arrays.
-            calls[operation.backward_name] += 1
+            calls[entry.operation.backward_name] += 1
             for step in steps:
-                source, rule, saved = step
+                source, rule, saved = step.source, step.rule, step.saved
                 if type(source) is not Node:
                     self._apply_rules(g, (step,), params)
                     continue
@@ -123,32 +125,34 @@ class _Sweep:
                     if total.nbytes > 4096:
                         owned.add(source)
 
-    def _reverse_rare(self, operation: Any, result: Any, steps: Any, params: Any) -> None:
-        if operation is WRITE:
-            source, _, index = steps[0]
-            self._reverse_write(result, source, [self.convert(i) for i in index], *params)
-        elif type(result) is tuple:
-            for node in result:
+    def _reverse_rare(self, entry: Entry) -> None:
+        if isinstance(entry, Write):
+            self._reverse_write(entry)
+        elif isinstance(entry.result, tuple):
+            for node in entry.nodes:
                 self._settle(node)
-            g = tuple(_conjugate(self.shadows.pop(node, None)) for node in result)
+            g = tuple(node and _conjugate(self.shadows.pop(node, None)) for node in entry.result)
             if any(member is not None for member in g):
-                self._apply_rules(g, steps, params)
+                self._apply_rules(g, entry.steps, entry.params)
 
-    def _apply_rules(self, g: Any, steps: Any, params: Any) -> None:
-        for source, rule, saved in steps:
+    def _apply_rules(
+        self, g: AnyArray | tuple[AnyArray | None, ...], steps: Sequence[Step], params: Kwargs | None
+    ) -> None:
+        for step in steps:
+            source, rule, saved = step.source, step.rule, step.saved
             if self.raw:
                 saved = [x._host() if isinstance(x, Value) else x for x in saved]
             cotangent = rule(g, *saved, **params) if params else rule(g, *saved)
-            if type(source) is list:
+            if isinstance(source, list):
                 for place, member in zip(source, cotangent, strict=True):
                     if place is not None:
                         self._deliver(place, member)
             else:
                 self._deliver(source, cotangent)
 
-    def _deliver(self, place: Place, cotangent: Any) -> None:
+    def _deliver(self, place: Place, cotangent: Operand | Scatter | None) -> None:
         """Add what a rule returned, which is in autograd's complex convention."""
-        if type(cotangent) is Scatter:
+        if isinstance(cotangent, Scatter):
             values = self.convert(_conjugate(cotangent.values))
             if place.dtype.char in _MOST_TERMS:
                 picks = math.prod(numpy.broadcast_shapes(*(i.shape for i in cotangent.index)))
@@ -157,7 +161,7 @@ class _Sweep:
         elif cotangent is not None:
             self.add(place, self.fit(_conjugate(self.convert(cotangent)), place))
 
-    def fit(self, g: Any, place: Place) -> Any:
+    def fit(self, g: AnyArray, place: Place) -> Any:
         """Return `g` with the shape and dtype of `place`: the reverse of broadcasting and promotion."""
         shape = place.shape
         if g.dtype.kind == "c" and place.dtype.kind != "c":
@@ -174,15 +178,15 @@ class _Sweep:
             g = g.astype(place.dtype)
         return self.convert(g if g.shape == shape else numpy.broadcast_to(g, shape))
 
-    def add(self, place: Place, g: Any) -> None:
+    def add(self, place: Place, g: AnyArray) -> None:
         """Add `g`, which has the right shape and dtype, to the cotangent of `place`."""
         if place.dtype.char in _MOST_TERMS:
             place, g = self._widened(place, g, 1)
         self._add(place, g)
 
-    def _widened(self, place: Place, g: Any, terms: int) -> tuple[Place, Any]:
+    def _widened(self, place: Place, g: AnyArray, terms: int) -> tuple[Place, Any]:
         """Count `terms` more for a narrow place, and return where to add `g`, and `g` in that dtype."""
-        node = place.node if isinstance(place, Region) else place
+        node = node_at(place)
         twin = self.twins.get(node)
         if twin is None:
             count = self.terms[node] = self.terms.get(node, 0) + terms
@@ -208,10 +212,9 @@ class _Sweep:
             self.owned -= {node, twin}
             self.terms[node] = 0
 
-    def _add(self, place: Place, g: Any) -> None:
+    def _add(self, place: Place, g: AnyArray) -> None:
         if type(place) is Region:
             return self._add_to_region(place, g)
-        assert type(place) is Node
         shadow = self.shadows.get(place)
         if shadow is None:
             self.shadows[place] = g
@@ -225,7 +228,7 @@ class _Sweep:
                 self.owned.discard(place)
         return None
 
-    def _add_to_region(self, region: Region, g: Any) -> None:
+    def _add_to_region(self, region: Region, g: AnyArray) -> None:
         node, (offset, shape, strides, dtype) = region.node, region.where
         if 0 in shape:
             return
@@ -243,11 +246,10 @@ class _Sweep:
             where = region.where if shape is region.shape else layout.Geometry(offset, shape, strides, dtype)
             self._scatter(Region(node, where), g, (), accumulate=True)
 
-    def _scatter(self, place: Place, value: Any, index: Sequence[Any], accumulate: bool) -> None:
+    def _scatter(self, place: Place, value: Operand, index: Sequence[Any], accumulate: bool) -> None:
         """Write to the shadow of `place`."""
         if type(place) is Node:
             return self.write(self._writable(place), value, index, accumulate)
-        assert type(place) is Region
         where = place.where
         if layout.may_repeat(where.shape, where.strides, where.dtype.itemsize):
             where, positions = layout.as_flat_index(where)
@@ -265,19 +267,19 @@ class _Sweep:
     def read(self, place: Place) -> Any:
         """Return the cotangent of `place`, which may be a view of its shadow, or None if it has none."""
         if self.twins:
-            self._settle(place.node if isinstance(place, Region) else place)
+            self._settle(node_at(place))
         if type(place) is Node:
             return self.shadows.get(place)
-        assert type(place) is Region
         return self.window(self._writable(place.node), place.where) if place.node in self.shadows else None
 
-    def _reverse_write(self, target: Place, source: Any, index: list[Any], accumulate: bool, first: bool) -> None:
-        node = target if type(target) is Node else target.node  # type: ignore[union-attr]
+    def _reverse_write(self, entry: Write) -> None:
+        target, source, accumulate = entry.result, entry.source, entry.accumulate
+        node, index = node_at(target), [self.convert(i) for i in entry.index]
         g = self.read(target)
         if g is None:
             return
         # Before its first write a storage is a constant; a write to all of it hides what came before.
-        finished = first or (target is node and not index and not accumulate)
+        finished = entry.first or (target is node and not index and not accumulate)
         if source is not None:
             if index:
                 g = gather(g, *index)
@@ -305,7 +307,7 @@ class _Sweep:
         if g.dtype.kind == "c":
             g = self.convert(numpy.conjugate(g))
         elif place in self.owned and g.ndim:
-            self.owned.discard(place)  # type: ignore[arg-type]
+            self.owned.discard(place)
             return own(g) if self.raw else g
         return own(numpy.array(g)) if self.raw else copy_of(g)
 
@@ -315,10 +317,10 @@ class _RawSweep(_Sweep):
 
     raw = True
 
-    def convert(self, x: Any) -> Any:
+    def convert(self, x: Operand) -> Any:
         return x._host() if isinstance(x, Value) else x if hasattr(x, "dtype") else numpy.asarray(x)
 
-    def allocate(self, node: Node, value: Any) -> Any:
+    def allocate(self, node: Node, value: Operand) -> Any:
         return fill.function(value, shape=node.shape, dtype=node.dtype, strides=node.strides)
 
     window = staticmethod(layout.window)  # type: ignore[assignment]
@@ -327,7 +329,7 @@ class _RawSweep(_Sweep):
     def constant(self, raw: numpy.ndarray) -> Any:
         return raw
 
-    def sum(self, g: Any, axes: layout.Shape) -> Any:
+    def sum(self, g: AnyArray, axes: layout.Shape) -> Any:
         kept = [axis for axis in range(g.ndim) if axis not in axes]
         if g.size < 4096 or g.shape[-1] > 16 or not kept or g.dtype != float:
             return super().sum(g, axes)
@@ -335,7 +337,7 @@ class _RawSweep(_Sweep):
         return numpy.expand_dims(numpy.einsum(g, list(range(g.ndim)), kept), axes)
 
 
-def _conjugate(g: Any) -> Any:
+def _conjugate(g: AnyArray | None) -> Any:
     return numpy.conjugate(g) if g is not None and g.dtype.kind == "c" else g
 
 
@@ -348,7 +350,7 @@ def _used_up(tape: Tape) -> Iterable[Entry]:
 
 
 def backward(
-    tape: Tape, seeds: Sequence[tuple[Place, Any]], variables: Sequence[Place], keep_tape: bool = False
+    tape: Tape, seeds: Sequence[tuple[Place, Operand]], variables: Sequence[Place], keep_tape: bool = False
 ) -> list[Stored | None]:
     """Pull the cotangents `seeds` back through a closed tape. None marks a variable that none reached."""
     scope = current()

@@ -27,7 +27,7 @@ from minipy.dispatch import scope as scopes
 
 __all__: list[str] = []
 
-INERT = frozenset(
+INERT: frozenset[type] = frozenset(
     {bool, int, float, complex, str, bytes, range, type, type(None), type(...), numpy.bool_, *HOST_SCALARS}
     | {ScalarType, *(type(numpy.dtype(code)) for code in numpy.typecodes["All"])}
 )

@@ -13,17 +13,17 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy
 
+from minipy.array.types import AnyArray, Kwargs
+from minipy.autodiff.entries import Entry, Node, Operation, Place, Places, Region, Rule, Saved, Step, Write, node_at
 from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE, SELECTION
-from minipy.autodiff.primitive import Primitive, Rule, fill
-from minipy.autodiff.tape import Entry, Node, Operation, Region, is_tracked, live_nodes
-from minipy.autodiff.writes import WRITE
+from minipy.autodiff.primitive import Primitive, fill
+from minipy.autodiff.tape import is_tracked, live_nodes
 from minipy.errors import warn
 
 __all__: list[str] = []
 
-Place = Node | Region
-
 _BY_SQUARE: dict[Operation, Rule | None] = {}
+_POWERS = (numpy.power, operator.pow)
 
 
 def declare(length: Operation, by_square: Rule | None) -> None:
@@ -37,7 +37,7 @@ def declare(length: Operation, by_square: Rule | None) -> None:
 
 def inspects(operation: Operation) -> bool:
     """Tell whether the search for kinks reads what the entries of an operation saved."""
-    return operation in _BY_SQUARE or operation.name == "power"
+    return operation in _BY_SQUARE or (_is_pointwise(operation) and operation.function in _POWERS)
 
 
 class _Multiple(NamedTuple):
@@ -51,11 +51,7 @@ class _Multiple(NamedTuple):
     """Each multiplies its argument by one of the factors."""
 
 
-def _node(place: Place) -> Node:
-    return place.node if isinstance(place, Region) else place
-
-
-def _key(place: Place) -> object:
+def _key(place: Place | Places) -> object:
     return (place.node, place.where) if isinstance(place, Region) else place
 
 
@@ -72,17 +68,18 @@ class _Squares:
         self.flat: set[Node] = set()  # powers so high that every derivative under way is zero
         self._multiples: dict[Node, _Multiple] = {}
         self._equal: dict[object, _Multiple] = {}
-        for operation, result, steps, params in entries:
-            if operation is WRITE:
-                self._multiples.pop(_node(result), None)
+        for entry in entries:
+            if isinstance(entry, Write):
+                self._multiples.pop(node_at(entry.result), None)
                 self._equal.clear()
-            elif operation in _BY_SQUARE:
-                self._note_length(operation, result, steps, params)
-            elif self._multiples and type(result) is Node and _is_pointwise(operation):
-                self._note_use(operation, result, steps, params)
+            elif type(entry.result) is Node and isinstance(entry.operation, Primitive):
+                if entry.operation in _BY_SQUARE:
+                    self._note_length(entry.operation, entry.result, entry.steps, entry.params or {})
+                elif self._multiples and _is_pointwise(entry.operation):
+                    self._note_use(entry.operation, entry.result, entry.steps, entry.params or {})
 
-    def _note_length(self, operation: Operation, result: Node, steps: Any, params: Any) -> None:
-        out = steps[0][2][0]
+    def _note_length(self, operation: Primitive, result: Node, steps: Sequence[Step], params: Kwargs) -> None:
+        out = steps[0].saved[0]
         if not is_tracked(out) or not (out == 0).any():
             return
         if _BY_SQUARE[operation] is None:
@@ -90,26 +87,27 @@ class _Squares:
             return
         multiple = _Multiple(copy.copy(result), 1 + len(live_nodes(out._storage)))
         first = multiple
-        if len(steps) == len(operation.rules):  # type: ignore[attr-defined]
-            key = (operation, *(_key(step[0]) for step in steps), *(params or {}).items())
+        if len(steps) == len(operation.rules):
+            key = (operation, *(_key(step.source) for step in steps), *params.items())
             first = self._equal.setdefault(key, multiple)
         self._multiples[result] = first
-        self.lengths[result] = _node(first.square) if first is multiple else None
+        self.lengths[result] = node_at(first.square) if first is multiple else None
 
-    def _multiple(self, place: Place) -> _Multiple | None:
-        found = self._multiples.get(_node(place))
+    def _multiple(self, place: Place | Places) -> _Multiple | None:
+        found = None if isinstance(place, list) else self._multiples.get(node_at(place))
         if found is None or not isinstance(place, Region):
             return found
-        return None if found.scalings else found._replace(square=Region(_node(found.square), place.where))
+        return None if found.scalings else found._replace(square=Region(node_at(found.square), place.where))
 
-    def _note_use(self, operation: Primitive, result: Node, steps: Any, params: Any) -> None:
-        found = [(multiple, step) for step in steps if (multiple := self._multiple(step[0]))]
+    def _note_use(self, operation: Primitive, result: Node, steps: Sequence[Step], params: Kwargs) -> None:
+        found = [(multiple, step) for step in steps if (multiple := self._multiple(step.source))]
         if not found:
             return
-        multiple, (_, rule, saved) = found[0]
+        multiple, step = found[0]
+        rule, saved = step.rule, step.saved
         if operation.function is numpy.square:
             self.products[result] = multiple, multiple
-        elif operation.function in (numpy.power, operator.pow):
+        elif operation.function in _POWERS:
             if len(found) == 1 and operation.rules[0] == (rule, (0, 1)):  # the base's, which saves both operands
                 if numpy.all(saved[1] == 2):
                     self.products[result] = multiple, multiple
@@ -119,30 +117,34 @@ class _Squares:
             if BILINEAR in operation.kind and _key(multiple.square) == _key(found[1][0].square):
                 self.products[result] = multiple, found[1][0]
         elif operation.kind & (LINEAR | BILINEAR) and len(saved) < 2:  # which leaves out a divisor
-            scaling = functools.partial(_applied, rule, saved, params or {})
+            scaling = functools.partial(_applied, rule, saved, params)
             self._multiples[result] = multiple._replace(scalings=(*multiple.scalings, scaling))
 
 
-def _applied(rule: Rule, saved: Sequence[Any], params: dict[str, Any], g: Any) -> Any:
+def _applied(rule: Rule, saved: Saved, params: Kwargs, g: AnyArray) -> Any:
     return rule(g, *saved, **params)
 
 
-def _at_zeros(by_square: Rule, g: Any, out: Any, operand: Any, **params: Any) -> Any:
+def _at_zeros(by_square: Rule, g: AnyArray, out: AnyArray, operand: AnyArray, **params: object) -> Any:
     return by_square(numpy.where(out == 0, g, g.dtype.type(0)), operand, **params)
 
 
-def _pass_on(needed: dict[Node, Any], operation: Operation, result: Any, steps: Any) -> None:
+def _pass_on(needed: dict[Node, Any], entry: Entry) -> None:
     """Mark the elements of an entry's sources that the needed elements of its result depend on."""
-    for source, rule, saved in steps:
-        for place in source if type(source) is list else (source,):
-            if place is None:
-                continue
+    operation, result = entry.operation, entry.result
+    for step in entry.steps:
+        for place in step.places:
             mask = True
-            if type(place) is type(result) is Node and place.shape == result.shape and _is_pointwise(operation):
+            if (
+                type(place) is Node
+                and type(result) is Node
+                and place.shape == result.shape
+                and _is_pointwise(operation)
+            ):
                 mask = needed[result]
                 if SELECTION in operation.kind:
-                    mask = (rule(numpy.ones(result.shape)[()], *saved) != 0) & mask
-            needed[_node(place)] = mask | needed.get(_node(place), False)
+                    mask = (step.rule(numpy.ones(result.shape)[()], *step.saved) != 0) & mask
+            needed[node_at(place)] = mask | needed.get(node_at(place), False)
 
 
 def smoothed(
@@ -158,15 +160,14 @@ def smoothed(
         yield from backwards
         return
     # The elements that the result depends on, other than through a square. A zero cotangent cannot tell.
-    needed: dict[Node, Any] = dict.fromkeys(map(_node, seeded), True)
+    needed: dict[Node, Any] = dict.fromkeys(map(node_at, seeded), True)
     for entry in backwards:
-        operation, result, steps, params = entry
-        nodes = [_node(place) for place in (result if type(result) is tuple else (result,)) if place is not None]
-        if operation is WRITE:
-            if nodes[0] in needed:
-                _pass_on(needed, operation, result, steps)
-                if type(result) is Node and not steps[0][2] and not params[0]:  # it hides all that came before
-                    del needed[result]
+        operation, result, steps = entry.operation, entry.result, entry.steps
+        if isinstance(entry, Write) or not isinstance(result, Node):
+            if any(node in needed for node in entry.nodes):
+                _pass_on(needed, entry)
+                if isinstance(entry, Write) and type(result) is Node and not (entry.index or entry.accumulate):
+                    del needed[result]  # it hides all that came before
             yield entry
             continue
         if result in squares.products:
@@ -177,16 +178,15 @@ def smoothed(
                 for scaling in left.scalings + right.scalings:
                     g = scaling(g)
                 deliver(left.square, g)
-        elif result not in squares.flat and any(node in needed for node in nodes):
-            if result in squares.lengths and numpy.any((steps[0][2][0] == 0) & needed[result]):
+        elif result not in squares.flat and result in needed:
+            if result in squares.lengths and numpy.any((steps[0].saved[0] == 0) & needed[result]):
                 warn(
                     "A higher derivative passes through abs, hypot, norm or std at zero, where it has a kink, so the "
                     "result may be wrong. If the function is smooth there, write it in terms of the square."
                 )
-            _pass_on(needed, operation, result, steps)
+            _pass_on(needed, entry)
         yield entry
         if (square := squares.lengths.get(result)) is not None and (by_square := _BY_SQUARE[operation]):
             rule = functools.partial(_at_zeros, by_square)
-            yield operation, square, [(source, rule, saved) for source, _, saved in steps], params
-            for source, _, _ in steps:
-                needed[_node(source)] = True
+            yield Entry(operation, square, [Step(step.source, rule, step.saved) for step in steps], entry.params)
+            needed.update((node_at(place), True) for step in steps for place in step.places)

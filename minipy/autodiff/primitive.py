@@ -3,19 +3,20 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
+import numpy.typing
 
 from minipy.array import offload
+from minipy.array.types import ArrayLike, Kwargs, Order
 from minipy.array.values import PYTHON_SCALARS, Array, Scalar, Stored, Value, borrow, fresh, host, own
 from minipy.autodiff import tape
+from minipy.autodiff.entries import Entry, Place, Places, Rule, Saved, Step
 from minipy.autodiff.host_call import settle
 from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR, OPAQUE, STRUCTURES, PrimitiveKind
 from minipy.basics import layout
 from minipy.dispatch.scope import current
-
-Rule = Callable[..., Any]
 
 _ndarray = numpy.ndarray
 
@@ -23,6 +24,13 @@ _ndarray = numpy.ndarray
 def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
     code = inspect.unwrap(function).__code__
     return code.co_varnames[: code.co_argcount]
+
+
+class SavingRule(NamedTuple):
+    """A rule, with the positions of the operands that the tape saves for it; -1 is the result."""
+
+    rule: Rule
+    needs: tuple[int, ...]
 
 
 class Primitive(tape.Operation):
@@ -63,23 +71,23 @@ class Primitive(tape.Operation):
             names = _positional_names(function) if self.differentiable else ()
         positions = {name: i for i, name in enumerate(names)} | {"out": -1}
 
-        def needs(rule: Rule, skip: int) -> tuple[int, ...]:
-            return tuple(positions[name] for name in _positional_names(rule)[skip:])
+        def saving(rule: Rule, skip: int) -> SavingRule:
+            return SavingRule(rule, tuple(positions[name] for name in _positional_names(rule)[skip:]))
 
-        self.rules: list[Any] = [rule and (rule, needs(rule, 1)) for rule in rules]
-        self.joint = joint and (joint, needs(joint, 2))
+        self.rules = [saving(rule, 1) if rule else None for rule in rules]
+        self.joint = saving(joint, 2) if joint else None
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
-    def __call__(self, *operands: Any, **params: Any) -> Any:
+    def __call__(self, *operands: ArrayLike | None, **params: object) -> Any:
         """Like `apply`, but operands that are all raw give a raw result, as rules need."""
         for x in operands:
             if isinstance(x, Value):
                 return self.apply(*operands, **params)
         return self.function(*operands, **params)
 
-    def apply(self, *operands: Any, **params: Any) -> Any:
+    def apply(self, *operands: ArrayLike | None, **params: object) -> Any:
         """Run the call. Operands are minipy's or NumPy's arrays and scalars, or Python numbers."""
         scope = current()
         if scope.observer is not None and hasattr(sys.getprofile(), "spares_primitives"):
@@ -103,12 +111,12 @@ class Primitive(tape.Operation):
                     offload.note_fallback(scope, self.name, reason)
                 scope.host_calls[self.name] += 1
         if scope.observer is not None:
-            scope.observer.call(self, operands, params, out)
+            scope.observer.call(self, operands, params, out)  # type: ignore[arg-type]
         if self.differentiable:
             self._record(operands, out, params)
         return out if type(out) is Array else settle(out)
 
-    def _apply_unwatched(self, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    def _apply_unwatched(self, operands: Sequence[ArrayLike | None], params: Kwargs) -> Any:
         """Run the call out of sight of `jit`'s audit. A primitive is pure, and watching it slows tracing by half."""
         hook = sys.getprofile()
         try:
@@ -117,9 +125,9 @@ class Primitive(tape.Operation):
         finally:
             sys.setprofile(hook)
 
-    def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
+    def _record(self, operands: Sequence[object], out: Stored | tuple[Stored, ...], params: Kwargs) -> None:
         for recorder, places in tape.sources(operands).items():
-            plans: list[Any]
+            plans: list[tuple[Place | Places, Rule, tuple[int, ...], Saved]]
             if self.joint:
                 wanted = [tuple(place is not None for place in places)]
                 plans = [(places, *self.joint, wanted)]
@@ -134,9 +142,9 @@ class Primitive(tape.Operation):
                         saved += out
                     else:
                         saved.append(out if i < 0 else tape.keep(operands[i], recorder))
-                steps.append((source, rule, saved))
+                steps.append(Step(source, rule, saved))
             if steps and (node := tape.track_results(out, recorder)):
-                recorder.entries.append((self, node, steps, params))
+                recorder.append(Entry(self, node, steps, params))
 
 
 def _regrouping(rule: Rule, start: int, count: int) -> Rule:
@@ -146,13 +154,13 @@ def _regrouping(rule: Rule, start: int, count: int) -> Rule:
     )
 
 
-def _as_operand(x: Any) -> Any:
+def _as_operand(x: ArrayLike | None) -> Any:
     if isinstance(x, (Stored, numpy.generic)) or type(x) in PYTHON_SCALARS or x is None:
         return x
     return borrow(x) if isinstance(x, _ndarray) else fresh(numpy.array(x))
 
 
-def _own_result(raw: Any, raws: Sequence[Any]) -> Any:
+def _own_result(raw: object, raws: Sequence[object]) -> Any:
     """Return a function's result as stored values, each with a dense storage to itself."""
     if isinstance(raw, _ndarray):
         if raw.base is not None and (
@@ -166,7 +174,9 @@ def _own_result(raw: Any, raws: Sequence[Any]) -> Any:
     return own(raw) if isinstance(raw, (numpy.number, numpy.bool_)) else raw
 
 
-def _fill(value: Any, *, shape: layout.Shape, dtype: numpy.dtype, strides: layout.Shape | None) -> Any:
+def _fill(
+    value: numpy.typing.ArrayLike | None, *, shape: layout.Shape, dtype: numpy.dtype, strides: layout.Shape | None
+) -> Any:
     if strides is None and type(value) is int and value == 0 and dtype.kind in "biufc":
         return numpy.zeros(shape, dtype)
     out = _ndarray(shape, dtype, strides=strides)
@@ -181,7 +191,9 @@ fill = Primitive("fill", DATA_MOVEMENT | LINEAR, _fill, lambda g, **layout: g)
 _detach = Primitive("fill", DATA_MOVEMENT | LINEAR, _fill)
 
 
-def copy_of(x: Any, dtype: Any = None, order: Any = "K", kind: type = Array, detach: bool = False) -> Any:
+def copy_of(
+    x: Stored, dtype: numpy.dtype | None = None, order: Order = "K", kind: type = Array, detach: bool = False
+) -> Any:
     """Return a copy of a stored value, laid out as NumPy's `order` says, as an `Array` or a `Scalar`.
 
     With `detach`, no gradient flows through it.
@@ -197,7 +209,7 @@ def copy_of(x: Any, dtype: Any = None, order: Any = "K", kind: type = Array, det
     return out
 
 
-def hold(x: Any) -> Any:
+def hold(x: ArrayLike) -> Any:
     """Return any array or number as a stored value."""
     if isinstance(x, Stored):
         return x

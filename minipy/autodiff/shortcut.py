@@ -11,17 +11,19 @@ import numpy
 
 from minipy.array.storage import Storage
 from minipy.array.values import Array, Scalar, scalar
+from minipy.autodiff.entries import Entry, Node, Saved, Step
 from minipy.autodiff.primitive import Primitive
-from minipy.autodiff.tape import Node, place
+from minipy.autodiff.tape import place
 from minipy.dispatch.scope import current
 
 __all__: list[str] = []
 
 _ABSENT: Any = object()
+_NOTHING: Saved = []  # what all the steps that save nothing share
 _ndarray, _new, _array_of = numpy.ndarray, object.__new__, numpy.asarray
 
 
-def _saver(needs: tuple[int, ...]) -> Callable[[Any, Any, Any], list[Any]] | None:
+def _saver(needs: tuple[int, ...]) -> Callable[[object, object, object], Saved] | None:
     """Return a function from the operands and the result to what a rule needs of them."""
     if len(needs) == 1:
         return {0: lambda x, y, out: [x], 1: lambda x, y, out: [y], -1: lambda x, y, out: [out]}[needs[0]]
@@ -31,7 +33,7 @@ def _saver(needs: tuple[int, ...]) -> Callable[[Any, Any, Any], list[Any]] | Non
 def shortcut(primitive: Primitive) -> Callable[..., Any]:
     """Return a faster `primitive.apply`, for a primitive with a rule for each operand and one new result."""
     function, apply, name = primitive.function, primitive.apply, primitive.name
-    (rule_x, save_x), (rule_y, save_y) = ((rule, _saver(needs)) for rule, needs in (primitive.rules * 2)[:2])
+    (rule_x, save_x), (rule_y, save_y) = ((x.rule, _saver(x.needs)) for x in (primitive.rules * 2)[:2] if x)
 
     def call(x: Any, y: Any = _ABSENT) -> Any:
         scope = current()
@@ -67,7 +69,8 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
             raw_y = y
         else:
             usual = False
-        source_x, source_y = node_x, node_y
+        source_x: Any = node_x
+        source_y: Any = node_y
         if node_x is not None and x._raw is not x._storage.root:
             usual = usual and x._raw.dtype is node_x.dtype
             source_x = usual and place(x, node_x)
@@ -89,15 +92,21 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
         out._raw = raw
         out._storage = storage = Storage(raw)
         if tracked is not None and raw.dtype.kind in "fc":
-            if node_y is None:
-                steps: Any = ((source_x, rule_x, save_x(x, y, out) if save_x else ()),)
-            else:
-                steps = ((source_y, rule_y, save_y(x, y, out) if save_y else ()),)
-                if node_x is not None:
-                    steps = ((source_x, rule_x, save_x(x, y, out) if save_x else ()), steps[0])
-            node = Node(tracked.recorder, raw)
+            # Field by field, since a call of `__init__` costs more than the fields do.
+            entry, node = _new(Entry), _new(Node)
+            if node_x is not None:
+                step = _new(Step)
+                step.source, step.rule, step.saved = source_x, rule_x, save_x(x, y, out) if save_x else _NOTHING
+                entry.steps = (step,)
+            if node_y is not None:
+                last = _new(Step)
+                last.source, last.rule, last.saved = source_y, rule_y, save_y(x, y, out) if save_y else _NOTHING
+                entry.steps = (last,) if node_x is None else (step, last)
+            node.shape, node.dtype, node.strides = raw.shape, raw.dtype, raw.strides
+            node.recorder, node.shared = tracked.recorder, False
+            entry.operation, entry.result, entry.params = primitive, node, None
             storage.nodes = (node,)
-            tracked.recorder.entries.append((primitive, node, steps, None))
+            tracked.recorder.entries.append(entry)
         return out
 
     return call

@@ -1,26 +1,19 @@
 """The record of the calls and writes that a gradient flows back through.
 
-A tape tracks storages, not arrays: each gets a `Node`, and a view is a `Region` of one, so views
-need no derivative rules. The record is a flat list of entries `(operation, result, steps, params)`:
-
-- `result` is the node of the call's result, a tuple of them, or the target of a write;
-- a step `(source, rule, saved)` says that `rule(g, *saved, **params)` is the cotangent of `source`.
-  If `source` is a list, the rule returns one cotangent for each member that is not None.
-
-`backward.py` walks it.
+It is a flat list of the entries that `entries.py` describes, and `backward.py` walks it.
 """
 
-import math
 import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy
 
 from minipy.array.storage import Storage, known_storage
+from minipy.array.types import AnyArray
 from minipy.array.values import Array, Stored, geometry_of
+from minipy.autodiff.entries import Entry, Node, Operation, Place, Places, Recorder, Region, Results, Rule, Saved, Step
 from minipy.basics import layout
 from minipy.basics.locking import holding
 from minipy.dispatch import scope
@@ -28,7 +21,8 @@ from minipy.errors import no_derivative, user_line
 
 __all__: list[str] = []
 
-Entry = tuple[Any, Any, Any, Any]
+Slot = tuple[Saved, int]
+"""Where a step holds a value."""
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock that another thread held
@@ -36,55 +30,11 @@ if hasattr(os, "register_at_fork"):  # a child would wait for ever on a lock tha
 _tapes: tuple["weakref.ref[Tape]", ...] = ()
 _SHARE_SNAPSHOTS_FROM = 4096  # bytes; below this a copy is cheaper than a comparison
 
-aliased: dict["Recorder", list[Storage]] = {}
+aliased: dict[Recorder, list[Storage]] = {}
 """For each open tape, what it tracks of memory that plain NumPy arrays share. There is seldom any.
 
 Such a storage must outlive minipy's arrays over it, since a plain one can lead back to it.
 """
-
-
-class Recorder:
-    """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
-
-    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "snapshots", "thread")
-
-    def __init__(self) -> None:
-        self.entries: Any = None  # the tape's, while it is open
-        self.keys: set[Node] = set()  # the scalars that were hashed
-        self.refusal = ""  # an error that stands even if the library that met it goes on
-        self.missed = False  # whether a thread with no tape of its own used a shared variable
-        self.nested = False  # whether another tape tracks a value that this one saved
-        self.snapshots: dict[Any, Array] = {}
-        self.thread = threading.get_ident()
-
-
-class Node:
-    """One storage on one tape. A `shared` one is tracked for the tape's own thread alone."""
-
-    __slots__ = ("dtype", "recorder", "shape", "shared", "strides")
-
-    def __init__(self, recorder: Recorder, root: numpy.ndarray) -> None:
-        self.recorder = recorder
-        self.shape = root.shape
-        self.dtype = root.dtype
-        self.strides = root.strides
-        self.shared = False
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-class Region:
-    """A view of a node."""
-
-    __slots__ = ("dtype", "node", "shape", "where")
-
-    def __init__(self, node: Node, where: layout.Geometry) -> None:
-        self.node = node
-        self.where = where
-        self.shape = where.shape
-        self.dtype = where.dtype
 
 
 class Tape:
@@ -103,7 +53,7 @@ class Tape:
         """Start recording. This is apart from creation so that it can stand in the `try` that releases the tape."""
         self.recorder.entries = self.entries
 
-    def watch(self, x: Stored, shared: bool = False) -> Node | Region:
+    def watch(self, x: Stored, shared: bool = False) -> Place:
         """Track the storage of `x` from now on, and return the place of `x` on this tape."""
         node = node_of(x._storage, self.recorder)
         if node is None:
@@ -111,7 +61,7 @@ class Tape:
                 # An earlier `make_vjp` is a constant. It must not follow the array in some of what it saved.
                 protect(x._storage, _is_finished_here)
                 self._shared.append(x._storage)
-            node = attach(x, self.recorder, shared)
+            node = track(x, self.recorder, shared)
         return place(x, node)
 
     def close(self) -> None:
@@ -139,17 +89,17 @@ class Tape:
     def forget_index(self) -> None:
         """Drop the index of saved values, which would keep them alive while the entries are used up."""
         self._indexed = 0
-        self._saved: dict[Storage, list[tuple[list[Any], int]]] = {}
+        self._saved: dict[Storage, list[Slot]] = {}
 
-    def _take_saved(self, storage: Storage) -> Sequence[tuple[list[Any], int]]:
+    def _take_saved(self, storage: Storage) -> Sequence[Slot]:
         """Return the slots that refer to `storage`. Indexing on demand spares programs that never write."""
         recent = self.entries[self._indexed :]
         self._indexed += len(recent)
         for entry in recent:
-            for _, _, saved in entry[2]:
-                for position, value in enumerate(saved):
+            for step in entry.steps:
+                for position, value in enumerate(step.saved):
                     if type(value) is Array:
-                        self._saved.setdefault(value._storage, []).append((saved, position))
+                        self._saved.setdefault(value._storage, []).append((step.saved, position))
         return self._saved.pop(storage, ())
 
 
@@ -184,8 +134,8 @@ def protect(storage: Storage, only: Callable[[Tape], bool] | None = None) -> Non
 
 
 @holding(_lock)
-def _saved_slots(storage: Storage, only: Callable[[Tape], bool] | None) -> list[tuple[list[Any], int]]:
-    slots: list[tuple[list[Any], int]] = []
+def _saved_slots(storage: Storage, only: Callable[[Tape], bool] | None) -> list[Slot]:
+    slots: list[Slot] = []
     for ref in _tapes:
         tape = ref()
         if tape is not None and (only is None or only(tape)):
@@ -233,7 +183,7 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
     return [node for node in nodes if node not in hidden]
 
 
-def is_tracked(x: Any) -> bool:
+def is_tracked(x: object) -> bool:
     """Tell whether a gradient could flow through `x`."""
     return (
         isinstance(x, Stored) and bool(x._storage.nodes) and x._raw.dtype.kind in "fc" and bool(live_nodes(x._storage))
@@ -248,7 +198,7 @@ def node_of(storage: Storage, recorder: Recorder) -> Node | None:
     return None
 
 
-def attach(x: Stored, recorder: Recorder, shared: bool = False) -> Node:
+def track(x: Stored, recorder: Recorder, shared: bool = False) -> Node:
     """Start tracking the storage of `x` on one tape."""
     node = Node(recorder, x._storage.root)
     node.shared = shared  # before another thread can see the node, and record on this tape
@@ -259,7 +209,7 @@ def attach(x: Stored, recorder: Recorder, shared: bool = False) -> Node:
     return node
 
 
-def place(x: Stored, node: Node) -> Node | Region:
+def place(x: Stored, node: Node) -> Place:
     """Return where `x` lies in its node."""
     data, root = x._raw, x._storage.root
     if data is root:
@@ -270,9 +220,9 @@ def place(x: Stored, node: Node) -> Node | Region:
     return node if where == (0, node.shape, node.strides, node.dtype) else Region(node, where)
 
 
-def sources(operands: Sequence[Any]) -> dict[Recorder, list[Any]]:
+def sources(operands: Sequence[object]) -> dict[Recorder, Places]:
     """Return, for each tape that tracks an operand, the place of each operand on it, or None."""
-    found: dict[Recorder, list[Any]] = {}
+    found: dict[Recorder, Places] = {}
     for position, x in enumerate(operands):
         if isinstance(x, Stored) and x._storage.nodes and x._raw.dtype.kind in "fc":
             for node in live_nodes(x._storage):
@@ -285,10 +235,14 @@ def sources(operands: Sequence[Any]) -> dict[Recorder, list[Any]]:
     return found
 
 
-def track_results(result: Any, recorder: Recorder) -> Any:
-    """Give a node to a call's fresh result, or to each of a tuple of them. Whole numbers get None."""
+def track_results(result: object, recorder: Recorder) -> Node | Results:
+    """Give a node to a call's fresh result, or to each of a tuple of them. A single one of whole numbers gets `()`."""
     if isinstance(result, tuple):
-        return tuple(track_results(member, recorder) for member in result)
+        return tuple(_track_result(member, recorder) for member in result)
+    return _track_result(result, recorder) or ()
+
+
+def _track_result(result: object, recorder: Recorder) -> Node | None:
     if not isinstance(result, Stored) or result._raw.dtype.kind not in "fc":
         return None
     node = Node(recorder, result._storage.root)
@@ -296,13 +250,13 @@ def track_results(result: Any, recorder: Recorder) -> Any:
     return node
 
 
-def keep(x: Any, recorder: Recorder) -> Any:
+def keep(x: object, recorder: Recorder) -> object:
     """Return `x` in a form that a rule can use later: a snapshot if plain NumPy code could change it."""
     if type(x) is not Array or not x._storage.foreign:
         return x
     if x._raw.nbytes < _SHARE_SNAPSHOTS_FROM or x._storage.nodes or scope.current().observer is not None:
         return x.copy(order="K")
-    key = (layout.address(x._raw), x._raw.shape, x._raw.strides, x._raw.dtype)
+    key = layout.Geometry(layout.address(x._raw), x._raw.shape, x._raw.strides, x._raw.dtype)
     snapshot = recorder.snapshots.get(key)
     if snapshot is None or not _same_bits(snapshot._host(), x._raw):
         snapshot = recorder.snapshots[key] = x.copy(order="K")
@@ -315,20 +269,12 @@ def _same_bits(a: numpy.ndarray, b: numpy.ndarray) -> bool:
     return numpy.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
-class Operation:
-    """What an entry says about its call beyond the steps."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.backward_name = f"{name} (backward)"
-
-
 def record(
     operation: Operation,
-    operands: Sequence[Any],
-    result: Any,
-    rule: Callable[..., Sequence[Any]],
-    saved: Sequence[Any] = (),
+    operands: Sequence[object],
+    result: object,
+    rule: Rule,
+    saved: Sequence[object] = (),
 ) -> None:
     """Record a call whose one `rule(g, wanted, *saved)` gives a cotangent for each operand.
 
@@ -337,15 +283,15 @@ def record(
     """
     for recorder, places in sources(operands).items():
         wanted = tuple(place is not None for place in places)
-        step = (places, rule, [wanted, *(keep(value, recorder) for value in saved)])
-        recorder.entries.append((operation, track_results(result, recorder), (step,), None))
+        step = Step(places, rule, [wanted, *(keep(value, recorder) for value in saved)])
+        recorder.append(Entry(operation, track_results(result, recorder), (step,)))
 
 
-def record_no_derivative(name: str, operands: Sequence[Any], result: Any) -> None:
+def record_no_derivative(name: str, operands: Sequence[object], result: object) -> None:
     """Record a call that raises in the backward pass if the differentiated result depends on it."""
     line = user_line()
 
-    def refuse(g: Any, wanted: Sequence[bool]) -> list[None]:
+    def refuse(g: AnyArray | tuple[AnyArray | None, ...], wanted: Sequence[bool]) -> list[None]:
         # A result stored in a buffer gets zeros if only other parts of that buffer are used. Zeros that
         # an outer tape tracks do not count: they may hide a higher derivative.
         parts = [part for part in (g if isinstance(g, tuple) else (g,)) if part is not None]

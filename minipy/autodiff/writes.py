@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy
+import numpy.typing
 
 from minipy.array import offload
 from minipy.array.storage import known_storage
+from minipy.array.types import AnyArray, Kwargs, Operand
 from minipy.array.values import Array, Stored, fresh, geometry_of, host, view_of
 from minipy.autodiff import escapes, tape
+from minipy.autodiff.entries import Entry, Places, Step, Write
 from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.basics import layout
@@ -17,24 +20,23 @@ from minipy.errors import no_derivative, user_line
 
 __all__: list[str] = []
 
-WRITE = tape.Operation("write")
-"""Its entries are `(WRITE, target, [(source, None, index)], (accumulate, first on this storage))`."""
 
-
-def write_raw(target: numpy.ndarray, value: Any, index: Sequence[Any] = (), accumulate: bool = False) -> None:
+def write_raw(
+    target: numpy.ndarray, value: numpy.typing.ArrayLike, index: Sequence[numpy.ndarray] = (), accumulate: bool = False
+) -> None:
     """Do a write on NumPy arrays."""
     if not accumulate:
         target[tuple(index) if len(index) else ...] = value
     elif len(index):
         # Given a flat value for an index of more dimensions, NumPy's fast path reads past the value's end.
         flat = target.ndim == 1 and numpy.ndim(value) == 1 and numpy.ndim(index[0]) > 1
-        numpy.add.at(target, tuple(index), value[None] if flat else value)
+        numpy.add.at(target, tuple(index), numpy.expand_dims(value, 0) if flat else value)
     else:
         numpy.add(target, value, out=target)
 
 
 def write(
-    target: Array, value: Any, index: Sequence[Any] = (), accumulate: bool = False, private: bool = False
+    target: Array, value: Operand, index: Sequence[Stored] = (), accumulate: bool = False, private: bool = False
 ) -> None:
     """Do `target[index] = value`, or with `accumulate` add it there, once for each time an index occurs.
 
@@ -75,10 +77,10 @@ def write(
         if accumulate and source is None:
             continue
         first = destination is None
-        if first:
-            destination = tape.place(target, tape.attach(target, recorder))
-        step = (source, None, [tape.keep(i, recorder) for i in index] if index else ())
-        recorder.entries.append((WRITE, destination, (step,), (accumulate, first)))
+        if destination is None:
+            destination = tape.place(target, tape.track(target, recorder))
+        kept = [tape.keep(i, recorder) for i in index] if index else []
+        recorder.append(Write(destination, source, kept, accumulate, first))
     return None
 
 
@@ -90,7 +92,7 @@ def _check_first_tracked(target: Array, value: Stored) -> None:
         escapes.warn_if_aliased(target)
 
 
-def _places(target: Array, value: Any) -> dict[tape.Recorder, list[Any]]:
+def _places(target: Array, value: Operand) -> dict[tape.Recorder, Places]:
     """Return the target's and the value's place on each tape, or raise if the write cannot be recorded."""
     data, root = target._raw, target._storage.root
     if data.dtype.kind not in "fc":
@@ -128,18 +130,18 @@ class Scatter:
 
     __slots__ = ("index", "values")
 
-    def __init__(self, index: Sequence[Any], values: Any) -> None:
+    def __init__(self, index: Sequence[AnyArray], values: AnyArray) -> None:
         self.index, self.values = index, values
 
 
 class _Gather(Primitive):
-    def _record(self, operands: Sequence[Any], out: Any, params: dict[str, Any]) -> None:
+    def _record(self, operands: Sequence[object], out: Stored | tuple[Stored, ...], params: Kwargs) -> None:
         for recorder, places in tape.sources(operands).items():
-            step = (places[0], _scatter, [tape.keep(i, recorder) for i in operands[1:]])
-            recorder.entries.append((self, tape.track_results(out, recorder), (step,), None))
+            step = Step(places[0] or [], _scatter, [tape.keep(i, recorder) for i in operands[1:]])
+            recorder.append(Entry(self, tape.track_results(out, recorder), (step,)))
 
 
-def _scatter(g: Any, *index: Any) -> Scatter:
+def _scatter(g: AnyArray, *index: AnyArray) -> Scatter:
     return Scatter(index, g)
 
 
@@ -147,7 +149,7 @@ gather = _Gather("gather", DATA_MOVEMENT | LINEAR, lambda x, *index: x[index], _
 """`x[index]`, for integer arrays that index the leading axes."""
 
 
-def _last_writes(*index: Any, lengths: layout.Shape) -> Any:
+def _last_writes(*index: numpy.ndarray, lengths: layout.Shape) -> Any:
     flat: Any = 0
     for positions, length in zip(index, lengths, strict=True):
         flat = flat * length + positions.astype(numpy.intp) % max(length, 1)

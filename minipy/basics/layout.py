@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy
 
@@ -91,7 +91,7 @@ def extent(offset: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[in
     return offset + sum(s for s in spans if s < 0), offset + sum(s for s in spans if s > 0) + itemsize
 
 
-def in_memory_order(root: Any) -> Any:
+def in_memory_order(root: numpy.ndarray) -> numpy.ndarray:
     """Return a dense array with its axes permuted so that it is C-contiguous."""
     return root if root.flags.c_contiguous else root.transpose(axis_order(root.strides))
 

@@ -12,9 +12,9 @@ import numpy
 
 from minipy.array.values import Array, Scalar, Stored, Value, over, read_only, wrap
 from minipy.autodiff import tape
+from minipy.autodiff.entries import Write, node_at
 from minipy.autodiff.host_call import map_nested, settle, stored_in
 from minipy.autodiff.primitive import copy_of, fill, hold
-from minipy.autodiff.writes import WRITE
 from minipy.custom.definitions import ZERO, Call, Operator, Path, check_gradient, not_an_argument, tracked_in
 from minipy.dispatch import scope as scopes
 from minipy.dispatch.observer import Observer
@@ -56,24 +56,17 @@ def _given(x: Any, private: bool, detach: bool) -> Any:
     return _frozen(_copied(x, detach) if private and isinstance(x, Stored) else x)
 
 
-def _node(place: Any) -> Any:
-    return place.node if type(place) is tape.Region else place
-
-
 def _made_from(inputs: Sequence[Any], starts: dict[tape.Recorder, int]) -> set[tape.Node] | None:
     """Return the nodes recorded since `starts`, or None if a step used a tracked value from outside `inputs`."""
     given = {node for x in inputs for node in x._storage.nodes}
-    known = {None, *given}
+    known = set(given)
     for recorder, start in starts.items():
-        for operation, result, steps, params in recorder.entries[start:]:
-            for source, _, _ in steps:
-                if not known.issuperset(map(_node, source if type(source) is list else (source,))):
-                    return None
-            if operation is not WRITE:
-                known.update(result if type(result) is tuple else (result,))
-            elif params[1]:
-                known.add(_node(result))
-    return known - given - {None}  # type: ignore[return-value]
+        for entry in (recorder.entries or [])[start:]:
+            if not all(node_at(place) in known for step in entry.steps for place in step.places):
+                return None
+            if not isinstance(entry, Write) or entry.first:
+                known.update(entry.nodes)
+    return known - given
 
 
 class TracedOp(Operator):
@@ -90,7 +83,7 @@ class TracedOp(Operator):
         nested = len(recorders) > 1
         args, kwargs = map_nested(lambda x: _given(x, bool(tracked), detach=not nested), (args, kwargs))
         inputs = stored_in((args, kwargs))
-        starts = {recorder: len(recorder.entries) for recorder in recorders if nested}
+        starts = {recorder: len(recorder.entries or ()) for recorder in recorders if nested}
         call, lookout = self._new_call(), _Lookout()
 
         def forward() -> tuple[Any, ...]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from minipy.array.types import Args, Function, Kwargs, Operand
     from minipy.array.values import Array, Stored
     from minipy.autodiff.primitive import Primitive
 
@@ -15,10 +16,12 @@ __all__: list[str] = []
 class Observer:
     """Hears what one thread does with arrays while `scope.call` has it in force. Each hook does nothing by default."""
 
-    def call(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], out: Any) -> None:
+    def call(
+        self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]
+    ) -> None:
         """A primitive gave `out`, a stored value or a tuple of them."""
 
-    def write(self, target: Array, value: Stored | complex, index: Sequence[Stored], accumulate: bool) -> None:
+    def write(self, target: Array, value: Operand, index: Sequence[Stored], accumulate: bool) -> None:
         """A write is about to happen. The arguments are those of `writes.write`."""
 
     def constant(self, x: Stored) -> None:
@@ -48,9 +51,9 @@ class Observer:
 
     def host_call(
         self,
-        function: Callable[..., object],
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
+        function: Function,
+        args: Args,
+        kwargs: Kwargs,
         result: object,
         made: list[Stored],
         effects: object,
@@ -90,9 +93,9 @@ class Stack(Observer):
 
     def host_call(
         self,
-        function: Callable[..., object],
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
+        function: Function,
+        args: Args,
+        kwargs: Kwargs,
         result: object,
         made: list[Stored],
         effects: object,

@@ -5,12 +5,15 @@ import itertools
 import os
 import re
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from minipy.dispatch.observer import Observer, Stack
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Device, Engine
+
+if TYPE_CHECKING:
+    from minipy.dispatch.policy import Policy
 
 __all__: list[str] = []
 
@@ -26,7 +29,7 @@ def parse_device(text: str, source: str) -> Device:
 
 class _Defaults:
     device = parse_device(os.environ.get("MINIPY_CONTEXT", ""), "MINIPY_CONTEXT")
-    policy: Any = None  # set as `policy.py` is imported
+    policy: "Policy"  # set as `policy.py` is imported
 
 
 class Scope:
@@ -37,7 +40,9 @@ class Scope:
     host_calls: dict[str, int]
     _engine: Any
 
-    def __init__(self, outer: "Scope | None", device: Device | None, policy: Any, observer: Observer | None) -> None:
+    def __init__(
+        self, outer: "Scope | None", device: Device | None, policy: "Policy | None", observer: Observer | None
+    ) -> None:
         self.outer, self.own_device, self.own_policy, self.observer = outer, device, policy, observer
         self.forget()
         _scopes[next(_numbers)] = self
@@ -52,7 +57,7 @@ class Scope:
         return self.own_device or _Defaults.device
 
     @property
-    def policy(self) -> Any:
+    def policy(self) -> "Policy":
         return self.own_policy or _Defaults.policy
 
     @property
@@ -82,7 +87,7 @@ _current = contextvars.ContextVar("minipy_scope", default=Scope(None, None, None
 current = _current.get
 
 
-def set_defaults(device: Device | None = None, policy: Any = None, check: bool = True) -> None:
+def set_defaults(device: Device | None = None, policy: "Policy | None" = None, check: bool = True) -> None:
     """Change the defaults of every thread. If the engine they need is missing, raise and change nothing."""
     device, policy = device or _Defaults.device, policy or _Defaults.policy
     if check:
@@ -94,7 +99,7 @@ def set_defaults(device: Device | None = None, policy: Any = None, check: bool =
 
 
 def push(
-    device: Device | None = None, policy: Any = None, observer: Observer | None = None, alone: bool = False
+    device: Device | None = None, policy: "Policy | None" = None, observer: Observer | None = None, alone: bool = False
 ) -> None:
     """Override settings in this thread until `pop`. If the engine is missing, raise and change nothing."""
     outer = current()
@@ -114,9 +119,9 @@ def pop() -> None:
 
 def call(
     function: Callable[..., Any],
-    args: Any,
-    kwargs: Any,
-    policy: Any = None,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    policy: "Policy | None" = None,
     observer: Observer | None = None,
     alone: bool = False,
 ) -> Any:

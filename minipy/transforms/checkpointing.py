@@ -16,10 +16,12 @@ from typing import Any, NamedTuple
 import numpy
 
 from minipy.array.storage import Storage
+from minipy.array.types import AnyArray, Kwargs, Operand
 from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, over
 from minipy.autodiff import kinks, tape
+from minipy.autodiff.entries import Entry, Rule, Saved, Step, Write, no_cotangents
 from minipy.autodiff.primitive import Primitive, fill, hold
-from minipy.autodiff.writes import WRITE, write
+from minipy.autodiff.writes import write
 from minipy.basics import layout
 from minipy.basics.pickling import picklable
 from minipy.dispatch import scope
@@ -50,12 +52,12 @@ class _Given(NamedTuple):
     number: int
 
 
-class _Step(NamedTuple):
+class _Logged(NamedTuple):
     """A call, or a write if `primitive` is None. `results` describe whole allocations."""
 
     primitive: Primitive | None
     operands: list[Any]
-    params: dict[str, Any]
+    params: Kwargs
     results: list[_Made | None]
 
 
@@ -63,7 +65,7 @@ def _whole(storage: Storage) -> Any:
     return over(storage.root, storage)
 
 
-def _layout(root: Any) -> dict[str, Any]:
+def _layout(root: numpy.ndarray | layout.Geometry) -> Kwargs:
     return {"shape": root.shape, "dtype": root.dtype, "strides": root.strides}
 
 
@@ -75,8 +77,8 @@ class _Log(Observer, tape.Tape):
 
     def __init__(self, recorders: Sequence[tape.Recorder]) -> None:
         self.numbers: weakref.WeakKeyDictionary[Storage, int] = weakref.WeakKeyDictionary()
-        self.steps: list[_Step] = []
-        self.inputs: dict[tape.Recorder, list[list[Any]]] = {recorder: [] for recorder in recorders}
+        self.steps: list[_Logged] = []
+        self.inputs: dict[tape.Recorder, list[Saved]] = {recorder: [] for recorder in recorders}
         self.input = _Input("checkpoint")
         self.complete = True
         self._count = self._given = 0
@@ -84,12 +86,12 @@ class _Log(Observer, tape.Tape):
         super().__init__()
         self.close()
 
-    def _take_saved(self, storage: Storage) -> Sequence[tuple[list[Any], int]]:
+    def _take_saved(self, storage: Storage) -> Sequence[tape.Slot]:
         if storage in self.numbers and threading.get_ident() != self.recorder.thread:
             self.complete = False  # another thread's writes are not logged
         return ()
 
-    def refer(self, x: Any) -> Any:
+    def refer(self, x: Operand | None) -> Any:
         """Return what stands for a value in the log."""
         if not isinstance(x, (Stored, numpy.ndarray)):
             return x
@@ -98,23 +100,25 @@ class _Log(Observer, tape.Tape):
             return _Made(self.numbers[x._storage], geometry_of(x), type(x))
         for recorder, slots in self.inputs.items():
             slots.append([self._unlogged(tape.keep, x, recorder)])
-            recorder.entries.append((self.input, None, ((None, None, slots[-1]),), None))
+            recorder.append(Entry(self.input, (), [Step([], no_cotangents, slots[-1])]))
         self._given += 1
         return _Given(self._given - 1)
 
-    def _adopt(self, x: Any) -> _Made | None:
+    def _adopt(self, x: object) -> _Made | None:
         if not isinstance(x, Stored) or x._raw.dtype.kind not in "biufc":
             return None
         self.numbers[x._storage] = self._count
         self._count += 1
         return self.refer(_whole(x._storage))
 
-    def call(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], out: Any) -> None:
+    def call(
+        self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]
+    ) -> None:
         references = [self.refer(x) for x in operands]
         results = [self._adopt(x) for x in (out if isinstance(out, tuple) else (out,))]
-        self.steps.append(_Step(primitive, references, params, results))
+        self.steps.append(_Logged(primitive, references, params, results))
 
-    def write(self, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> None:
+    def write(self, target: Array, value: Operand, index: Sequence[Stored], accumulate: bool) -> None:
         storage = target._storage
         if storage not in self.numbers:
             if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target._raw.nbytes:
@@ -123,7 +127,7 @@ class _Log(Observer, tape.Tape):
             self._unlogged(tape.protect, storage)
         if storage in self.numbers:
             operands = [self.refer(x) for x in (target, value, *index)]
-            self.steps.append(_Step(None, operands, {"accumulate": accumulate}, []))
+            self.steps.append(_Logged(None, operands, {"accumulate": accumulate}, []))
 
     def saw_exception(self) -> None:
         if self.steps and self.steps[-1].primitive is None:  # the write that was logged last may have failed
@@ -140,11 +144,13 @@ class _Ticket(NamedTuple):
     number: int
 
 
-def _redeemed(x: Any) -> Any:
+def _redeemed(x: _Ticket | Operand) -> Any:
     return x.replay.take(x.number) if type(x) is _Ticket else x
 
 
-def _apply(rule: Any, g: Any, /, *saved: Any, **params: Any) -> Any:
+def _apply(
+    rule: Rule, g: AnyArray | tuple[AnyArray | None, ...], /, *saved: _Ticket | Operand, **params: object
+) -> Any:
     raw = not any(isinstance(part, Value) for part in (g if isinstance(g, tuple) else (g,)))
     return rule(g, *[_redeemed(x)._host() if raw and type(x) is _Ticket else _redeemed(x) for x in saved], **params)
 
@@ -152,22 +158,22 @@ def _apply(rule: Any, g: Any, /, *saved: Any, **params: Any) -> Any:
 class _Replay:
     """The values that one tape forgot. They are all rebuilt at once, and each is let go when it is used."""
 
-    def __init__(self, steps: list[_Step], inputs: list[list[Any]]) -> None:
+    def __init__(self, steps: list[_Logged], inputs: list[Saved]) -> None:
         self.steps, self.inputs = steps, inputs
         self.wanted: list[_Made] = []
         self.ready: dict[int, Any] = {}
 
-    def forget(self, step: tuple[Any, Any, Any], log: _Log) -> tuple[Any, Any, Any]:
-        """Return a step of a tape entry that holds none of the arrays that the log made."""
-        source, rule, saved = step
+    def forget(self, step: Step, log: _Log) -> None:
+        """Replace by tickets the arrays of a tape's step that the log made."""
+        saved = step.saved
         made = [n for n, x in enumerate(saved) if type(x) in (Array, Scalar) and x._storage in log.numbers]
         # A scalar goes only along with an array. A rule may compare the two, and kernels may round differently.
         if not any(type(saved[n]) is Array for n in made):
-            return step
+            return
         for n in made:
             self.wanted.append(log.refer(saved[n]))
             saved[n] = _Ticket(self, len(self.wanted) - 1)
-        return source, rule and functools.partial(_apply, rule), saved
+        step.rule = functools.partial(_apply, step.rule)
 
     def take(self, number: int) -> Stored:
         """Return a forgotten value."""
@@ -175,7 +181,7 @@ class _Replay:
             self._run()
         return self.ready.pop(number)
 
-    def _needed(self) -> list[tuple[_Step, set[int]]]:
+    def _needed(self) -> list[tuple[_Logged, set[int]]]:
         """Return the steps that lead to a wanted value, each with the allocations that it is the last to use."""
         live, plan = {x.number for x in self.wanted}, []
         for step in reversed(self.steps):
@@ -193,12 +199,12 @@ class _Replay:
             observer.recomputing()
         storages: dict[int, Storage] = {}
 
-        def value(x: Any) -> Any:
+        def value(x: _Made | _Given | Operand | None) -> Any:
             if type(x) is _Made:
                 return over(layout.window(storages[x.number].root, x.where), storages[x.number], x.kind)
             return given[x.number] if type(x) is _Given else x
 
-        def perform(step: _Step) -> None:
+        def perform(step: _Logged) -> None:
             operands = [value(x) for x in step.operands]
             if step.primitive is None:
                 return write(operands[0], operands[1], operands[2:], private=True, **step.params)
@@ -226,16 +232,17 @@ def _open_tapes() -> list[tape.Tape]:
 def _forget(record: tape.Tape, start: int, log: _Log) -> None:
     """Drop from a tape's entries after `start` the arrays that `log` can rebuild."""
     replay = _Replay(log.steps, log.inputs[record.recorder])
-    for position, (operation, result, steps, params) in enumerate(record.entries[start:], start):
-        if operation is WRITE or (type(operation) is _Input and not operation.finished):
+    for entry in record.entries[start:]:
+        operation = entry.operation
+        if isinstance(entry, Write) or (type(operation) is _Input and not operation.finished):
             continue
-        if record.recorder.nested and kinks.inspects(operation):
-            continue
-        record.entries[position] = (operation, result, [replay.forget(step, log) for step in steps], params)
+        if not (record.recorder.nested and kinks.inspects(operation)):
+            for step in entry.steps:
+                replay.forget(step, log)
     # The tape's index of saved values would keep the forgotten ones alive.
     for storage in list(log.numbers):
         slots = record._saved.pop(storage, ())
-        if kept := [slot for slot in slots if type(slot[0][slot[1]]) is Array]:
+        if kept := [(saved, n) for saved, n in slots if type(saved[n]) is Array]:
             record._saved[storage] = kept
 
 
@@ -249,7 +256,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
         raise TypeError(f"checkpoint takes a function, not {type(fun).__name__}: write checkpoint(f)(x).")
 
     @functools.wraps(fun, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+    def checkpointed(*args: object, **kwargs: object) -> Any:
         starts = {record: len(record.entries) for record in _open_tapes()}
         if not starts:
             return fun(*args, **kwargs)

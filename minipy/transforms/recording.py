@@ -12,9 +12,9 @@ from minipy.array.values import Array, Scalar, Stored, Value, fresh, over, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.arguments import lent
 from minipy.autodiff.backward import backward
+from minipy.autodiff.entries import Write
 from minipy.autodiff.host_call import settle
 from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
-from minipy.autodiff.writes import WRITE
 from minipy.basics import tree
 from minipy.errors import ArgnumError, TrackedValueError, user_line, warn
 from minipy.numpy._routing.convert import stored
@@ -224,7 +224,7 @@ class Recording:
 
     def has_only_builtin_rules(self) -> bool:
         """Tell whether the backward pass is known to be linear and differentiable."""
-        return all(isinstance(entry[0], Primitive) or entry[0] is WRITE for entry in self._tape.entries)
+        return all(isinstance(entry.operation, Primitive) or isinstance(entry, Write) for entry in self._tape.entries)
 
     def release(self) -> None:
         """Let go of the record, after the last `pull` that kept it."""

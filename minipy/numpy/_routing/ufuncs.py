@@ -9,8 +9,9 @@ import numpy
 
 from minipy.array.values import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored, Value
 from minipy.autodiff import tape
+from minipy.autodiff.entries import Rule
 from minipy.autodiff.kinds import POINTWISE, PrimitiveKind
-from minipy.autodiff.primitive import Primitive, Rule
+from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.shortcut import shortcut
 from minipy.autodiff.writes import writable_host, write
 from minipy.basics.stable_names import publish
