@@ -1,8 +1,15 @@
 """Ways in which a tracked value steers a result where no tape can follow: solvers, caches and shared memory."""
 
+import dis
+import functools
+import gc
+import inspect
 import sys
-from collections.abc import Iterator
-from types import FrameType
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import cast
 
 import numpy
 
@@ -18,6 +25,7 @@ __all__: list[str] = []
 _SOLVER_PACKAGES = frozenset({"scipy", "sklearn", "statsmodels", "mpmath", "nlopt", "iminuit", "cyipopt"})
 _SEARCHES = ("scipy.optimize", "scipy.integrate")
 """Modules in which comparisons alone can lead to an answer, as in a golden-section search."""
+_MOST_SEARCHED = 2000  # objects
 
 
 def _module(frame: FrameType) -> str:
@@ -37,18 +45,47 @@ def _differentiated_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+@functools.lru_cache(maxsize=256)
+def _callee(code: CodeType, offset: int) -> tuple[str, ...]:
+    """Return the dotted name that the instruction at `offset` calls; nothing if it is no such call."""
+    earlier = [i for i in dis.get_instructions(code) if i.offset <= offset and i.positions]
+    if not earlier[-1].opname.startswith(("CALL", "PRECALL")):
+        return ()
+    starts = [(i.positions.lineno, i.positions.col_offset) for i in earlier if i.positions]
+    loads = [i for i, start in zip(earlier, starts, strict=True) if start == starts[-1] and "LOAD" in i.opname]
+    return tuple(i.argval for i in loads if isinstance(i.argval, str))
+
+
+def _compiled_solver(frame: FrameType) -> str | None:
+    """Name the compiled function of a solver's package that a frame is calling. It has no frame of its own."""
+    first, *rest = _callee(frame.f_code, frame.f_lasti) or ("",)
+    function = frame.f_locals.get(first, frame.f_globals.get(first))
+    for name in rest:
+        function = inspect.getattr_static(function, name, None)
+    if isinstance(function, (FunctionType, type, numpy.ufunc)):
+        return None
+    if type(function).__name__ == "fortran":  # f2py's functions name no module
+        return ".".join((first, *rest))
+    module = str(getattr(function, "__module__", None))
+    return ".".join((first, *rest)) if module.partition(".")[0] in _SOLVER_PACKAGES else None
+
+
 def refuse_in_solver(x: Stored) -> None:
     """Raise if the tracked `x` is becoming a plain number inside another library's solver, or in its callback."""
     frames = list(_differentiated_frames())
     inside = [n for n, frame in enumerate(frames) if _package(frame) in _SOLVER_PACKAGES]
-    if not inside:
+    if inside:
+        caller = frames[min(inside[-1] + 1, len(frames) - 1)]
+        entry = frames[max([n for n in inside if "._lib." not in _module(frames[n])] or inside)]  # not a decorator
+        public = [part for part in _module(entry).split(".")[:2] if not part.startswith("_")]
+        solver = ".".join((*public, entry.f_code.co_name))
+    elif compiled := [(frame, name) for frame in frames if (name := _compiled_solver(frame))]:
+        caller, solver = compiled[-1]
+    else:
         return
-    caller = frames[min(inside[-1] + 1, len(frames) - 1)]
-    entry = frames[max([n for n in inside if "._lib." not in _module(frames[n])] or inside)]  # not a decorator
-    public = [part for part in _module(entry).split(".")[:2] if not part.startswith("_")]
     line = line_of(caller.f_code, caller.f_lineno)
     message = (
-        f"{'.'.join(public)}.{entry.f_code.co_name} works on plain numbers, and would drop the gradient of a tracked "
+        f"{solver} works on plain numbers, and would drop the gradient of a tracked "
         f"value ({line}).\nUse minipy.scipy where that has a derivative, give the call a rule with "
         "minipy.customop, or call minipy.stop_gradient if no gradient is wanted."
     )
@@ -116,12 +153,46 @@ def _held_by_our_calls(root: numpy.ndarray) -> int:
 
 
 def _is_named_by_user(owner: numpy.ndarray) -> bool:
-    """Tell whether the running part of a differentiated function has a plain array over `owner` in a variable."""
-    for frame in _differentiated_frames():
-        for x in (*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)):
-            if type(x) is numpy.ndarray and owner_of(x) is owner:
+    """Tell whether the running part of a differentiated function can get at a plain array over `owner`."""
+    frames = list(_differentiated_frames())
+    names = {name for frame in frames for name in frame.f_code.co_names}
+    waiting: deque[object] = deque()
+    for frame in frames:
+        waiting += (*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names))
+    seen: dict[int, object] = {}
+    while waiting and len(seen) < _MOST_SEARCHED:
+        x = waiting.popleft()
+        if issubclass(type(x), numpy.ndarray):
+            if owner_of(cast("numpy.ndarray", x)) is owner:
                 return True
+        elif id(x) not in seen and not isinstance(x, (Stored, int, float, str)):
+            seen[id(x)] = x
+            waiting += islice(_parts(x, names), _MOST_SEARCHED)
     return False
+
+
+def _parts(x: object, names: set[str]) -> Iterable[object]:
+    """Return what code that spells `names` can get from `x`, and add the names that its own code spells."""
+    if isinstance(x, (list, tuple, deque, dict)):
+        return x.values() if isinstance(x, dict) else x
+    if isinstance(x, (MethodType, functools.partial, property)):
+        return gc.get_referents(x)
+    home = x.__name__ if isinstance(x, ModuleType) else getattr(x if callable(x) else type(x), "__module__", "")
+    if str(home).partition(".")[0] in ("minipy", "numpy", "scipy") and not hasattr(x, "params"):
+        return ()
+    if isinstance(x, FunctionType):
+        names.update(x.__code__.co_names)
+        enclosed = gc.get_referents(*(x.__closure__ or ()))
+        return (*enclosed, *(x.__defaults__ or ()), *map(x.__globals__.get, x.__code__.co_names))
+    found: dict[str, object] = {}
+    while fresh := names - found.keys():  # a method leads to the attributes that it names
+        for name in fresh:
+            member = found[name] = inspect.getattr_static(x, name, None)
+            if isinstance(member, MemberDescriptorType) and not isinstance(x, type):
+                found[name] = getattr(x, name, None)
+            elif isinstance(method := member.fget if isinstance(member, property) else member, FunctionType):
+                names.update(method.__code__.co_names)
+    return [member for member in found.values() if member is not None]
 
 
 def warn_if_aliased(target: Array) -> None:

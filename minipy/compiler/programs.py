@@ -56,7 +56,7 @@ class Compiled:
         self._age: list[tuple[Any, Any]] = []
         self._watched: dict[int, weakref.ref[Any]] = {}
         self._waiting: Counter[int] = Counter()  # how often each signature that has no trace has come, by hash
-        self._unused = self._streak = self._rest = 0
+        self._paid = self._unused = self._streak = self._rest = 0
         self._last_reason = self._last_problem = _KEEPS_CHANGING
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -142,21 +142,34 @@ class Compiled:
 
     def _miss(self, args: Any, kwargs: Any, state: State, key: Any, paths: _Paths | None) -> Any:
         if paths is not None and paths.problem is None:
-            paths.credit -= 1
-            if paths.credit < 0:
+            if paths.credit <= 0:
                 paths.give_up(failing(_guards(paths.programs)))
             elif len(paths.programs) >= MOST_PATHS:
-                paths.credit -= 2  # such a call costs all the programs that failed, and then the eager time
+                paths.credit -= 3  # such a call costs all the programs that failed, and then the eager time
                 return self._eagerly(args, kwargs, f"it took a path beyond the {MOST_PATHS} that are compiled")
         if paths is not None and paths.problem is not None:
             return self._in_vain(args, kwargs, paths.problem)
+        accept_fragile = paths is None or paths.credit >= MOST_PATHS
         if not self._may_trace(hash((state.key, key)), is_new=paths is None):
+            if paths is not None:
+                paths.credit -= 1
             return self._in_vain(args, kwargs, self._last_problem)
         self.traces += 1
-        self._unused += 1
-        accept_fragile = paths is None or paths.credit >= MOST_PATHS - 1
-        outcome = capture(self.function, args, kwargs, state, accept_fragile)
-        paths = paths or self._new_paths(state, key)
+        known, overtaken = len(paths.programs) if paths else 0, False
+        try:
+            outcome = capture(self.function, args, kwargs, state, accept_fragile)
+            latest = paths or self._by_state.get(state.key, {}).get(key)
+            overtaken = outcome.program is not None and latest is not None and len(latest.programs) > known
+        finally:
+            # Threads that start together trace the same path. Only the first keeps its program, and pays for it.
+            if not overtaken:
+                self._paid += 1
+                self._unused += 1
+                if paths is not None:
+                    paths.credit -= 1
+        if overtaken:
+            return outcome.result
+        paths = latest or self._new_paths(state, key)
         self._last_problem = outcome.problem or _KEEPS_CHANGING
         if outcome.program is not None:
             paths.programs = [outcome.program, *paths.programs]
@@ -168,7 +181,7 @@ class Compiled:
 
     def _may_trace(self, signature: int, is_new: bool) -> bool:
         """Tell whether a trace, which costs as much as many eager calls, is likely to pay."""
-        affordable = self.traces < FREE_TRACES + self.runs // RUNS_PER_TRACE
+        affordable = self._paid < FREE_TRACES + self.runs // RUNS_PER_TRACE
         if affordable and (self._unused < MOST_UNUSED_TRACES or not is_new):
             return True
         if len(self._waiting) >= _MOST_WAITING:
@@ -176,7 +189,7 @@ class Compiled:
         self._waiting[signature] += 1
         if self._waiting[signature] > 1:
             self._streak = 0  # things have stopped changing
-        if self._waiting[signature] <= (1 if affordable else self.traces):
+        if self._waiting[signature] <= (1 if affordable else self._paid):
             return False
         self._waiting.pop(signature, None)
         return True

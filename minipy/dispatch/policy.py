@@ -3,9 +3,10 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from minipy import engines
+from minipy.basics.pickling import made_by
 from minipy.dispatch import scope
 from minipy.dispatch.stats import Stats
 from minipy.engines.base import Device, Engine
@@ -124,9 +125,14 @@ def wrap_policy(plc: Policy | str) -> Callable[[Callable[P, R]], Callable[P, R]]
         def under_policy(*args: P.args, **kwargs: P.kwargs) -> R:
             return scope.call(function, args, kwargs, policy=policy)
 
-        return under_policy
+        return cast("Callable[P, R]", made_by(under_policy, _under, policy, function))
 
     return decorate
+
+
+def _under(policy: Policy, function: Callable[P, R]) -> Callable[P, R]:
+    """Wrap a function again, for its copy. Stored pickles name this."""
+    return wrap_policy(policy)(function)
 
 
 try:

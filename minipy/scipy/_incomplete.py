@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
-from numpy import exp, log, log1p, sqrt, where
+from numpy import exp, expm1, log, log1p, sqrt, where
 from scipy import special
 
 from minipy.autodiff.kinds import POINTWISE
@@ -29,6 +29,9 @@ _GRID = numpy.arange(-4, 4.5, _STEP)
 _NODES = exp(math.pi / 2 * numpy.sinh(_GRID))
 _WEIGHTS = _STEP * math.pi / 2 * numpy.cosh(_GRID) * _NODES
 _BLOCK = 256  # elements integrated at once, so that the temporaries fit in a cache
+_MANY_DEGREES = 100.0
+_STUDENT_SERIES = ((1, -1 / 4), (3, 1 / 24), (5, -1 / 20), (7, 17 / 112))
+"""Powers of `1 / df` and their coefficients, in the logarithm of Student's constant over the normal law's."""
 
 
 class _Law(NamedTuple):
@@ -91,17 +94,26 @@ def _beta_tail(x: Any, a: Any, b: Any) -> Any:
 
 def student_log_density(x: Any, df: Any) -> Any:
     """Return the logarithm of Student's density."""
-    finite = log(special.poch(df / 2, 0.5)) - log(math.pi * df) / 2 - (df + 1) / 2 * log1p(x * x / df)
-    return where(df == math.inf, -(x * x + math.log(2 * math.pi)) / 2, finite)
+    # Near the normal law, the terms of a derivative in `df` cancel. Those of series in `1 / df` do not.
+    many = df > _MANY_DEGREES
+    inverse, few = 1 / where(many, df, _MANY_DEGREES), where(many, _MANY_DEGREES, df)
+    series = sum(c * inverse**k for k, c in _STUDENT_SERIES) - math.log(2 * math.pi) / 2
+    constant = where(many, series, log(special.poch(few / 2, 0.5)) - log(math.pi * few) / 2)
+    near = (many & (x * x < df / 100)) | (df == math.inf)
+    square, finite = where(near, x * x, 0), where(near, 1, df)
+    ratio = where(numpy.isinf(square), 0, square) * inverse
+    quotient = functools.reduce(lambda rest, k: 1 / k - ratio * rest, range(8, 0, -1), 1 / 9)  # log1p(ratio) / ratio
+    return constant - where(near, square * (1 + inverse) * quotient, (finite + 1) * log1p(x * x / finite)) / 2
 
 
 def _student_score(order: Order, square: Any, df: Any) -> Any:
     def log_ratio(m: int) -> Any:  # the m-th derivative of log1p(square / df)
-        return (-1) ** m * math.factorial(m - 1) * (df**-m - (df + square) ** -m) if m else log1p(square / df)
+        return (-1) ** m * math.factorial(m - 1) * df**-m * -expm1(-m * log1p(square / df)) if m else log1p(square / df)
 
     (n,) = order
     constant = (_psi(n - 1, (df + 1) / 2) - _psi(n - 1, df / 2)) / 2**n + (-1) ** n * math.factorial(n - 1) / df**n / 2
-    return constant - ((df + 1) * log_ratio(n) + n * log_ratio(n - 1)) / 2
+    series = sum(c * (-1) ** n * math.perm(k + n - 1, n) * df ** -(k + n) for k, c in _STUDENT_SERIES)
+    return where(df > _MANY_DEGREES, series, constant) - ((df + 1) * log_ratio(n) + n * log_ratio(n - 1)) / 2
 
 
 def _student_tail(x: Any, df: Any) -> Any:

@@ -187,3 +187,53 @@ def test_a_filter_for_the_users_module_holds_under_grad():
         warnings.filterwarnings("error", module=__name__)
         with pytest.raises(RuntimeWarning, match="log"):
             grad(lambda x: np.log(x))(0.0)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda s, a: s.optimize._zeros._brentq(lambda t: t**3 - a, 0.0, 3.0, 1e-12, 1e-12, 100, (), False, True),
+        lambda s, a: s.linalg.blas.dscal(a, numpy.ones(2)).sum(),
+    ],
+)
+def test_a_compiled_solver_with_no_wrapper_raises(solve):
+    scipy = pytest.importorskip("scipy")
+    solve(scipy, 2.0)
+    with pytest.raises(NoGradientFuncError, match=r"(_brentq|dscal) works on plain numbers.*test_escapes.py"):
+        grad(lambda a: a + solve(scipy, a))(2.0)
+
+
+class Workspace:
+    def __init__(self):
+        self.buffer = numpy.zeros(2)
+        self.parts = {"head": [self.buffer[:1]]}
+
+    def total(self):
+        return self.buffer.sum()
+
+    @property
+    def head(self):
+        return self.parts["head"][0]
+
+
+@pytest.mark.parametrize(
+    "read", [lambda w: w.buffer.sum(), lambda w: w.total(), lambda w: w.head[0], lambda w: w.parts["head"][0][0]]
+)
+def test_a_written_argument_that_is_also_read_as_a_plain_attribute_warns(read):
+    def f(x, buffer, read=read):
+        buffer[:] = x
+        return read(work) + x.sum()
+
+    work = Workspace()
+    with pytest.warns(GradientWarning, match="plain NumPy array shares"):
+        grad(f)(X, work.buffer)
+
+
+def test_a_written_argument_that_is_read_as_itself_is_silent():
+    def f(x, out):
+        out[:] = x
+        return out.sum() * work.rate
+
+    work = Workspace()
+    work.rate = 3
+    numpy.testing.assert_array_equal(grad(f)(X, work.buffer), [3, 3])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import minipy.numpy as np
-from minipy import grad, hessian, jit, ops
+from minipy import grad, hessian, jit, make_vjp, ops
 from minipy.errors import GradientWarning
 
 norm = np.linalg.norm
@@ -222,3 +222,15 @@ def test_pseudo_inverse_of_constant_low_rank(rows, columns, rank, unit):
         for _ in range(3):
             check(grad(f)(0.0), (f(1e-6) - f(-1e-6)) / 2e-6, 1e-6)
             f = grad(f)
+
+
+@pytest.mark.parametrize("name", ["std", "nanstd"])
+@pytest.mark.parametrize(("dtype", "scale"), [("f", 1e-26), ("f", 1e-21), ("f", 1e25), ("d", 1e-200)])
+def test_the_deviation_of_tiny_or_huge_values(name, dtype, scale):
+    row = numpy.array([1.0, 2.0, 6.0])
+    x = numpy.array([row * scale, row, [4, 4, 4]], dtype)
+    slope = (row - row.mean()) / 2 / row.std(ddof=1)
+    with numpy.errstate(over="ignore"):
+        value, pull = getattr(numpy, name)(x, 1, ddof=1), make_vjp(lambda x: getattr(np, name)(x, 1, ddof=1))(x)
+    numpy.testing.assert_allclose(pull[1], value, rtol=1e-6)
+    numpy.testing.assert_allclose(pull[0](numpy.ones(3, dtype)), [slope, slope, 0 * slope], rtol=1e-5)

@@ -2,6 +2,8 @@
 
 import collections
 import configparser
+import copy
+import copyreg
 import cProfile
 import ctypes
 import dataclasses
@@ -107,6 +109,20 @@ in_attribute("builtins", lambda: sys.modules["builtins"], "jit_rate", lambda _: 
 in_attribute("thread", threading.Thread, "rate", lambda thread: thread.rate)
 in_attribute("exception", ValueError, "rate", lambda error: error.rate)
 in_attribute("template", types.SimpleNamespace, "rate", lambda x, text="{0.rate}": float(text.format(x)))
+for label, show in {
+    "repr": repr,
+    "str": lambda x: str(x),
+    "f_string": lambda x: f"{x}",
+    "padded": lambda x: f"{x!r:>40}",
+    "percent": lambda x: "%s" % x,  # noqa: UP031
+    "format": lambda x: "{}".format(x),  # noqa: UP032
+    "in_a_list": lambda x: str([x]),
+}.items():
+    in_attribute(f"whole_{label}", types.SimpleNamespace, "rate", lambda x, show=show: float(show(x)[-5:].strip("=)]")))
+ONE = types.SimpleNamespace(**{"rate": 1.0})
+in_attribute("whole_equal", types.SimpleNamespace, "rate", lambda x: 2 - (x == ONE))
+in_attribute("whole_member", types.SimpleNamespace, "rate", lambda x: 2 - [ONE].count(x))
+in_attribute("whole_new", types.SimpleNamespace, "rate", lambda x: 1 + (x != types.SimpleNamespace(rate=1.0)))
 in_attribute("partial", lambda: functools.partial(len), "rate", lambda x: x.rate)
 in_attribute("jitted", lambda: minipy.jit(len), "rate", lambda x: x.rate)
 in_attribute("special_name", Positional, "__rate__", lambda x: x.__rate__)
@@ -543,3 +559,69 @@ def test_profilers_go_on():
         check(lambda x: x * time.time() * 0, vectors(), because="time.time")
         guarded(vector(0))
     assert guarded.__code__ in [entry.code for entry in profile.getstats()]
+
+
+def test_the_text_of_an_exception_is_state():
+    error = ValueError("a")
+    jitted = minipy.jit(lambda x: x * len(str(error)))
+    for text in ("a", "a", "abc"):
+        error.args = (text,)
+        assert jitted(np.ones(1)) == len(text)
+
+
+def test_a_message_that_is_never_raised_does_not_guard_a_whole_namespace():
+    run = types.SimpleNamespace(rate=2.0, history=[])
+
+    def f(x):
+        if x.shape != x.T.shape:
+            raise ValueError(f"{x.shape} in {run}")
+        return x * run.rate
+
+    jitted = minipy.jit(f)
+    for seed in range(3):
+        run.history.append(jitted(vector(seed)))
+    assert_ran(jitted)
+
+
+class Gain:
+    rate = 2.0
+
+    def get(self):
+        return self.rate
+
+
+@pytest.mark.parametrize(
+    ("make", "refer", "read", "compiles"),
+    [
+        (Gain, weakref.ref, lambda x: x.rate, True),
+        (Gain, lambda x: weakref.WeakMethod(x.get), lambda method: method(), True),
+        (lambda: np.array(2.0), weakref.ref, lambda x: x, False),
+        (lambda: numpy.array(2.0), weakref.ref, lambda x: x, False),
+        (lambda: lambda: 2.0, weakref.ref, lambda f: f(), False),
+    ],
+)
+def test_the_target_of_a_weak_reference_may_die(make, refer, read, compiles):
+    target = make()
+    reference = refer(target)
+    jitted = minipy.jit(lambda x: x * (1.0 if reference() is None else read(reference())))
+    assert [jitted(np.ones(1)) for _ in range(3)] == [2, 2, 2]
+    assert bool(jitted.counts.compiled) == compiles
+    del target
+    gc.collect()
+    assert reference() is None and jitted(np.ones(1)) == 1
+
+
+def test_code_is_not_taken_for_its_namesake(monkeypatch):
+    class Walked:
+        def __reduce__(self):
+            return float, (1.0,)
+
+    def __reduce__(x):
+        return float, (BOX["rate"],)
+
+    walked = Walked()
+    monkeypatch.setitem(copyreg.dispatch_table, Gain, __reduce__)  # a table that no walk reads
+    jitted = minipy.jit(lambda x: x * copy.copy(walked) * copy.copy(Gain()))
+    for rate in (1.0, 1.0, 2.0):
+        monkeypatch.setitem(BOX, "rate", rate)
+        assert jitted(np.ones(1)) == rate

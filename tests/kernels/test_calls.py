@@ -333,11 +333,11 @@ def test_jit_replays_the_call(device):
 
 def test_jit_replays_on_the_card(on_host):
     compiled = minipy.jit(lambda x: scale(4, x + 1, 2.0, x))
-    for _ in range(2):
+    for launches in (2, 1, 1):  # the first call also tries its new program
         before = len(DRIVER.launches)
         compiled(np.ones(4))
-        assert len(DRIVER.launches) == before + 1
-    assert "1 compiled calls" in compiled.explain()
+        assert len(DRIVER.launches) == before + launches
+    assert "2 compiled calls" in compiled.explain()
 
 
 def test_jit_checks_scalars_on_each_call():

@@ -89,6 +89,10 @@ def test_a_coefficient_that_is_dropped_for_being_zero_is_loud(route):
     "route",
     [
         lambda np, c: np.poly1d(c)(3.0),
+        lambda np, c: np.polyval(np.poly1d(c), 3.0),
+        lambda np, c: np.polyval(np.polyint(np.polyder(np.poly1d(c)), k=1.0), 3.0),
+        lambda np, c: np.polysub(np.polymul(np.poly1d(c), [1.0, 2.0]), np.polyadd([1.0], np.poly1d(c)))(1.5),
+        lambda np, c: np.roots(np.poly1d(c + 9)).sum().real + np.polydiv(np.poly1d(c + 9), [1.0, 2.0])[0](1.5),
         lambda np, c: np.poly1d(c)[2] + np.polyval(np.poly1d(c).coeffs, 2.0),
         lambda np, c: (np.poly1d(c) ** 2 - 3 * np.poly1d(c).deriv() + np.poly1d([1, 2]))(1.5),
         lambda np, c: (-np.poly1d(c).integ() / 2 * np.poly1d(c[1:]))(1.5),

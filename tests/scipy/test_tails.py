@@ -34,6 +34,11 @@ POINTS = [
     (lambda x: stats.beta.pdf(x, 2.0, 3.0), 1.0, 0, 24),
     (lambda x: stats.chi2.pdf(x, 4.0), 0.0, 0.25, -0.25),
     (lambda x: stats.weibull_min.pdf(x, 2.0), 0.0, 2, 0),
+    (lambda x: stats.t.logpdf(2.0, x), 101.0, -0.0001592011226676, 3.035815846473e-6),
+    (lambda x: stats.t.logpdf(2.0, x), 1e3, -1.736730511256e-6, 3.460255099132e-9),
+    (lambda x: stats.t.logpdf(2.0, x), 1e8, -1.749999866667e-16, 3.4999996e-24),
+    (lambda x: stats.t.logpdf(2.0, x), 1e14, -1.75e-28, 3.5e-42),
+    (lambda x: stats.t.cdf(2.0, x), 1e6, 1.349775445108e-13, -2.699552172488e-19),
     (lambda x: stats.expon.cdf(x), 0.0, 1, -1),
     (lambda x: special.ndtri_exp(x), -10000000000.0, 7.07106781603e-06, 3.535533912002e-16),
 ]

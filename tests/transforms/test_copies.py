@@ -15,6 +15,7 @@ COPIES = [copy.copy, copy.deepcopy, lambda f: pickle.loads(pickle.dumps(f))]
 TRANSFORMS = [
     *((t, lambda f: f(2.0)) for t in (grad, minipy.elementwise_grad, minipy.jacobian, minipy.deriv, core.grad)),
     *((t, lambda f: f(2.0)) for t in (checkpoint, jit, core.convert_args, core.return_numpy)),
+    (minipy.wrap_policy("only_numpy"), lambda f: f(2.0)),
     (minipy.value_and_grad, lambda f: f(2.0)[1]),
     (core.grad_and_loss, lambda f: f(2.0)[0]),
     (minipy.holomorphic_grad, lambda f: f(2.0 + 0j).real),

@@ -40,7 +40,7 @@ _USER, _LIBRARY, _MINIPY, _REPEATED = _Zone
 _HOST_CALL = call_on_host.__code__
 _FROMFILE = numpy.fromfile
 _RECORDS_DRAWS = "minipy.numpy._random"
-_DRIVE_DEVICES = ("minipy.engines.", "minipy.kernels.launch")
+_DRIVE_DEVICES = ("minipy.engines.", "minipy.native.", "minipy.kernels.launch")
 _SHOWS_WARNING = "_showwarnmsg"
 
 
@@ -231,9 +231,12 @@ def _calling_module(frame: FrameType) -> str:
 
 def _serves_an_engine(frame: FrameType) -> bool:
     """Tell whether code that minipy calls decides where work runs, or does that work, and has no say in its result."""
-    return _calling_module(frame).startswith(_DRIVE_DEVICES) or issubclass(
-        type(frame.f_locals.get("self")), (Policy, Engine)
-    )
+    code = frame.f_code
+    first = frame.f_locals.get(code.co_varnames[0]) if code.co_varnames else None
+    if not code.co_argcount and type(first) is tuple and first:  # a decorator's `*args`
+        first = first[0]
+    is_method = any(issubclass(type(x), (Policy, Engine)) for x in (first, frame.f_locals.get("self")))
+    return is_method or _calling_module(frame).startswith(_DRIVE_DEVICES)
 
 
 def _no_steps(frame: FrameType, event: str, value: object) -> None:

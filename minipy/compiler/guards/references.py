@@ -5,7 +5,7 @@ import contextlib
 import pickle
 import types
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -14,9 +14,7 @@ from minipy.array.values import Stored
 from minipy.autodiff.host_call import INERT
 from minipy.compiler.guards.snapshot import Snapshot
 from minipy.compiler.guards.unknowns import ROOT, Unknown
-from minipy.compiler.tracing.mentions import (
-    ANY_ATTRIBUTE,
-)
+from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, EQUATES, SHOWS
 
 PLAIN_VALUES = INERT - {type}
 LONG = 16  # members; more plain values than this make one token
@@ -25,9 +23,11 @@ _DESCRIPTIONS = frozenset(
 )
 _NOT_OPERATORS = frozenset({"__init__", "__new__", "__annotate__", "__annotate_func__"})
 
+Namespace = Mapping[str, object]
+
 
 class WeakRoot(weakref.ref):  # type: ignore[type-arg]
-    """An argument such as `self`, which a compiled function must not keep alive."""
+    """An argument such as `self`, or the target of a weak reference, which a compiled function must not keep alive."""
 
 
 class References:
@@ -37,7 +37,7 @@ class References:
         self.snapshot = Snapshot()
         self.tokens: list[Any] = []
         self.identified: dict[int, Any] = {}
-        self._roots = {id(x): x for x in roots}
+        self._weakly_held = set(map(id, roots))
         self.replaceable: list[tuple[str, int]] = []  # by name and `id`: as an argument, each would get a stand-in
         self.unknown: dict[int, Unknown] = {}
         self.edges: list[tuple[int, int, str | None, bool]] = []
@@ -46,6 +46,8 @@ class References:
         self.names: set[str] = set()
         self._unnamed: list[tuple[int, Any, str, bool]] = []
         self._rare: list[tuple[int, Any, Sequence[str]]] = []
+        self._records: list[tuple[int, Namespace]] = []  # of objects whose text and equality come from all attributes
+        self._records_read = 0
         self._follow(roots)
 
     def _follow(self, values: Iterable[Any], name: str | None = None, is_attribute: bool = False) -> None:
@@ -94,6 +96,15 @@ class References:
                 self._attribute(holder, name, named=True)
             self._if_named(holder, (name for name in names if name not in self.names))
 
+    def _read_whole(self, any_may_be_made: bool) -> None:
+        """Follow every attribute of the records, if code may show one, or compare it with another."""
+        comparable = any_may_be_made or len(self._records) > 1 or not self.names.isdisjoint(("copy", "type"))
+        if SHOWS in self.names or (EQUATES in self.names and comparable):
+            unread = self._records[self._records_read :]
+            for self._source, namespace in unread:
+                self._namespace(namespace, everything=True)
+            self._records_read = len(self._records)
+
     def _namespace(self, namespace: Any, everything: bool = False, named: bool = True, wary: bool = False) -> None:
         for name in self.snapshot.names(namespace):
             value = namespace[name]
@@ -119,7 +130,7 @@ class References:
         """Put the identity of `x` in the key. Return `x`, or a stand-in that does not keep it alive."""
         self.tokens.append(id(x))
         self.identified[id(x)] = x
-        if id(x) in self._roots and not isinstance(x, (type, types.ModuleType)):
+        if id(x) in self._weakly_held and not isinstance(x, (type, types.ModuleType)):
             with contextlib.suppress(TypeError):
                 self.identified[id(x)] = WeakRoot(x)
                 return weakref.proxy(x)

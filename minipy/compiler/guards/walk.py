@@ -1,5 +1,6 @@
 """One pass over all that a function may reach, which finds its guards and what no guard covers."""
 
+import argparse
 import array
 import collections
 import contextvars
@@ -32,11 +33,13 @@ from minipy.compiler.tracing import purity
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.mentions import (
     ANY_ATTRIBUTE,
+    SHOWS,
     CodeIdentity,
     has_unread_methods,
     identity_of,
     is_foreign,
     is_library,
+    is_template,
     mentions,
     names_in_methods,
     package_of,
@@ -52,6 +55,10 @@ MOST_OBJECTS = 50_000
 _SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, numpy.dtype, pathlib.PurePath)
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)
 _DICTIONARY_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
+_HELD_BY_GUARDS = (
+    *(list, dict, set, frozenset, collections.deque, bytearray, memoryview, array.array),
+    *(types.FunctionType, types.MethodType, functools.partial, *_GENERATORS),
+)
 _CACHED = type(functools.cache(len))
 _FIXED = frozenset({"minipy", "numpy", "scipy", "math"})  # so large that they are not looked through
 _PARSE_DATES = frozenset({"datetime64", "Timestamp", "to_datetime"})  # in C, and "now" reads the clock
@@ -104,6 +111,7 @@ class Walk(References):
             while self._queue:
                 self._visit(self._queue.popleft())
             self._reconsider()
+            self._read_whole(any_may_be_made=id(types.SimpleNamespace) in self._seen)
             for kind in list(self._classes) if not self.names.isdisjoint(_ANY_CLASS) else ():
                 self._constructors(kind)
 
@@ -115,6 +123,8 @@ class Walk(References):
             self.tokens.append((kind, x))
             if kind is str and "{" in x:  # a template, as in "{0.rate}"
                 self.names.update(re.findall(r"\.(\w+)", x))
+            elif is_template(x):
+                self.names.add(SHOWS)
         elif id(x) in self._seen:
             self.tokens.append(self._seen[id(x)][0])
         elif len(self._seen) >= MOST_OBJECTS:
@@ -302,7 +312,7 @@ class Walk(References):
         elif isinstance(x, contextvars.ContextVar):
             self._follow([] if x.name.startswith("minipy") else [self.snapshot.entry(_Context, x)])
         elif isinstance(x, weakref.ref):
-            self._follow([x()])
+            self._weak_reference(x)
         elif isinstance(x, (operator.attrgetter, operator.methodcaller)):
             self.names.add("getattr")
             self.names_in_minipy.add("getattr")
@@ -310,6 +320,8 @@ class Walk(References):
         elif kind is _CACHED:
             self._cache(x)
         elif isinstance(x, (types.BuiltinFunctionType, types.MethodWrapperType)) or "cython_function" in kind.__name__:
+            if x in (repr, ascii, format):
+                self.names.add(SHOWS)
             if not purity.is_pure_in_c(x):
                 self.unknown[id(x)] = _DRAW if purity.name_in_c(x)[0] in ("numpy", "random") else _IMPURE
             if not isinstance(getattr(x, "__self__", None), (types.ModuleType, type(None))):
@@ -320,7 +332,7 @@ class Walk(References):
             if purity.hides_state(kind) or (callable(x) and is_foreign(kind)):
                 self._opaque(x)
             elif isinstance(x, BaseException):
-                self._if_named(x, ["args"])
+                self._attribute(x, "args")  # which its text is made of
             self._instance(x, holder)
         return None
 
@@ -328,6 +340,16 @@ class Walk(References):
         self.tokens.append(id(x))
         self.identified.setdefault(id(x), x)
         self.unknown[id(x)] = Unknown(f"it uses {{}}, a {type(x).__name__} that minipy cannot look into")
+
+    def _weak_reference(self, reference: weakref.ref[object]) -> None:
+        """Follow a weak reference if the guards of its target can leave that free to die."""
+        target = weakref.ref.__call__(reference)
+        if isinstance(target, _HELD_BY_GUARDS) or hasattr(type(target), "__array__"):
+            return self._opaque(reference)
+        self._weakly_held.add(id(target))
+        if isinstance(reference, weakref.WeakMethod):
+            self._follow([getattr(reference(), "__func__", None)])
+        return self._follow([target])
 
     def _generator(self, x: Any) -> None:
         if not isinstance(x, numpy.random.SeedSequence):
@@ -377,6 +399,8 @@ class Walk(References):
             unread = has_unread_methods(kind)
             everything = unread or hasattr(kind, "__dataclass_fields__")
             self._namespace(namespace, everything, named=not unread, wary=is_foreign(kind))
+            if isinstance(x, (types.SimpleNamespace, argparse.Namespace)):
+                self._records.append((self._source, namespace))
         for base in kind.__mro__:
             for name, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if isinstance(member, types.MemberDescriptorType):

@@ -1,8 +1,8 @@
 """A compiled call, as every target runs it: bind the arrays, run the segments, make the result."""
 
 import abc
-import contextlib
 import math
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -12,6 +12,7 @@ import numpy
 from minipy.array.storage import Storage
 from minipy.array.values import Stored
 from minipy.autodiff import tape
+from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
@@ -76,7 +77,7 @@ class Program(abc.ABC):
         self.description = _describe(plan)
         self.runs = 0
         self.read_only: tuple[int, ...] = ()  # the arrays that were read-only in the trace, as its results may be
-        self.turn: Any = contextlib.nullcontext()  # held while the program draws from a generator of its own
+        self.turn: threading.RLock | None = None  # held while the program draws from a generator of its own
         self._frames: list[Frame] = []
 
     @abc.abstractmethod
@@ -112,8 +113,7 @@ class Program(abc.ABC):
         return result
 
     def _run_with_python(self, frame: Frame) -> bool:
-        with self.turn:
-            return self._run_or_rewind(frame)
+        return (self._run_or_rewind if self.turn is None else holding(self.turn)(self._run_or_rewind))(frame)
 
     def _run_or_rewind(self, frame: Frame) -> bool:
         states = [generators.save(generator) for generator in self.generators]

@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import types
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from minipy.compiler.tracing.purity import NUMERICAL, PURE_MODULES, home_of
 
@@ -15,6 +16,9 @@ ANY_ATTRIBUTE = frozenset(
     __match_args__""".split()
 )
 """Names with which code can read an attribute that it does not name."""
+
+SHOWS, EQUATES = "__repr__", "__eq__"
+"""Names that stand for code which may turn an object into text, or compare two. C may then read every attribute."""
 
 _LIBRARIES = frozenset(
     "minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython".split()
@@ -26,6 +30,9 @@ _ATTRIBUTE_READS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IM
 _READS = _ATTRIBUTE_READS | {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _PRINTERS = frozenset("print pprint warn log debug info warning error set_description set_postfix".split())
 _USES_A_VALUE = ("STORE_", "RETURN_", "YIELD_", "JUMP", "POP_JUMP", "FOR_ITER")
+_MAKE_TEXT = frozenset("repr str ascii format format_map vformat saferepr __str__ __format__".split())
+_COMPARE = frozenset("eq ne __ne__ index count contains".split())
+_CONVERSION = re.compile(r"%(\(\w*\))?[-\d.]*[sra]")
 
 
 class Mentions(NamedTuple):
@@ -64,6 +71,10 @@ def mentions(code: types.CodeType) -> Mentions:
             chain = (i.argval,) if i.opname in _READS or (imports and i.opname.startswith("LOAD_FAST")) else ()
         if i.opname == "MATCH_CLASS":  # the names of its keywords are the constant before it
             attributes.update(before.argval, ["__match_args__"] * bool(i.arg))
+        if _may_show(i) and _text_is_used(code, instructions[k:]):
+            attributes.add(SHOWS)
+        if _may_equate(i, before):
+            attributes.add(EQUATES)
         if i.opname == "IS_OP" and before.opname != "LOAD_CONST":
             compares_identity = True
             compared.update(near.argval for near in instructions[max(k - 3, 0) : k] if near.opname in _READS)
@@ -85,6 +96,39 @@ def mentions(code: types.CodeType) -> Mentions:
     )
 
 
+def is_template(value: object) -> bool:
+    """Tell whether `value % x` would show `x`, whatever its type."""
+    return type(value) is str and _CONVERSION.search(value) is not None
+
+
+def _may_show(i: dis.Instruction) -> bool:
+    if i.opname == "FORMAT_VALUE":  # only numbers and strings take a format, unless they are converted first
+        return bool(i.argval[0]) or not i.argval[1]
+    if i.opname in _READS:
+        return i.argval in _MAKE_TEXT
+    return i.opname in ("FORMAT_SIMPLE", "CONVERT_VALUE") or (i.opname == "LOAD_CONST" and is_template(i.argval))
+
+
+def _may_equate(i: dis.Instruction, before: dis.Instruction) -> bool:
+    if i.opname == "CONTAINS_OP" or (i.opname == "COMPARE_OP" and i.argval in ("==", "!=")):
+        return before.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
+    return i.opname in _READS and i.argval in _COMPARE
+
+
+def _text_is_used(code: types.CodeType, rest: Iterable[dis.Instruction]) -> bool:
+    """Tell whether a statement does more than raise or print, both of which keep a call eager if they happen."""
+    ending = _ending(rest)
+    if ending == "RAISE_VARARGS":
+        return bool(code.co_exceptiontable)  # a handler may read the message
+    return ending != "POP_TOP" or _PRINTERS.isdisjoint(code.co_names) or "append" in code.co_names
+
+
+def _ending(rest: Iterable[dis.Instruction]) -> str | None:
+    """Return the instruction that disposes of the value which the first of `rest` helps to make."""
+    names = (i.opname for i in rest)
+    return next((name for name in names if name.startswith(("POP_TOP", "RAISE_VARARGS", *_USES_A_VALUE))), None)
+
+
 @functools.lru_cache(maxsize=4096)
 def names_by_offset(code: types.CodeType) -> dict[int, str]:
     """Return the global, enclosed variable or attribute that each instruction reads."""
@@ -99,12 +143,12 @@ def names_by_offset(code: types.CodeType) -> dict[int, str]:
     return names
 
 
-CodeIdentity = tuple[str, str]
+CodeIdentity = tuple[str, str, int]
 
 
 def identity_of(code: types.CodeType) -> CodeIdentity:
     """Return what the audit knows a function by. A rewritten copy of the function must have the same."""
-    return code.co_filename, code.co_name if code.co_name[0] != "<" else f"{code.co_name}{code.co_firstlineno}"
+    return code.co_filename, code.co_name, code.co_firstlineno
 
 
 def is_printing() -> bool:
@@ -117,12 +161,11 @@ def is_printing() -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _drops_its_value(code: types.CodeType, offset: int) -> bool:
-    later = (i.opname for i in dis.get_instructions(code) if i.offset > offset)
-    ending = next((name for name in later if name == "POP_TOP" or name.startswith(_USES_A_VALUE)), None)
+    ending = _ending(i for i in dis.get_instructions(code) if i.offset > offset)
     return ending == "POP_TOP" and not _PRINTERS.isdisjoint(code.co_names)
 
 
-def package_of(x: Any) -> str:
+def package_of(x: object) -> str:
     """Return the top-level package of a module, a class or a function."""
     name = x.__name__ if isinstance(x, types.ModuleType) else getattr(x, "__module__", None)
     return name.partition(".")[0] if isinstance(name, str) else ""
@@ -143,12 +186,12 @@ def has_unread_methods(kind: type) -> bool:
     return any(_is_trusted(base) and base.__module__ not in _PLAIN_BASES for base in kind.__mro__)
 
 
-def is_foreign(x: Any) -> bool:
+def is_foreign(x: object) -> bool:
     """Tell whether a module, a class or a function is from a library that is neither read nor known to be pure."""
     return is_library(package_of(x)) and not _is_trusted(x)
 
 
-def _is_trusted(x: Any) -> bool:
+def _is_trusted(x: object) -> bool:
     package = package_of(x)
     return is_library(package) and (package == "minipy" or package in NUMERICAL or home_of(package) in PURE_MODULES)
 

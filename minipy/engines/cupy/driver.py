@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cupy import cuda
     from cupy import ndarray as CardArray
 
+from minipy.basics.locking import holding
+
 __all__: list[str] = []
 
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for cuBLAS on its largest cards
@@ -95,7 +97,7 @@ class _Cublas:
     """A handle that works on one capturing stream, which CuPy's own refuses, and the workspace of all its graphs."""
 
     def __init__(self, cupy: ModuleType, capturing: cuda.Stream) -> None:
-        self._cupy, self._queueing = cupy, threading.Lock()
+        self._cupy = cupy
         self._workspace = cupy.empty((_WORKSPACE_BYTES,), numpy.uint8)
         self._workspace_free = cupy.cuda.Event(disable_timing=True)
         # The pool's memory may still be in use by work that is queued on this stream.
@@ -106,15 +108,15 @@ class _Cublas:
         address = ctypes.c_void_p(self._workspace.data.ptr)
         _call_cublas("cublasSetWorkspace_v2", self.handle, address, ctypes.c_size_t(_WORKSPACE_BYTES))
 
+    @holding(threading.RLock())
     def launch(self, graph: cuda.Graph) -> None:
         """Queue a graph on the current stream, behind the last one that used the workspace on any stream."""
         stream = self._cupy.cuda.get_current_stream()
-        with self._queueing:
-            stream.wait_event(self._workspace_free)
-            try:
-                graph.launch(stream)
-            finally:
-                self._workspace_free.record(stream)
+        stream.wait_event(self._workspace_free)
+        try:
+            graph.launch(stream)
+        finally:
+            self._workspace_free.record(stream)
 
 
 class CudaDriver:

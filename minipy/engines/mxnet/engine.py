@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy
 
 from minipy.basics import layout
+from minipy.basics.locking import holding
 from minipy.engines.base import Call, Device, Engine, HostOperand, PlainNumber
 from minipy.engines.mxnet.importing import import_mxnet
 from minipy.engines.mxnet.layers import Layers
@@ -39,6 +40,7 @@ _STORABLE = (*_FLOATS, *map(numpy.dtype, ("bool", "int32", "int64")))
 _busy = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_busy.acquire, after_in_parent=_busy.release, after_in_child=_busy.release)
+holding_off_forks = holding(_busy)
 
 _SAME_NAME = """negative absolute fabs sqrt cbrt square reciprocal exp expm1 log log2 log10 log1p sin cos tan
     arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh floor ceil trunc isnan isinf isfinite
@@ -127,12 +129,11 @@ class MXNetEngine(Engine["MXArray"]):
 
     @contextlib.contextmanager
     def working(self, numpy_shapes: bool = True) -> Iterator[None]:
-        """Hold off forks, and allow 0-d arrays in this thread. MXNet's own scope would install a root log handler."""
+        """Allow 0-d arrays in this thread. MXNet's own scope would install a root log handler."""
         switch, before = self.mx.base._LIB.MXSetIsNumpyShape, ctypes.c_int()
         switch(int(numpy_shapes), ctypes.byref(before))
         try:
-            with _busy:
-                yield
+            yield
         finally:
             switch(before.value, ctypes.byref(ctypes.c_int()))
 
@@ -165,16 +166,18 @@ class MXNetEngine(Engine["MXArray"]):
         if params.get("dtype") is not None and params["dtype"] != dtype:
             raise Unsupported(f"MXNet does not accumulate {dtype} in {params['dtype']}")
 
+    @holding_off_forks
     def upload(self, host: numpy.ndarray) -> MXArray:
         with self.working():
             native = self.np.array(numpy.array(host, order="C"), dtype=host.dtype, ctx=self.context)
             native.wait_to_read()
         return native
 
+    @holding_off_forks
     def download(self, native: MXArray, host: numpy.ndarray) -> None:
-        with _busy:
-            host[...] = native.asnumpy().reshape(host.shape)
+        host[...] = native.asnumpy().reshape(host.shape)
 
+    @holding_off_forks
     def view(self, buffer: MXArray, where: layout.Geometry) -> MXArray:
         offset, shape, strides, dtype = where
         core = tuple(n if stride else 1 for n, stride in zip(shape, strides, strict=True))
@@ -195,6 +198,7 @@ class MXNetEngine(Engine["MXArray"]):
     def _transpose(self, native: MXArray, order: layout.Shape) -> MXArray:
         return native if order == tuple(range(len(order))) else self.np.transpose(native, order)
 
+    @holding_off_forks
     def pack(self, native: MXArray, order: layout.Shape) -> MXArray:
         with self.working():
             native = self._transpose(native, order)
@@ -204,6 +208,7 @@ class MXNetEngine(Engine["MXArray"]):
     def wait(self) -> None:
         """Every result has been awaited already."""
 
+    @holding_off_forks
     def run(self, call: Call) -> MXArray:
         with self.working():
             if call.name in self.formulas:

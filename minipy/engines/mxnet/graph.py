@@ -14,6 +14,7 @@ import numpy
 from numpy.typing import ArrayLike, DTypeLike
 
 from minipy.basics.layout import Shape
+from minipy.engines.mxnet.engine import holding_off_forks
 from minipy.engines.mxnet.importing import import_mxnet
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def _mended(text: str, widen_pooling: bool) -> str:
 class SymbolGraph:
     """A symbol on one MXNet engine."""
 
+    @holding_off_forks
     def __init__(self, engine: MXNetEngine, text: str, numpy_shapes: bool) -> None:
         self.mx, self.context, self.numpy_shapes = engine.mx, engine.context, numpy_shapes
         self.working = functools.partial(engine.working, numpy_shapes)
@@ -97,6 +99,7 @@ class SymbolGraph:
         self.declared = {name: by_code[int(codes[name])] for name in self.inputs if codes.get(name) not in (None, "-1")}
         self.dtype_for = functools.cache(self._dtype_for)
 
+    @holding_off_forks
     def shapes(self, known: Shapes) -> tuple[Shapes, Shapes]:
         """Return those shapes of the inputs, and of the outputs, that follow from `known`."""
         try:
@@ -112,6 +115,7 @@ class SymbolGraph:
 
         return found(self.arguments + self.states, arguments + states), found(self.outputs, outputs)
 
+    @holding_off_forks
     def _dtype_for(self, wanted: numpy.dtype) -> numpy.dtype:
         """Return `wanted`, unless a constant in the graph holds it to the other floating dtype."""
         for dtype in (wanted, numpy.dtype("float32" if wanted == "float64" else "float64")):
@@ -143,6 +147,7 @@ def _summary(error: Exception) -> str:
 class Run:
     """One forward pass, with what its backward passes need. It works on copies, which MXNet may reorder."""
 
+    @holding_off_forks
     def __init__(
         self,
         graph: SymbolGraph,
@@ -185,6 +190,7 @@ class Run:
             raise errors[0]
         return [native.asnumpy() for native in natives]
 
+    @holding_off_forks
     def backward(
         self, cotangents: Sequence[ArrayLike | None], wanted: Sequence[str], states: Mapping[str, ArrayLike]
     ) -> tuple[list[numpy.ndarray], list[numpy.ndarray]]:

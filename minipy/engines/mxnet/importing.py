@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy
 
+from minipy.basics.locking import holding
 from minipy.errors import EngineError
 
 __all__: list[str] = []
@@ -24,7 +25,6 @@ _REMOVED_CONSTANTS = {
 }
 _REMOVED_FUNCTIONS = "alltrue in1d mirr msort npv pmt ppmt product pv rate round_ sometrue trapz"
 _VERSIONS = "distutils.version"  # gone since Python 3.12
-_lock = threading.Lock()
 
 
 def _removed(*args: object, **kwargs: object) -> NoReturn:
@@ -64,14 +64,14 @@ def _import() -> types.ModuleType:
     return mxnet
 
 
+@holding(threading.RLock())
 def import_mxnet() -> types.ModuleType:
     """Return a working `mxnet` module, on any NumPy that minipy supports. NumPy is left as it was."""
-    with _lock:
-        try:
-            return _import()
-        except (ImportError, OSError, AttributeError) as error:
-            raise EngineError(
-                f"MXNet cannot be imported ({error}). Install minipy's 'mxnet' extra, with "
-                "pip install '.[mxnet]' in its folder (MXNet also needs the system's libgomp and "
-                "libquadmath), or use the policy 'auto'."
-            ) from error
+    try:
+        return _import()
+    except (ImportError, OSError, AttributeError) as error:
+        raise EngineError(
+            f"MXNet cannot be imported ({error}). Install minipy's 'mxnet' extra, with "
+            "pip install '.[mxnet]' in its folder (MXNet also needs the system's libgomp and "
+            "libquadmath), or use the policy 'auto'."
+        ) from error

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from minipy.numpy._reducing.reductions import DEVIATION
+from minipy.numpy._reducing.reductions import root_of
 from minipy.numpy._reducing.sorting import numeric
 from minipy.numpy._reducing.ufunc_methods import reduce
 from minipy.numpy._routing import convert
@@ -110,5 +110,4 @@ def _nanvar(
 
 @composite(numpy.nanstd)
 def _nanstd(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
-    variance = _nanvar(a, axis, dtype, None, *args, **kwargs)
-    return DEVIATION.apply(variance).astype(variance.dtype, copy=False)
+    return root_of(_nanvar, a, axis, dtype, *args, **kwargs)

@@ -1,14 +1,16 @@
 """Sums, products, extremes and moments along axes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy
+from numpy.typing import DTypeLike
 
-from minipy.autodiff import kinks
+from minipy.autodiff import kinks, tape
 from minipy.autodiff.backward import sum_dtype
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, POINTWISE, REDUCTION
-from minipy.autodiff.primitive import Primitive
+from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.basics import layout
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over, reaches
@@ -305,8 +307,31 @@ DEVIATION = Primitive("sqrt", POINTWISE, numpy.sqrt, lambda g, out, x: chain_ove
 kinks.declare(DEVIATION, lambda g, x: g)
 
 
+def root_of(
+    var: Callable[..., Any], a: Any, axis: Axes | int, dtype: DTypeLike | None, *args: Any, **kwargs: Any
+) -> Any:
+    """Return the root of a variance. Where squares underflow or overflow, its derivative is that of scaled data."""
+    variance = var(a, axis, dtype, None, *args, **kwargs)
+    root = DEVIATION.apply(variance)
+    if tape.is_tracked(variance) and variance.dtype.kind == "f":
+        limits = numpy.finfo(variance.dtype)
+        extreme = (variance < limits.tiny) | (variance == math.inf)
+        if extreme.any():
+            x = convert.stored(convert.inexact(a))
+            sizes = abs(copy_of(x, detach=True))
+            sizes = numpy.where(numpy.isfinite(sizes) & kwargs.get("where", True), sizes, 0)
+            size = sizes.max(axis, keepdims=True, initial=0)
+            small = (size > 0) & (size < min(math.sqrt(limits.tiny) / limits.eps, 1))  # larger data is just constant
+            far = extreme.reshape(size.shape) & (small | (variance > 1).reshape(size.shape))
+            if far.any():
+                scale = numpy.where(far, numpy.maximum(size, limits.tiny), 1).astype(size.dtype)
+                if kwargs.get("mean") is not None:
+                    kwargs["mean"] = kwargs["mean"] / scale
+                scaled = DEVIATION.apply(var(x / scale, axis, dtype, None, *args, **kwargs)) * scale.reshape(root.shape)
+                root = copy_of(root, detach=True) + (scaled - copy_of(scaled, detach=True))  # NumPy's value
+    return root if root.dtype == variance.dtype else root.astype(variance.dtype)
+
+
 @composite(numpy.std, verify=False)
 def _std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
-    variance = _var(a, axis, dtype, None, *args, **kwargs)
-    root = DEVIATION.apply(variance)
-    return root if root.dtype == variance.dtype else root.astype(variance.dtype)
+    return root_of(_var, a, axis, dtype, *args, **kwargs)

@@ -168,11 +168,11 @@ def lift(original: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run minipy's version of `original`."""
+def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any], past_direct: bool = False) -> Any:
+    """Run minipy's version of `original`. A `direct` function hands a call on with `past_direct`."""
     if tape.aliased:
         args, kwargs = with_tracked_aliases((args, kwargs))
-    if original in DIRECT:
+    if original in DIRECT and not past_direct:
         return DIRECT[original](*args, **kwargs)
     found = stored_in(args)
     if kwargs:

@@ -1,5 +1,6 @@
 """Polynomials as rows of coefficients, the highest power first."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -13,11 +14,30 @@ from minipy.numpy._elementwise.rounding import isclose
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import composite, pass_through
+from minipy.numpy._routing.registry import call, composite, direct, pass_through
 from minipy.numpy._sequences.convolution import convolve
 from minipy.numpy._sequences.dropped_zeros import combining, keeping_zeros, shortened, whole
 
 _RankWarning = vars(numpy.exceptions).get("RankWarning") or vars(numpy)["RankWarning"]
+
+
+@direct(*(f"poly{name}" for name in "val add sub mul div der int".split()), numpy.roots)
+def _opening_classes(original: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """Give a function the coefficients of a tracked `poly1d`, which no search for arrays looks into."""
+    count = 1 if original in (numpy.polyval, numpy.polyder, numpy.polyint, numpy.roots) else 2
+    tracked = [p for p in args[:count] if isinstance(p, numpy.poly1d) and tape.is_tracked(p.coeffs)]
+    if not tracked:
+        return call(original, args, kwargs, past_direct=True)
+
+    def on_rows(*given: object) -> Any:
+        rows = tuple(p.coeffs if isinstance(p, numpy.poly1d) else p for p in given)
+        result = call(original, rows + args[count:], kwargs, past_direct=True)
+        if original in (numpy.polyval, numpy.roots):
+            return result
+        return tuple(map(type(tracked[0]), result)) if original is numpy.polydiv else type(tracked[0])(result)
+
+    combines = original not in (numpy.polyval, numpy.roots, numpy.polydiv)
+    return (combining(on_rows) if combines else on_rows)(*args[:count])
 
 
 def _coefficients(p: Any) -> Any:
