@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from minipy.array.storage import Storage
-from minipy.array.values import Array, Stored, over
+from minipy.array.values import Array, Stored, over, read_only
 from minipy.engines.base import Engine
 
 __all__: list[str] = []
@@ -24,6 +24,11 @@ def layout_of(x: Stored) -> numpy.ndarray:
 def with_layout(x: Stored, data: numpy.ndarray) -> Array:
     """Return an array over the memory of `x`. `data` is a view of `layout_of(x)`, or of its storage's root."""
     return over(data, x._storage)
+
+
+def frozen(x: Stored) -> Array:
+    """Return a view of `x` that cannot be written through."""
+    return over(read_only(x._raw), x._storage)
 
 
 def whole(x: Stored) -> Array:

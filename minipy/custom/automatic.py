@@ -4,16 +4,19 @@ The gradient of such an operator is another one, which runs the body again. That
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import Function, Kwargs
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Handle
-from minipy.custom.definitions import ARGUMENTS, Call, Operator, Path
+from minipy.basics.tree import Path
+from minipy.custom.definitions import ARGUMENTS, Call, Operator
 from minipy.custom.kinds import NumPyKind
 from minipy.custom.opaque import CustomOp
+from minipy.custom.recorder import Blank, Request
 from minipy.errors import NoGradientFuncError
 
 __all__: list[str] = []
@@ -28,7 +31,7 @@ except ImportError as error:
     ) from error
 
 
-def _replaced(container: Any, path: Path, value: Any) -> Any:
+def _replaced(container: object, path: Path, value: object) -> Any:
     if not path:
         return value
     parts = ARGUMENTS.members(container)
@@ -39,18 +42,18 @@ def _replaced(container: Any, path: Path, value: Any) -> Any:
 class _AutogradCall(Call):
     """A call in which autograd differentiates the arrays at `paths`, and the user's own rules any others."""
 
-    def __init__(self, op: Operator, own: Call, paths: Sequence[Path], args: Any, kwargs: Any) -> None:
+    def __init__(self, op: Operator, own: Call, paths: Sequence[Path], args: Sequence[object], kwargs: Kwargs) -> None:
         super().__init__(op)
         self.own, self.paths, self.args, self.kwargs = own, list(paths), args, kwargs
         self.point = [functools.reduce(lambda x, key: x[key], path, op._keyed(args, kwargs)) for path in paths]
         self.vjp, self.outputs = self._linearize(own, self.point)
-        self.several = own.several
+        self.several, self.partly_ruled = own.several, False
 
     def _linearize(self, call: Call, point: Sequence[Any]) -> tuple[Callable[..., Any], list[Any]]:
         outputs: list[Any] = []
         live: list[int] = []
 
-        def flat(values: Any) -> Any:
+        def flat(values: Sequence[object]) -> Any:
             keyed = self.op._keyed(self.args, self.kwargs)
             for n, path in enumerate(self.paths):
                 keyed = _replaced(keyed, path, values[n])
@@ -65,8 +68,10 @@ class _AutogradCall(Call):
         zeros = lambda: tuple(numpy.zeros_like(x) for x in self.point)
         return lambda g: vjp(boxed.tuple([zeros(), *(g[n] for n in live)])), outputs
 
-    def prepare(self, *args: Any) -> None:  # type: ignore[override]
-        self.own.prepare(*args)
+    def prepare(
+        self, keys: Sequence[Hashable], outputs: Callable[[], Any], args: Sequence[object], kwargs: Kwargs
+    ) -> None:
+        self.own.prepare(keys, outputs, args, kwargs)
 
     def gradients(self, paths: Sequence[Path], cotangents: Callable[[], Any], line: str) -> list[Any]:
         ruled = [path for path in paths if path not in self.paths]
@@ -90,25 +95,28 @@ class _AutogradCall(Call):
 class AutogradOp(CustomOp):
     """A function or a class that is written with `autograd.numpy`."""
 
-    def __init__(self, definition: Any) -> None:
+    def __init__(self, definition: Function) -> None:
         super().__init__(definition, NumPyKind())
 
-    def _start(self, paths: Sequence[Path], args: Any, kwargs: Any) -> tuple[Call, list[Any]]:
+    def _start(self, paths: Sequence[Path], args: Sequence[object], kwargs: Kwargs) -> tuple[Call, list[Any]]:
         own = self._new_call()
         automatic = [path for path in paths if not own.has_rule(path[0])]
         if not automatic:
             return own, own.forward(args, kwargs)
         call = _AutogradCall(self, own, automatic, args, kwargs)
+        call.partly_ruled = len(automatic) < len(paths)
         return call, call.outputs
 
-    def _pull(self, call: Handle, layouts: Any, wanted: Any, blanks: Any, line: str, g: Any, inputs: Any) -> Any:
-        if len(getattr(call.value, "paths", ())) < len(layouts) or not any(map(tape.is_tracked, (*g, *inputs))):
-            return super()._pull(call, layouts, wanted, blanks, line, g, inputs)
+    def _pull(self, call: Handle, blanks: list[Blank | None], request: Request) -> Sequence[object]:
+        automatic = isinstance(call.value, _AutogradCall) and not call.value.partly_ruled
+        if not automatic or not any(map(tape.is_tracked, (*request.g, *request.saved))):
+            return super()._pull(call, blanks, request)
+        wanted = [path in request.shapes for path in call.value.paths]
 
         def gradient(call: Handle, inputs: Sequence[Any], g: Sequence[Any]) -> Any:
-            g = [numpy.zeros(*blank) if x is None and blank else x for x, blank in zip(g, blanks, strict=True)]
+            g = [numpy.zeros(b.shape, b.dtype) if x is None and b else x for x, b in zip(g, blanks, strict=True)]
             found = call.value.again(inputs or call.value.point, g)
             return [found[n] for n, needed in enumerate(wanted) if needed]
 
         gradient.__name__ = f"{self._name}'s gradient"
-        return AutogradOp(gradient)(call, list(inputs), list(g))
+        return AutogradOp(gradient)(call, list(request.saved), list(request.g))

@@ -6,20 +6,22 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Self, SupportsIndex
 
+from minipy.array.types import AnyArray, Function, Kwargs, Shape
 from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import INERT
 from minipy.basics import tree
-from minipy.errors import NoGradientFuncError, TrackedValueError
+from minipy.basics.tree import Path
+from minipy.custom.recorder import run_body
+from minipy.errors import NoGradientFuncError
 
 __all__: list[str] = []
 
-Key = int | str
-Path = tuple[Any, ...]
-"""An argument's key, then the keys that lead to an array inside it."""
+Key = Hashable
+"""An argument's position, or its name if it has none."""
 Maker = Callable[..., Callable[[Any], Any]]
 Rule = tuple[Maker | None, tuple[Key, ...], bool]
 """A maker (None for zero), the arguments that it serves, and whether its gradients come in a tuple."""
@@ -33,7 +35,7 @@ ZERO: Any = object()
 class Operator:
     """What every kind of custom operator has: a definition, rules, and one key for each argument."""
 
-    def __init__(self, definition: Any) -> None:
+    def __init__(self, definition: Function) -> None:
         if not callable(definition):
             raise TypeError(f"customop decorates a function or a class, not {type(definition).__name__}.")
         self._is_class = isinstance(definition, type)
@@ -43,7 +45,7 @@ class Operator:
         self._operation = tape.Operation(self._name)
         self._rules: dict[Key, Rule] = {}
         self._positions: dict[str, int] = {}
-        body = _checked_forward(definition) if self._is_class else definition
+        body = _checked_forward(definition) if isinstance(definition, type) else definition
         with contextlib.suppress(TypeError, ValueError):
             parameters = inspect.signature(body).parameters.values()
             self._positions = {p.name: i for i, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD}
@@ -51,7 +53,7 @@ class Operator:
     def __repr__(self) -> str:
         return f"<customop {self._name}>"
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None or self._is_class else types.MethodType(self, instance)  # type: ignore[arg-type]
 
     def __reduce__(self) -> str:
@@ -94,7 +96,7 @@ class Operator:
         return self._positions.get(name, name)
 
     def _keyed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Key, Any]:
-        return dict(enumerate(args)) | {self._key(name): value for name, value in kwargs.items()}  # type: ignore[operator]
+        return dict([*enumerate(args), *((self._key(name), value) for name, value in kwargs.items())])
 
     def _new_call(self) -> "Call":
         return _ClassCall(self) if self._is_class else Call(self)
@@ -126,26 +128,21 @@ class Call:
 
     def forward(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Run the body, and return its outputs."""
-        try:
-            answer = self.body(*args, **kwargs)
-        except ValueError as error:
-            if "read-only" in str(error):
-                error.add_note(f"The arguments of the custom operator {self.name} are read-only: copy them.")
-            raise
+        answer = run_body(f"the custom operator {self.name}", self.body, args, kwargs)
         self.several = isinstance(answer, (tuple, list))
         outputs = list(answer) if self.several else [answer]
         if any(isinstance(x, (tuple, list, dict)) for x in outputs):
             raise TypeError(f"The custom operator {self.name} must return an array or a flat tuple of them.")
         return outputs
 
-    def grouped(self, outputs: Any) -> Any:
+    def grouped(self, outputs: Iterable[object]) -> Any:
         """Return one value for each output, in a tuple if the body returned one."""
         return tuple(outputs) if self.several else next(iter(outputs))
 
     def has_rule(self, key: Key) -> bool:
         return key in self.op._rules
 
-    def prepare(self, keys: Sequence[Key], outputs: Callable[[], Any], args: Any, kwargs: Any) -> None:
+    def prepare(self, keys: Sequence[Key], outputs: Callable[[], Any], args: Sequence[object], kwargs: Kwargs) -> None:
         """Run the makers of the arguments `keys`. `outputs()` gives the outputs for them to keep."""
         rules = [rule for rule in dict.fromkeys(map(self.op._rules.get, keys)) if rule and rule[0]]
         answer = self.grouped(outputs()) if rules else None
@@ -156,7 +153,7 @@ class Call:
         found = self._by_argument(list(dict.fromkeys(path[0] for path in paths)), cotangents, line)
         return [self._part(found[key], inside) for key, *inside in paths]
 
-    def _part(self, gradient: Any, inside: Sequence[Any]) -> Any:
+    def _part(self, gradient: object, inside: Sequence[Any]) -> Any:
         for step in inside if gradient is not ZERO else ():
             gradient = ARGUMENTS.members(gradient).get(step)
         return gradient
@@ -181,7 +178,7 @@ class Call:
             found[key] = done[rule][served.index(key)] if several else done[rule]
         return found
 
-    def _pull(self, rule: Rule, g: Any) -> Any:
+    def _pull(self, rule: Rule, g: object) -> Any:
         pullback, (_, keys, several) = self._pullbacks.get(rule), rule
         if not callable(pullback):
             raise TypeError(
@@ -208,12 +205,12 @@ class _ClassCall(Call):
     def has_rule(self, key: Key) -> bool:
         return hasattr(self.instance, "backward")
 
-    def prepare(self, keys: Sequence[Key], outputs: Callable[[], Any], args: Any, kwargs: Any) -> None:
+    def prepare(self, keys: Sequence[Key], outputs: Callable[[], Any], args: Sequence[object], kwargs: Kwargs) -> None:
         self._least = len(args)
         self._most = max(len(args), 1 + max(self.op._positions.values(), default=-1))
         self._takes_one_list = len(args) == 1 and isinstance(args[0], (list, tuple))
 
-    def _part(self, gradient: Any, inside: Sequence[Any]) -> Any:
+    def _part(self, gradient: object, inside: Sequence[Any]) -> Any:
         for step in inside:
             if gradient is not None:
                 # A member that is left out is a mistake, unlike one that is None.
@@ -232,7 +229,7 @@ class _ClassCall(Call):
                 f"{self._least} inputs ({line}). Return a gradient or None for each, and pass options by keyword."
             )
         for key in keys:
-            if isinstance(key, str) or key >= len(found):
+            if not isinstance(key, int) or key >= len(found):
                 name = next((name for name, n in self.op._positions.items() if n == key), key)
                 raise self._missing(name, line, "Make it an input, for which backward returns a gradient")
         return dict(enumerate(found))
@@ -243,16 +240,7 @@ def tracked_in(arguments: dict[Key, Any]) -> dict[Path, Stored]:
     return {path: x for path, x in ARGUMENTS.paths(arguments) if tape.is_tracked(x)}
 
 
-def not_an_argument(name: str = "") -> TrackedValueError:
-    """Return the error for a tracked value that reached an operator's code by another way than its arguments."""
-    return TrackedValueError(
-        f"{f'The custom operator {name}' if name else 'A custom operator'} used a tracked value that was not one of "
-        "its arguments, so its rule cannot give that value a gradient. Pass the value as an argument, bare or in a "
-        "list, a tuple or a plain dict."
-    )
-
-
-def check_gradient(found: Any, given: Any, name: str, key: Key, shape: tuple[int, ...], line: str) -> Any:
+def check_gradient(found: AnyArray, given: object, name: str, key: Key, shape: Shape, line: str) -> Any:
     """Return `found`, the array made of what a rule has `given`, or raise unless it can be a gradient."""
     if found.dtype.kind not in "biufc" or found.shape != shape:
         text = f"shape {found.shape}" if found.dtype.kind in "biufc" else repr(given)
@@ -263,7 +251,7 @@ def check_gradient(found: Any, given: Any, name: str, key: Key, shape: tuple[int
     return found
 
 
-def _position(argnum: Any) -> int:
+def _position(argnum: SupportsIndex) -> int:
     if isinstance(argnum, bool) or not hasattr(argnum, "__index__"):
         raise TypeError(f"argnum must be an argument's position, not {argnum!r}. For a name use def_grad_kw.")
     if operator.index(argnum) < 0:

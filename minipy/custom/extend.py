@@ -1,25 +1,25 @@
 """Users' primitives and their rules, which `minipy.extend` offers."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy
 
-from minipy.array.values import Array, Stored, Value, from_other_library, over, read_only
+from minipy.array.access import frozen
+from minipy.array.types import Args, Function, Kwargs
+from minipy.array.values import Array, Stored, Value, read_only
 from minipy.autodiff import tape
-from minipy.autodiff.host_call import Exchange, call_on_host, settle
+from minipy.autodiff.host_call import settle
 from minipy.autodiff.primitive import copy_of, hold
 from minipy.basics import tree
-from minipy.custom.kinds import host_copy
-from minipy.dispatch.scope import current
-from minipy.dispatch.stats import HOST
+from minipy.custom.kinds import NumPyKind
+from minipy.custom.recorder import Request, record, run_body
 from minipy.errors import NoGradientFuncError, TrackedValueError, user_line
 from minipy.numpy._routing.registry import lift
 from minipy.transforms.recording import Recording, check_argnum, matching
 
-Function = Callable[..., Any]
+_ON_HOST = NumPyKind()
 
 
 class _Rules(tape.Operation):
@@ -34,7 +34,9 @@ class _Rules(tape.Operation):
     def _reached_by_jit(self) -> tuple[Any, ...]:
         return self.joint, self.reverse, self.forward
 
-    def gradients(self, keys: Sequence[int | str], g: Any, ans: Any, args: Any, kwargs: Any, line: str) -> list[Any]:
+    def gradients(
+        self, keys: Sequence[int | str], g: Callable[[], object], ans: object, args: Args, kwargs: Kwargs, line: str
+    ) -> list[Any]:
         """Return the gradient of each of the arguments `keys`. `g()` gives the cotangent, a new copy each time."""
         for key in keys:
             known = self.joint or {key, None} & {*self.reverse, *self.forward}
@@ -51,7 +53,7 @@ class _Rules(tape.Operation):
             raise ValueError(f"The rule of {self.name} returned {len(found)} gradients for the arguments {keys}.")
         return found
 
-    def _gradient(self, argnum: Any, g: Any, ans: Any, args: Any, kwargs: Any) -> Any:
+    def _gradient(self, argnum: Any, g: object, ans: object, args: Args, kwargs: Kwargs) -> Any:
         if argnum in self.reverse or None in self.reverse:
             maker = self.reverse.get(argnum, self.reverse.get(None))
             return maker and self._pullback(maker(argnum, ans, args, kwargs))(g)
@@ -63,14 +65,14 @@ class _Rules(tape.Operation):
         recording = Recording(lambda tangent: push(argnum, tangent, ans, args, kwargs), (zeros,), {}, (0,))
         return recording.pull(recording.cotangents(g))[0]
 
-    def _pullback(self, made: Any) -> Function:
+    def _pullback(self, made: object) -> Function:
         if not callable(made):
             raise TypeError(
                 f"A rule of the primitive {self.name} must return a function of the cotangent, as in "
                 "lambda ans, x: lambda g: ..."
             )
 
-        def pullback(g: Any) -> Any:
+        def pullback(g: object) -> Any:
             gradient = made(g)
             if gradient is None:  # more likely a forgotten `return` than a zero
                 raise TypeError(f"A rule of the primitive {self.name} returned None. Return the gradient.")
@@ -79,27 +81,16 @@ class _Rules(tape.Operation):
         return pullback
 
 
-def _is_number(x: Any) -> bool:
+def _is_number(x: object) -> bool:
     return isinstance(x, (Value, numpy.ndarray, numpy.number, int, float, complex))
 
 
-def _as_output(x: Any, name: str) -> Any:
-    """Return a leaf of a body's result as a host value that nothing else refers to."""
-    if tape.is_tracked(x):
-        raise TrackedValueError(
-            f"The primitive {name} used a tracked value that is not one of its arguments ({user_line()}), so its "
-            "rules cannot give that value a gradient. Pass the value as an argument."
-        )
-    copied = from_other_library(x)
-    return host_copy(x) if copied is None else copied
-
-
-def _frozen(x: Any) -> Any:
+def _frozen(x: object) -> Any:
     """Return a saved value as a rule gets it: read-only, since it may be the caller's own array."""
-    return over(read_only(x._raw), x._storage) if type(x) is Array else read_only(x)
+    return frozen(x) if type(x) is Array else read_only(x)
 
 
-def _writable(g: Any, like: Any) -> Any:
+def _writable(g: object, like: object) -> Any:
     """Return a cotangent that a rule may work on in place; zeros for a result that nothing depends on."""
     if g is None:
         return lift(numpy.zeros_like)(like) if _is_number(like) else None
@@ -108,31 +99,22 @@ def _writable(g: Any, like: Any) -> Any:
     return numpy.array(g) if isinstance(g, numpy.ndarray) else g
 
 
-def _record(rules: _Rules, arguments: Any, inputs: list[Any], answer: Any, outputs: tuple[Any, ...]) -> None:
-    """Put a call on the tapes. `arguments` and `answer` are the skeletons of its inputs and outputs."""
-    line = user_line()
-    keys = [key for key, part in (*enumerate(arguments[0]), *arguments[1].items()) for _ in tree.leaves(part)]
-
-    def rule(g: tuple[Any, ...], wanted: Sequence[bool], *saved: Any) -> list[Any]:
-        saved = tuple(map(_frozen, saved))
-        (args, kwargs), results = tree.with_leaves(arguments, saved), saved[len(keys) :]
-        asked = list(dict.fromkeys(itertools.compress(keys, wanted)))
-        cotangent = lambda: tree.with_leaves(answer, map(_writable, g, results))
-        found = rules.gradients(asked, cotangent, tree.with_leaves(answer, results), args, kwargs, line)
-        leaves = {key: iter(_checked(rules, key, args[key], x, line)) for key, x in zip(asked, found, strict=True)}
-        gradients = [next(leaves[key]) if key in leaves else None for key in keys]
-        if not any(isinstance(part, Value) for part in g) and any(map(tape.is_tracked, gradients)):
-            raise TrackedValueError(
-                f"A rule of the primitive {rules.name} used a tracked value that is not one of its arguments "
-                f"({line}). Pass the value as an argument."
-            )
-        return gradients
-
-    saved = [hold(x) if type(x) is numpy.ndarray else x for x in inputs]
-    tape.record(rules, inputs, outputs, rule, (*saved, *outputs))
+def _pull(rules: _Rules, arguments: tuple[Args, Kwargs], answer: object, request: Request) -> list[object]:
+    """Return the gradients that are wanted. `arguments` and `answer` are the skeletons of the call's own."""
+    saved, line = map(_frozen, request.saved), request.line
+    args, kwargs = tree.with_leaves(arguments, saved)
+    results = list(saved)
+    keys: list[Any] = list(dict.fromkeys(path[0] for path in request.shapes))
+    cotangent = lambda: tree.with_leaves(answer, map(_writable, request.g, results))
+    found = rules.gradients(keys, cotangent, tree.with_leaves(answer, results), args, kwargs, line)
+    gradients: dict[tree.Path, object] = {}
+    for key, gradient in zip(keys, found, strict=True):
+        paths = (path for path, _ in tree.TREES.paths({key: args[key]}))
+        gradients.update(zip(paths, _checked(rules, key, args[key], gradient, line), strict=True))
+    return [gradients[path] for path in request.shapes]
 
 
-def _checked(rules: _Rules, argnum: int, argument: Any, gradient: Any, line: str) -> list[Any]:
+def _checked(rules: _Rules, argnum: int, argument: object, gradient: object, line: str) -> list[Any]:
     """Return what a rule gave for each leaf of its argument."""
     if gradient is None:
         return [None] * len(tree.leaves(argument))
@@ -154,24 +136,19 @@ def primitive(fun: Function) -> Function:
     rules = _Rules(getattr(fun, "__name__", type(fun).__name__))
 
     @functools.wraps(fun, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
+    def function(*args: object, **kwargs: object) -> Any:
         inputs, arguments = tree.leaves((args, kwargs)), tree.skeleton((args, kwargs))
         answers: list[Any] = []
 
-        def body(*leaves: Any) -> tuple[Any, ...]:
+        def body(*leaves: object) -> tuple[Any, ...]:
             args, kwargs = tree.with_leaves(arguments, map(read_only, leaves))
-            try:
-                answer = fun(*args, **kwargs)
-            except ValueError as error:
-                if "read-only" in str(error):
-                    error.add_note(f"The arguments of the primitive {rules.name} are read-only: copy them.")
-                raise
+            answer = run_body(f"the primitive {rules.name}", fun, args, kwargs)
             answers[:] = [tree.skeleton(answer)]
-            return tuple(_as_output(x, rules.name) for x in tree.leaves(answer))
+            return tuple(_ON_HOST.take(x, rules.name) for x in tree.leaves(answer))
 
         body.__name__ = rules.name
-        outputs = call_on_host(body, tuple(inputs), {}, Exchange(), effects=True)
-        current().policy.stats.calls[HOST][rules.name] += 1
+        outputs = _ON_HOST.run(body, tuple(inputs), {})
+        _ON_HOST.count(rules.name)
         if any(map(tape.is_tracked, inputs)):
             for x in outputs:
                 if not isinstance(x, (Stored, str, type(None))) or getattr(x, "dtype", None) == object:
@@ -179,14 +156,17 @@ def primitive(fun: Function) -> Function:
                         f"The primitive {rules.name} returned an object ({type(x).__name__}) that no gradient can "
                         f"follow ({user_line()}). Return numbers and arrays, in lists, tuples, dicts or dataclasses."
                     )
-            _record(rules, arguments, inputs, answers[0], outputs)
+            found = tree.TREES.paths(dict([*enumerate(args), *kwargs.items()]))
+            tracked = {path: x for path, x in found if tape.is_tracked(x)}
+            saved = [*(hold(x) if type(x) is numpy.ndarray else x for x in inputs), *outputs]
+            record(rules, tracked, outputs, functools.partial(_pull, rules, arguments, answers[0]), saved)
         return tree.with_leaves(answers[0], map(settle, outputs))
 
     function._minipy_rules = rules  # type: ignore[attr-defined]
     return function
 
 
-def _rules_of(fun: Any, rules: Iterable[Any]) -> _Rules:
+def _rules_of(fun: Function, rules: Iterable[Any]) -> _Rules:
     if not hasattr(fun, "_minipy_rules"):
         raise TypeError(f"{getattr(fun, '__name__', fun)!r} is no primitive. Decorate it with minipy.extend.primitive.")
     for rule in rules:
@@ -209,7 +189,7 @@ def defvjp(fun: Function, *vjpmakers: Function | None, argnums: Iterable[int] | 
     None declares a gradient of zero.
     """
 
-    def adapted(maker: Any) -> Any:
+    def adapted(maker: Function | None) -> Any:
         return maker and (lambda argnum, ans, args, kwargs: maker(ans, *args, **kwargs))
 
     rules = _rules_of(fun, vjpmakers)

@@ -2,16 +2,19 @@
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.access import is_writable
 from minipy.array.storage import count_move
+from minipy.array.types import ArrayLike
 from minipy.array.values import Array, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, Handle, call_on_host, stored_in
 from minipy.autodiff.writes import write
+from minipy.custom.recorder import Request, record
 from minipy.dispatch.scope import current
 from minipy.dispatch.stats import HOST
 from minipy.engines import mxnet_engine
@@ -84,12 +87,12 @@ class Function:
             raise ValueError(f"{self._name} has {len(outputs)} outputs. Use get_output_shapes.")
         return self.get_output_shapes()[outputs[0]]
 
-    def __call__(self, /, *args: Any, **arrays: Any) -> Any:
+    def __call__(self, /, *args: object, **arrays: ArrayLike | None) -> Any:
         """Return the output, or a tuple of them. Unknown names are ignored, and omitted arguments are zeros."""
         graph, train = self._graph(), bool(self.is_train)
         if args:
             raise TypeError(f"{self._name} takes its arguments by name: {', '.join(graph.arguments)}.")
-        given = {name: self._checked(name, arrays[name]) for name in graph.inputs if arrays.get(name) is not None}
+        given = {name: self._checked(name, x) for name in graph.inputs if (x := arrays.get(name)) is not None}
         least = () if graph.numpy_shapes else (1,)
         seen = tuple((name, x.shape or least) for name, x in given.items())
         shapes = self._known(graph.inputs, _completed(graph, seen, tuple(self._shapes.items())))
@@ -113,7 +116,7 @@ class Function:
             self._record({name: given[name] for name in tracked}, outputs, run, states if train else {})
         return outputs if len(outputs) > 1 else outputs[0]
 
-    def _checked(self, name: str, x: Any) -> Any:
+    def _checked(self, name: str, x: ArrayLike) -> Any:
         x = convert.array(x)
         if x.dtype.kind not in "biuf":
             raise TypeError(f"The argument {name!r} of {self._name} has dtype {x.dtype}. MXNet takes real numbers.")
@@ -122,29 +125,24 @@ class Function:
         return x
 
     def _record(self, tracked: dict[str, Any], outputs: tuple[Any, ...], run: Handle, states: dict[str, Any]) -> None:
-        operation, operands = tape.Operation(self._name), list(tracked.values())
-        shapes = {name: x.shape for name, x in tracked.items()}
-        pending = dict(states)
+        operation, pending = tape.Operation(self._name), dict(states)
 
-        def rule(g: Any, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
-            asked = {name: shapes[name] for name, needed in zip(shapes, wanted, strict=True) if needed}
-            backward = functools.partial(_backward, asked)
-            gradients, updates = call_on_host(backward, (run, g, dict(pending)), {}, Exchange(), effects=True)
+        def pull(request: Request) -> Sequence[object]:
+            backward = functools.partial(_backward, {str(path[0]): shape for path, shape in request.shapes.items()})
+            gradients, updates = call_on_host(backward, (run, request.g, dict(pending)), {}, Exchange(), effects=True)
             current().policy.stats.calls[_ENGINE][operation.backward_name] += 1
             for state, update in zip(pending.values(), updates, strict=True):
                 write(state, update)
             pending.clear()  # one update for each call, however many backward passes follow
             name = f"The gradient of the MXNet symbol {self._name}"
-            tape.record_no_derivative(name, stored_in((g, inputs)), gradients)
-            supply = iter(gradients)
-            return [next(supply) if needed else None for needed in wanted]
+            tape.record_no_derivative(name, stored_in((request.g, request.saved)), gradients)
+            return gradients
 
-        # Only an outer tape looks at the inputs again, to learn that this gradient depends on them.
-        tape.record(operation, operands, outputs, rule, operands if len(tape.sources(operands)) > 1 else [])
+        record(operation, {(name,): x for name, x in tracked.items()}, outputs, pull)
 
 
-def _check_writable(name: str, given: Any, state: Array) -> None:
-    if not isinstance(given, (Array, numpy.ndarray)) or state.dtype.kind != "f" or not state._raw.flags.writeable:
+def _check_writable(name: str, given: object, state: Array) -> None:
+    if not isinstance(given, (Array, numpy.ndarray)) or state.dtype.kind != "f" or not is_writable(state):
         raise TypeError(f"Training updates the auxiliary state {name!r} in place, so pass a writable floating array.")
 
 
@@ -158,7 +156,9 @@ def _completed(graph: SymbolGraph, given: tuple[Any, ...], declared: tuple[Any, 
     return shapes
 
 
-def _forward(graph: SymbolGraph, shapes: Shapes, dtype: Any, tracked: Any, train: bool, given: dict[str, Any]) -> Any:
+def _forward(
+    graph: SymbolGraph, shapes: Shapes, dtype: numpy.dtype, tracked: tuple[str, ...], train: bool, given: dict[str, Any]
+) -> Any:
     values = {name: given[name] if name in given else numpy.zeros(shape, dtype) for name, shape in shapes.items()}
     run = Run(graph, values, dtype, tracked, train)
     _count_moves(values.values(), run.results)
@@ -171,6 +171,6 @@ def _backward(asked: Shapes, run: Handle, g: Sequence[Any], states: dict[str, An
     return tuple(map(numpy.reshape, gradients, asked.values())), tuple(updates)
 
 
-def _count_moves(sent: Any, received: Any) -> None:
+def _count_moves(sent: Iterable[numpy.ndarray], received: Iterable[numpy.ndarray]) -> None:
     count_move(HOST, _ENGINE, sum(x.nbytes for x in sent))
     count_move(_ENGINE, HOST, sum(x.nbytes for x in received))

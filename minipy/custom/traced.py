@@ -4,21 +4,24 @@ The gradient always comes from the user's rule. When several tapes follow a call
 its outputs are then cut off from that record: it serves only to differentiate what `forward` left for the rule.
 """
 
-import itertools
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
-from minipy.array.values import Array, Scalar, Stored, Value, over, read_only, wrap
+from minipy.array.access import frozen, is_foreign, layout_of, storage_behind
+from minipy.array.types import Operand
+from minipy.array.values import Array, Scalar, Stored, Value, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.entries import Write, node_at
 from minipy.autodiff.host_call import map_nested, settle, stored_in
 from minipy.autodiff.primitive import copy_of, fill, hold
-from minipy.custom.definitions import ZERO, Call, Operator, Path, check_gradient, not_an_argument, tracked_in
+from minipy.basics.tree import Path
+from minipy.custom.definitions import ZERO, Call, Operator, check_gradient, tracked_in
+from minipy.custom.recorder import Blank, Request, blanks_of, not_an_argument, record
 from minipy.dispatch import scope as scopes
 from minipy.dispatch.observer import Observer
-from minipy.errors import user_line
 
 __all__: list[str] = []
 
@@ -31,11 +34,11 @@ class _Lookout(Observer):
     def peek(self, x: Stored) -> None:
         self.escaped |= tape.is_tracked(x)
 
-    def watch(self, needed: bool, function: Callable[..., Any], *args: Any) -> Any:
+    def watch(self, needed: bool, function: Callable[..., Any], *args: object) -> Any:
         return scopes.call(function, args, {}, observer=self) if needed else function(*args)
 
 
-def _copied(x: Any, detach: bool) -> Any:
+def _copied(x: object, detach: bool) -> Any:
     """Return a copy of an array or a number as a stored value, and anything else as it is."""
     x = wrap(x) if not isinstance(x, (numpy.ndarray, numpy.number)) else hold(x)
     if not isinstance(x, Value):
@@ -43,11 +46,11 @@ def _copied(x: Any, detach: bool) -> Any:
     return copy_of(hold(x), kind=Array if type(x) is Array else Scalar, detach=detach)
 
 
-def _frozen(x: Any) -> Any:
-    return over(read_only(x._raw), x._storage) if type(x) is Array else settle(x)
+def _frozen(x: object) -> Any:
+    return frozen(x) if type(x) is Array else settle(x)
 
 
-def _given(x: Any, private: bool, detach: bool) -> Any:
+def _given(x: object, private: bool, detach: bool) -> Any:
     """Return an argument as user code gets it. A `private` one is safe from later writes."""
     if type(x) not in (Array, Scalar):
         if isinstance(x, (Value, numpy.generic)):
@@ -56,9 +59,9 @@ def _given(x: Any, private: bool, detach: bool) -> Any:
     return _frozen(_copied(x, detach) if private and isinstance(x, Stored) else x)
 
 
-def _made_from(inputs: Sequence[Any], starts: dict[tape.Recorder, int]) -> set[tape.Node] | None:
+def _made_from(inputs: Sequence[Stored], starts: dict[tape.Recorder, int]) -> set[tape.Node] | None:
     """Return the nodes recorded since `starts`, or None if a step used a tracked value from outside `inputs`."""
-    given = {node for x in inputs for node in x._storage.nodes}
+    given = {node for x in inputs for node in storage_behind(x).nodes}
     known = set(given)
     for recorder, start in starts.items():
         for entry in (recorder.entries or [])[start:]:
@@ -76,10 +79,9 @@ class TracedOp(Operator):
         methods = [getattr(self._definition, name, None) for name in ("forward", "backward") if self._is_class]
         return self._definition, self._rules, *methods
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         tracked = tracked_in(self._keyed(args, kwargs))
-        operands = list(tracked.values())
-        recorders = tape.sources(operands)
+        recorders = tape.sources([*tracked.values()])
         nested = len(recorders) > 1
         args, kwargs = map_nested(lambda x: _given(x, bool(tracked), detach=not nested), (args, kwargs))
         inputs = stored_in((args, kwargs))
@@ -90,7 +92,9 @@ class TracedOp(Operator):
             answer = call.forward(args, kwargs)
             outputs = self._cut_off(answer, inputs, starts)
             if tracked:
-                self._record(call, lookout, tracked, outputs, operands if nested else [])
+                record(
+                    self._operation, tracked, outputs, functools.partial(self._pull, call, lookout, blanks_of(outputs))
+                )
                 kept = lambda: [_frozen(y if nested else _copied(y, detach=True)) for y in outputs]
                 call.prepare([path[0] for path in tracked], kept, args, kwargs)
             return outputs
@@ -104,43 +108,32 @@ class TracedOp(Operator):
         made = _made_from(inputs, starts)
         if made is None:
             raise not_an_argument(self._name)
-        known = made | {node for x in inputs if starts for node in x._storage.nodes}
+        known = made | {node for x in inputs if starts for node in storage_behind(x).nodes}
         outputs = []
         for y in answer:
-            nodes = tape.live_nodes(y._storage) if tape.is_tracked(y) else ()
+            nodes = tape.live_nodes(storage_behind(y)) if tape.is_tracked(y) else ()
             if not known.issuperset(nodes):
                 raise not_an_argument(self._name)
-            if nodes and made.issuperset(nodes) and y._raw is y._storage.root and not y._storage.foreign:
-                y._storage.nodes = ()
+            if nodes and made.issuperset(nodes) and layout_of(y) is storage_behind(y).root and not is_foreign(y):
+                storage_behind(y).nodes = ()
                 outputs.append(y)
             else:
                 outputs.append(_copied(y, detach=True))
         return tuple(outputs)
 
-    def _record(self, call: Call, before: _Lookout, tracked: dict[Path, Stored], outputs: Any, watched: Any) -> None:
-        line = user_line()
-        layouts = [(path, x.shape) for path, x in tracked.items()]
-        blanks = [(y._raw.shape, y._raw.dtype, type(y)) if isinstance(y, Stored) else None for y in outputs]
+    def _pull(self, call: Call, before: _Lookout, blanks: list[Blank | None], request: Request) -> tuple[object, ...]:
+        shapes, g, inputs, line = request
+        followed = [x for x in (*g, *inputs) if tape.is_tracked(x)]
+        lookout = _Lookout()
+        found = lookout.watch(bool(followed), call.gradients, [*shapes], lambda: map(_cotangent, g, blanks), line)
+        escaped = before.escaped or lookout.escaped
+        gradients = tuple(self._taken(x, *slot, line, escaped) for x, slot in zip(found, shapes.items(), strict=True))
+        if escaped:
+            name = f"The rule of the custom operator {self._name}, which reads values outside minipy,"
+            tape.record_no_derivative(name, followed, gradients)
+        return gradients
 
-        def rule(g: Any, wanted: Sequence[bool], *inputs: Any) -> list[Any]:
-            asked = list(itertools.compress(layouts, wanted))
-            followed = [x for x in (*g, *inputs) if tape.is_tracked(x)]
-            lookout = _Lookout()
-            cotangents = lambda: map(_cotangent, g, blanks)
-            found = lookout.watch(bool(followed), call.gradients, [path for path, _ in asked], cotangents, line)
-            escaped = before.escaped or lookout.escaped
-            gradients = tuple(self._taken(x, *slot, line, escaped) for x, slot in zip(found, asked, strict=True))
-            if escaped:
-                name = f"The rule of the custom operator {self._name}, which reads values outside minipy,"
-                tape.record_no_derivative(name, followed, gradients)
-            elif not any(isinstance(part, Value) for part in g) and any(map(tape.is_tracked, gradients)):
-                raise not_an_argument(self._name)
-            supply = iter(gradients)
-            return [next(supply) if needed else None for needed in wanted]
-
-        tape.record(self._operation, list(tracked.values()), outputs, rule, watched)
-
-    def _taken(self, given: Any, path: Path, shape: tuple[int, ...], line: str, detach: bool) -> Any:
+    def _taken(self, given: object, path: Path, shape: tuple[int, ...], line: str, detach: bool) -> Any:
         if given is ZERO:
             return None
         found = _copied(given, detach)
@@ -148,11 +141,10 @@ class TracedOp(Operator):
         return check_gradient(found, given, self._name, path[0], shape, line)
 
 
-def _cotangent(g: Any, blank: Any) -> Any:
+def _cotangent(g: Operand | None, blank: Blank | None) -> Any:
     """Return a cotangent that a rule may work on in place; zeros for an output that nothing depends on."""
     if blank is None:
         return None
-    shape, dtype, kind = blank
-    g = fill.apply(0 if g is None else g, shape=shape, dtype=dtype, strides=None)
-    g.__class__ = kind
-    return settle(g)
+    filled = fill.apply(0 if g is None else g, shape=blank.shape, dtype=blank.dtype, strides=None)
+    filled.__class__ = blank.kind
+    return settle(filled)
