@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from minipy.array.access import is_writable, storage_behind
+from minipy.array.types import Args, Kwargs
 from minipy.array.values import Scalar, Stored, geometry_of
 from minipy.autodiff.arguments import lent
 from minipy.basics import tree
@@ -14,10 +16,12 @@ from minipy.compiler.schedule.plan import Plan, finished
 from minipy.compiler.schedule.program import Program
 from minipy.compiler.targets.cpu import CpuProgram
 from minipy.compiler.tracing.buffers import Untraceable, spans
+from minipy.compiler.tracing.lower import Abilities
 from minipy.compiler.tracing.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
 from minipy.compiler.tracing.trace import UNRECORDED_DRAW, Trace
 from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
+from minipy.engines.base import Engine
 from minipy.errors import warn
 from minipy.native.toolchain import BuildError
 
@@ -37,9 +41,9 @@ class Outcome(NamedTuple):
 def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
     """Return the arrays that a program is given, and how those that share memory lie relative to each other."""
     arrays = signature.arrays + state.arrays
-    storages = {x._storage for x in arrays}
+    storages = {storage_behind(x) for x in arrays}
     # A captured plain array is a constant, unless a trace could not tell it from an input.
-    shared = tuple(k for k, x in enumerate(state.plain) if x._storage in storages) if state.plain else ()
+    shared = tuple(k for k, x in enumerate(state.plain) if storage_behind(x) in storages) if state.plain else ()
     same: tuple[Any, ...] = ()
     if state.compares_identity:
         same = (_identities(signature.containers), _is_compared(signature, state))
@@ -61,13 +65,13 @@ def _is_compared(signature: Signature, state: State) -> bool:
     return not state.compared.isdisjoint(map(id, (*signature.floats, *signature.containers)))
 
 
-def run_eagerly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def run_eagerly(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     """Call a function with NumPy's arrays as minipy's, as a trace would have them."""
     with lent((args, kwargs)) as (args, kwargs):
         return function(*args, **kwargs)
 
 
-def capture(function: Callable[..., Any], args: Any, kwargs: Any, state: State, accept_fragile: bool) -> Outcome:
+def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: State, accept_fragile: bool) -> Outcome:
     """Run the call and compile it. Without `accept_fragile`, no program guards a value that is unlikely to recur."""
     scope = scopes.current()
     try:
@@ -104,7 +108,7 @@ _REFUSED_STAND_IN = "it hands a traced number to code that takes only a real flo
 class _Call:
     """One traced call."""
 
-    def __init__(self, args: Any, kwargs: Any, state: State, abilities: Any) -> None:
+    def __init__(self, args: Args, kwargs: Kwargs, state: State, abilities: Abilities) -> None:
         self.args, self.kwargs, self.state = args, kwargs, state
         self.signature = Signature(args, kwargs, by_value=False)  # the call may write to a 0-d array
         self.arrays = inputs_of(self.signature, state)[0]
@@ -122,7 +126,7 @@ class _Call:
             return _TRY_EAGERLY
         return None
 
-    def compile(self, target: Any, engine: Any, accept_fragile: bool) -> Outcome:
+    def compile(self, target: type[Program], engine: Engine | None, accept_fragile: bool) -> Outcome:
         """Make the program of a call that has run."""
         trace = self.trace
         if problem := self._problem():
@@ -139,7 +143,7 @@ class _Call:
             return Outcome(self.result, None, "memory ran out while it was compiled", passing=True)
         except Exception as error:  # the call has run and has its answer, which a fault of the compiler must not lose
             return Outcome(self.result, None, f"the compiler failed: {error!r}", lasting=True)
-        program.read_only = tuple(k for k, x in enumerate(self.arrays) if not x._raw.flags.writeable)
+        program.read_only = tuple(k for k, x in enumerate(self.arrays) if not is_writable(x))
         if any(map(trace.watch.is_private, trace.generators.values())):
             program.turn = threading.RLock()
         return Outcome(self.result, program)
@@ -149,8 +153,8 @@ class _Call:
         trace, state, before = self.trace, self.state, self.signature
         if problem := trace.problem or self.audit.problem:
             return problem
-        plain = {x._storage for x in state.plain}
-        if any(self.arrays[k]._storage in plain for k in trace.written()):
+        plain = {storage_behind(x) for x in state.plain}
+        if any(storage_behind(self.arrays[k]) in plain for k in trace.written()):
             return "it writes to memory that it also reaches as a plain NumPy array"
         if not state.holds():
             return "it rebinds or changes state that it reaches, which a program would not do again"
@@ -158,7 +162,7 @@ class _Call:
             return "it rebinds a member of an argument; write in place, or return the new value"
         if len(set(map(id, before.floats))) < len(before.floats):
             return "one container of floats is passed twice"
-        if any(x._raw.dtype.hasobject for x in self.arrays):
+        if any(x.dtype.hasobject for x in self.arrays):
             return "it takes an array of Python objects"
         if any(id(x) in state.plain_ids for x in tree.leaves(self.result)):
             return "it returns a plain NumPy array that is not an argument"
@@ -183,7 +187,7 @@ def failing(guards: Sequence[str]) -> str:
     return "its guards keep failing: " + ("; ".join(guards[:3]) or "the shapes that NumPy's functions return")
 
 
-def _target(scope: scopes.Scope) -> Any:
+def _target(scope: scopes.Scope) -> type[Program]:
     if not scope.policy.falls_back:
         raise Untraceable(f"{scope.policy.name} leaves every call to MXNet")
     if scopes.on_cpu():

@@ -37,7 +37,7 @@ class Jitted:
     def __repr__(self) -> str:
         return f"<jit of {self._name}>"
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:

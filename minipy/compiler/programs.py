@@ -3,9 +3,11 @@
 import contextlib
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from minipy.array.access import may_be_tracked, storage_behind
+from minipy.array.types import Args, Kwargs
 from minipy.autodiff import tape
 from minipy.compiler.capture import capture, failing, inputs_of, run_eagerly
 from minipy.compiler.guards.state import State
@@ -81,7 +83,7 @@ class Compiled:
             problem = f"its arguments or its state could not be read: {type(error).__name__}"
         else:
             for x in arrays:
-                if x._storage.nodes and tape.live_nodes(x._storage):
+                if may_be_tracked(x) and tape.live_nodes(storage_behind(x)):
                     return self._eagerly(args, kwargs, "it was called on a tracked array")
             if paths is not None:
                 programs = paths.programs
@@ -124,7 +126,7 @@ class Compiled:
         """Drop all that depends on an argument when it dies, since another object may then get its `id`."""
         owner, number = weakref.ref(self), id(root)
 
-        def forget(_: Any) -> None:
+        def forget(_: weakref.ref[object]) -> None:
             if (compiled := owner()) is not None:
                 compiled._forget(number)
 
@@ -140,7 +142,7 @@ class Compiled:
             if any(number in paths.kept for paths in list(table.values())):
                 self._by_state.pop(state_key, None)
 
-    def _miss(self, args: Any, kwargs: Any, state: State, key: Any, paths: _Paths | None) -> Any:
+    def _miss(self, args: Args, kwargs: Kwargs, state: State, key: tuple[Hashable, ...], paths: _Paths | None) -> Any:
         if paths is not None and paths.problem is None:
             if paths.credit <= 0:
                 paths.give_up(failing(_guards(paths.programs)))
@@ -194,7 +196,7 @@ class Compiled:
         self._waiting.pop(signature, None)
         return True
 
-    def _new_paths(self, state: State, key: Any) -> _Paths:
+    def _new_paths(self, state: State, key: tuple[Hashable, ...]) -> _Paths:
         state.programs = self._by_state.setdefault(state.key, state.programs)
         paths = state.programs[key] = _Paths(state)
         self._age.append((state.key, key))

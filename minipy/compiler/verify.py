@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
+from minipy.array.access import is_writable
 from minipy.array.storage import Storage
 from minipy.array.values import Stored, Value, geometry_of, host, over
 from minipy.basics import layout, tree
@@ -56,7 +57,7 @@ class TracedCall:
                 data = layout.window(storage.root, where._replace(offset=where.offset - span.low))
                 if nudge is not None and where.dtype.kind in "fc":
                     data[...] = nudge(data)
-                data.setflags(write=arrays[k]._raw.flags.writeable)
+                data.setflags(write=is_writable(arrays[k]))
                 arrays[k] = over(data, storage, type(arrays[k]))
         return arrays
 

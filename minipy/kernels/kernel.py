@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import belongs_on, layout_of, may_be_tracked, on_engine, storage_behind
 from minipy.array.storage import Storage
 from minipy.array.values import Array, Stored, borrow, host, over, own
 from minipy.autodiff import tape
@@ -18,6 +19,7 @@ from minipy.autodiff.writes import write
 from minipy.basics import layout
 from minipy.dispatch.scope import Scope, current, on_cpu
 from minipy.dispatch.stats import HOST
+from minipy.engines.cupy.engine import CuPyEngine
 from minipy.engines.cupy.launch import hand_back
 from minipy.errors import TrackedValueError
 from minipy.kernels.launch import Built
@@ -90,8 +92,8 @@ class Kernel:
         for k in self._arrays:
             x = args[k]
             if type(x) is Array:
-                values[k], devices[context] = x._raw, k
-                watched = watched or bool(x._storage.nodes)
+                values[k], devices[context] = layout_of(x), k
+                watched = watched or may_be_tracked(x)
             elif type(x) is _ndarray:
                 devices[None] = k
             else:
@@ -141,9 +143,9 @@ class Kernel:
                 other = self._signature.parameters[j].name
                 raise ValueError(f"{self._what(k)} overlaps {other}, and both are written.")
 
-    def _for(self, values: Sequence[Any], engine: Any) -> Built:
+    def _for(self, values: Sequence[Any], engine: CuPyEngine | None) -> Built:
         """Return the build that suits these arguments."""
-        key = (engine, *[values[k].dtype for k in self._arrays])
+        key: tuple[Any, ...] = (engine, *[values[k].dtype for k in self._arrays])
         for k in self._typing_numbers:
             key += (values[k].dtype if hasattr(values[k], "dtype") else numpy.dtype(type(values[k])),)
         built = self._built.get(key)
@@ -170,7 +172,9 @@ class Kernel:
                 first.setdefault(wanted, name)
         return types
 
-    def _run(self, scope: Scope, args: Sequence[Any], values: list[Any], engine: Any, watched: bool) -> None:
+    def _run(
+        self, scope: Scope, args: Sequence[Any], values: list[Any], engine: CuPyEngine | None, watched: bool
+    ) -> None:
         built = self._for(values, engine)
         if watched or engine is not None:
             # A plain array may share its memory with one that is tracked or traced.
@@ -182,25 +186,28 @@ class Kernel:
                 return self._run_recorded(scope, held, self._current(args, values, engine), engine)
         outputs = [args[k] for k in self._writes if type(args[k]) is Array]
         for x in outputs:
-            tape.protect(x._storage)
+            tape.protect(storage_behind(x))
         self._current(args, values, engine)
         if engine is None:
             for x in outputs:
-                x._storage.claim_for_host()
+                storage_behind(x).claim_for_host()
         built.run(values)
-        for x in outputs if engine is not None else ():
-            x._storage.written_on(engine, x._storage.buffer(engine))
+        if engine is not None:
+            for x in outputs:
+                storage_behind(x).written_on(engine, storage_behind(x).buffer(engine))
         return None
 
-    def _current(self, args: Sequence[Any], values: list[Any], engine: Any) -> list[Any]:
+    def _current(self, args: Sequence[Any], values: list[Any], engine: CuPyEngine | None) -> list[Any]:
         """Put the present contents of minipy's arrays, on the device of the launch, in `values`."""
         for k in self._arrays:
             x = args[k]
             if type(x) is Array:
-                values[k] = x._host() if engine is None else x._storage.view(engine, x._raw)
+                values[k] = x._host() if engine is None else on_engine(x, engine)
         return values
 
-    def _needs_recording(self, scope: Scope, args: Sequence[Any], held: Sequence[Any], engine: Any) -> bool:
+    def _needs_recording(
+        self, scope: Scope, args: Sequence[Any], held: Sequence[Any], engine: CuPyEngine | None
+    ) -> bool:
         """Tell whether the writes must go through minipy's own assignment, where tapes and traces see them."""
         tracked = any(map(tape.is_tracked, held))
         for k in self._writes if tracked else ():
@@ -212,11 +219,9 @@ class Kernel:
         outputs = [held[k] for k in self._writes if type(held[k]) is Array]
         if tracked or scope.observer is not None:
             return bool(outputs)
-        return engine is not None and not all(
-            x._raw.flags.aligned and x._storage.belongs_on(engine, x._raw) for x in outputs
-        )
+        return engine is not None and not all(layout_of(x).flags.aligned and belongs_on(x, engine) for x in outputs)
 
-    def _run_recorded(self, scope: Scope, held: Sequence[Any], values: list[Any], engine: Any) -> None:
+    def _run_recorded(self, scope: Scope, held: Sequence[Any], values: list[Any], engine: CuPyEngine | None) -> None:
         """Run as a pure call that returns new arrays, and assign those."""
         raws = self._results(values, engine)
         results = tuple(own(raw) if engine is None else _adopted(raw, engine) for raw in raws)
@@ -229,7 +234,7 @@ class Kernel:
             else:
                 values[k][...] = raw
 
-    def _results(self, values: Sequence[Any], engine: Any) -> tuple[Any, ...]:
+    def _results(self, values: Sequence[Any], engine: CuPyEngine | None) -> tuple[Any, ...]:
         copies = [x.copy(order="C") if k in self._writes else x for k, x in enumerate(values)]
         self._for(copies, engine).run(copies)
         return tuple(copies[k] for k in self._writes)
@@ -241,7 +246,7 @@ class Kernel:
         return self._results(values, engine if on_card else None)
 
 
-def _adopted(native: Any, engine: Any) -> Any:
+def _adopted(native: Any, engine: CuPyEngine) -> Any:
     storage = Storage(numpy.empty(native.shape, native.dtype))
     storage.written_on(engine, native)
     return over(storage.root, storage)

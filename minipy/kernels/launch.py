@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from minipy.basics import layout
+from minipy.engines.cupy.engine import CuPyEngine
 from minipy.engines.cupy.launch import THREADS, Launcher
 from minipy.kernels.signatures import CPP_NAMES, Parameter, Prototype
 from minipy.kernels.source import Source
@@ -74,7 +75,9 @@ def _word_format(dtype: numpy.dtype) -> str:
 class Built:
     """A kernel for one choice of template types, on the card of `engine` or else on the host."""
 
-    def __init__(self, source: Source, signature: Prototype, types: dict[str, numpy.dtype], engine: Any) -> None:
+    def __init__(
+        self, source: Source, signature: Prototype, types: dict[str, numpy.dtype], engine: CuPyEngine | None
+    ) -> None:
         self.signature = signature
         parameters = list(enumerate(signature.parameters))
         dtypes = [types[p.type] if isinstance(p.type, str) else p.type for _, p in parameters]

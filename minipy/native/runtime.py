@@ -68,7 +68,7 @@ def flags() -> list[str]:
 
 
 @functools.cache
-def _start(runtime: Any) -> None:
+def _start(runtime: ctypes.CDLL) -> None:
     runtime.minipy_run.argtypes, runtime.minipy_run.restype = (ctypes.c_void_p,) * 2, ctypes.c_int64
     runtime.minipy_start(*map(ctypes.c_int64, blas() or Blas(0, 0, 0, 0, 0)))
 

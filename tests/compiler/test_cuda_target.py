@@ -61,7 +61,8 @@ def every_formula(np, x, y):
     names = [name for name in FORMULAS if isinstance(getattr(numpy, name, None), numpy.ufunc)]
     ufuncs = [getattr(np, name) for name in names if "f" in FORMULAS[name].kinds]
     whole = (5 * x).astype(int), (5 * y).astype("int32")
-    return [f(*(x, y)[: f.nin]) for f in ufuncs] + [whole[0] // whole[1], whole[0] % whole[1], abs(~whole[1])]
+    shifted = [whole[0] << whole[1], whole[0] >> whole[1]]
+    return [f(*(x, y)[: f.nin]) for f in ufuncs] + shifted + [whole[0] // whole[1], whole[0] % whole[1], abs(~whole[1])]
 
 
 PROGRAMS = [

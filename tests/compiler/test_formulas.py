@@ -87,6 +87,17 @@ def test_ufuncs(dtype):
     assert x.dtype.kind != "f" or ", 0 calls of Python" in report
 
 
+@pytest.mark.parametrize("dtype", DTYPES[1:9])
+def test_shifts_by_every_count_and_integer_division_are_compiled(dtype):
+    counts = numpy.concatenate([numpy.arange(-70, 70).astype(dtype), special(dtype)])
+    x, y = (a.ravel() for a in numpy.meshgrid(special(dtype), counts))
+    f = lambda x, y: [x << y, x >> y, x // y, x % y, x << 3, x >> 3, x << 64, x >> 64]
+    got, report = compiled(f, x, y)
+    for a, expected in zip(got, f(x, y), strict=True):
+        assert not mismatch("integers", a, expected, x, y)
+    assert ", 0 calls of Python" in report
+
+
 def test_mixed_dtypes():
     names = ["add", "multiply", "divide", "floor_divide", "maximum", "less", "equal", "logical_and"]
     kinds = [("?", "i1"), ("i1", "u1"), ("u4", "i4"), ("i8", "u8"), ("i2", "f4"), ("i8", "f4"), ("u8", "f8"), "fd"]

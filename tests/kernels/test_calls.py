@@ -117,6 +117,13 @@ def test_reductions(device, dtype):
     assert out.tolist() == [0, *ends, -1]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integer_sums_wrap_around(device, dtype):
+    x, out = numpy.full(2001, numpy.iinfo(dtype).max - 2, dtype), np.zeros(4, dtype)
+    KERNELS.summary(len(x), np.array(x), out)
+    assert out[0] == x.sum(dtype=dtype)
+
+
 def test_reductions_keep_nan(device):
     out = np.zeros(4)
     KERNELS.summary(3, np.array([1, numpy.nan, 2]), out)

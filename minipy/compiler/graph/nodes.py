@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.lib.stride_tricks import as_strided
 
+from minipy.array.types import ArrayLike
 from minipy.basics import layout
 from minipy.basics.layout import Geometry, Shape
 
@@ -43,7 +44,14 @@ class GraphNode:
     __slots__ = ("args", "group", "info", "kind", "memory", "nbytes", "op", "previous", "reader", "stored", "where")
 
     def __init__(
-        self, kind: Kind, op: str, args: Sequence[Any], where: Geometry, nbytes: int, info: Any, previous: Any
+        self,
+        kind: Kind,
+        op: str,
+        args: Sequence[Any],
+        where: Geometry,
+        nbytes: int,
+        info: Any,
+        previous: "GraphNode | None",
     ) -> None:
         self.kind, self.op, self.args, self.where, self.nbytes, self.info = kind, op, args, where, nbytes, info
         self.previous: GraphNode | None = previous
@@ -78,7 +86,7 @@ class Const(NamedTuple):
     dtype: numpy.dtype
 
     @classmethod
-    def of(cls, value: Any, dtype: numpy.dtype) -> "Const":
+    def of(cls, value: ArrayLike, dtype: numpy.dtype) -> "Const":
         with numpy.errstate(all="ignore"):
             return cls(numpy.asarray(value).astype(dtype).tobytes(), dtype)
 
@@ -160,7 +168,13 @@ class Graph:
         self._known: dict[Any, GraphNode] = {}
 
     def add(
-        self, kind: Kind, op: str, args: Sequence[Any], where: Geometry, info: Any = None, previous: Any = None
+        self,
+        kind: Kind,
+        op: str,
+        args: Sequence[Any],
+        where: Geometry,
+        info: Any = None,
+        previous: GraphNode | None = None,
     ) -> GraphNode:
         """Append a node."""
         if previous is not None:

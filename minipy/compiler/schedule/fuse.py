@@ -7,6 +7,7 @@ reshapes. A node joins a kernel if it reads each of the kernel's values at the p
 
 import functools
 import math
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from minipy.basics import layout
@@ -113,14 +114,14 @@ class Group:
         self.first: Any = None
 
     @classmethod
-    def of(cls, node: GraphNode, mutable: Any = frozenset()) -> "Group":
+    def of(cls, node: GraphNode, mutable: Container[GraphNode] = frozenset()) -> "Group":
         """Return a new kernel that does one node."""
         group = cls(math.prod(node.where.shape))
         admitted = group.admit(_member(node), mutable)
         assert admitted, "every node must fit a kernel of its own"
         return group
 
-    def _uses(self, member: Member, mutable: set[GraphNode]) -> list[tuple[GraphNode, Any, bool]]:
+    def _uses(self, member: Member, mutable: Container[GraphNode]) -> list[tuple[GraphNode, Any, bool]]:
         """Return (memory, place, whether written) for each use of memory that is written in place."""
         node, uses = member.node, []
         for position, (x, access) in enumerate(zip(node.args, member.reads, strict=True)):
@@ -131,7 +132,7 @@ class Group:
             uses.append((node.memory, (node.where, member.out) if node.kind is Kind.WRITE else None, True))
         return uses
 
-    def admit(self, member: Member, mutable: set[GraphNode]) -> bool:
+    def admit(self, member: Member, mutable: Container[GraphNode]) -> bool:
         """Add a node if that is safe and within bounds, and tell whether it was."""
         node, count = member.node, len(self.members)
         signature = (node.op, member.reads)

@@ -12,7 +12,7 @@ import numpy
 
 from minipy.basics.layout import Shape
 from minipy.compiler.graph.formulas import FORMULAS
-from minipy.compiler.graph.nodes import BOOL, Const, GraphNode, Kind, View, dense
+from minipy.compiler.graph.nodes import BOOL, Const, GraphNode, Kind, Operand, View, dense
 from minipy.compiler.schedule.fuse import Access, Group, Member
 
 FAILED = 0
@@ -151,8 +151,8 @@ class _Writer:
         self.statements.append(statement)
         return len(self.statements) - 1
 
-    def operand(self, x: Any, access: Any, stage: int, per_row: bool) -> int:
-        if type(x) is Const:
+    def operand(self, x: Operand, access: Any, stage: int, per_row: bool) -> int:
+        if isinstance(x, Const):
             return self.emit(Statement("number", x.dtype, number=self.number(_bits(x))))
         if x.node in self.values:
             return self.values[x.node]
@@ -262,7 +262,7 @@ class Specialized:
         self.varying = [position for position, column in enumerate(columns) if len(set(column)) > 1]
         self.largest = [max(launch.numbers[axis] for launch in launches) for axis in range(len(kernel.reduced))]
 
-    def arguments(self, launch: Launch, locate: Any) -> list[int]:
+    def arguments(self, launch: Launch, locate: Callable[[GraphNode], tuple[int, int]]) -> list[int]:
         """Return the words that a launch reads: a slot and an offset for each pointer, then varying numbers."""
         words: list[int] = []
         for memory, offset in launch.places:

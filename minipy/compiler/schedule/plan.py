@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from minipy.array.access import is_foreign, is_stale, is_writable, storage_behind, with_layout
 from minipy.array.storage import Storage
 from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, host, over, scalar
 from minipy.autodiff.host_call import INERT
@@ -181,14 +182,14 @@ class Plan:
             if x is given:
                 return lambda arrays, storages: finished(arrays[position])
         if not buffers.varies(x):
-            if x._storage.foreign:
+            if is_foreign(x):
                 raise Untraceable("it returns a view of a plain NumPy array that is not an argument")
             buffers.make_varying(x)
         part, where = buffers.locate(x)
-        writable = x._raw.flags.writeable
+        writable = is_writable(x)
         if part.input is not None:
             return _view_of_input(self.inputs[part.input], where, writable)
-        root = x._storage.root
+        root = storage_behind(x).root
         if id(root) not in self._positions:
             self._positions[id(root)] = len(self.outputs)
             self.outputs.append(layout.geometry(root, root))
@@ -214,8 +215,8 @@ def _view_of_input(source: Input, where: Geometry, writable: bool) -> Any:
     def build(arrays: Sequence[Stored], storages: Sequence[Storage]) -> Any:
         x = arrays[source.array]
         offset = geometry_of(x).offset + source.shift + where.offset
-        data = _window(x._storage.root, where._replace(offset=offset), writable and x._raw.flags.writeable)
-        return over(data, x._storage)
+        data = _window(storage_behind(x).root, where._replace(offset=offset), writable and is_writable(x))
+        return with_layout(x, data)
 
     return build
 
@@ -224,8 +225,8 @@ def finished(x: Any) -> Any:
     """Return a leaf of a result as eager code gives it."""
     if type(x) is Weak:
         return host(x)
-    on_card = type(x) is Scalar and x._storage.stale and x.context.device_type == "gpu"
-    return scalar(host(x)) if type(x) is Scalar and x._raw.dtype.kind != "b" and not on_card else x
+    on_card = type(x) is Scalar and is_stale(x) and x.context.device_type == "gpu"
+    return scalar(host(x)) if type(x) is Scalar and x.dtype.kind != "b" and not on_card else x
 
 
 def aligned_block(nbytes: int) -> numpy.ndarray:

@@ -5,19 +5,22 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy
 
+from minipy.array.access import is_writable, storage_behind
 from minipy.array.storage import Storage
 from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
+from minipy.compiler.schedule.kernel import Division, Work
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.tracing import generators
 from minipy.compiler.tracing.host_step import HostStep
+from minipy.compiler.tracing.lower import Abilities
 from minipy.engines.base import Engine
 
 _KERNELS_SHOWN = 10
@@ -69,6 +72,13 @@ class Program(abc.ABC):
 
     cautious: "type[Program] | None" = None
     """The same target without its compiler's optimiser, for when that has produced wrong code."""
+    divide: ClassVar["staticmethod[[Work], Division]"]
+    fixed_products: ClassVar[bool]
+
+    @staticmethod
+    @abc.abstractmethod
+    def abilities() -> Abilities:
+        """Say what this target can do, or raise `BuildError` if it can do nothing."""
 
     def __init__(self, plan: Plan, engine: Engine | None) -> None:
         self.inputs, self.written, self.generators = plan.inputs, plan.written, plan.generators
@@ -87,13 +97,13 @@ class Program(abc.ABC):
     def run(self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None) -> Any:
         """Return the function's result, or `MISSED`."""
         for position in self.read_only:
-            if arrays[position]._raw.flags.writeable:
+            if is_writable(arrays[position]):
                 return MISSED
         for position in self.written:
             source = self.inputs[position]
-            if not all(arrays[k]._raw.flags.writeable for k in source.must_be_writable):
+            if not all(is_writable(arrays[k]) for k in source.must_be_writable):
                 return MISSED
-            tape.protect(arrays[source.array]._storage)
+            tape.protect(storage_behind(arrays[source.array]))
         try:
             frame = self._frames.pop()
         except IndexError:

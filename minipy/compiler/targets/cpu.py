@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import is_stale, layout_of, storage_behind
 from minipy.array.storage import Storage
 from minipy.basics import layout
 from minipy.compiler.schedule.kernel import Division, Launch, Work
@@ -26,6 +27,7 @@ from minipy.compiler.schedule.products import Product
 from minipy.compiler.schedule.program import Frame, Program
 from minipy.compiler.targets import cpu_text
 from minipy.compiler.tracing.lower import Abilities
+from minipy.engines.base import Engine
 from minipy.native import toolchain
 from minipy.native.runtime import Blas, blas, flags, function_address, thread_limit, with_runtime
 
@@ -60,7 +62,7 @@ class CpuProgram(Program):
         toolchain.compiler()
         return Abilities(matmul=blas() is not None, ordered_scatter=True)
 
-    def __init__(self, plan: Plan, engine: Any) -> None:
+    def __init__(self, plan: Plan, engine: Engine | None) -> None:
         super().__init__(plan, engine)
         self.threads = thread_limit()
         self.constants, self.outputs = plan.constants, plan.outputs
@@ -158,12 +160,12 @@ class _CpuFrame(Frame):
         table[FAILED] = 0
         for position, shift, _, _ in self.inputs:
             x = arrays[position]
-            if x._storage.stale:
-                x._storage.fetch()
-            table[slot] = address(x._raw) + shift
+            if is_stale(x):
+                storage_behind(x).fetch()
+            table[slot] = address(layout_of(x)) + shift
             slot += 1
         for position in self.written:
-            arrays[self.inputs[position].array]._storage.claim_for_host()
+            storage_behind(arrays[self.inputs[position].array]).claim_for_host()
         for _, shape, strides, dtype in self.outputs:
             root = numpy.ndarray(shape, dtype, None, 0, strides)
             self.storages.append(Storage(root))
@@ -182,7 +184,7 @@ class _CpuFrame(Frame):
             return layout.window(self.blocks[slot], where)
         if slot >= self.first_output:
             return layout.window(self.storages[slot - self.first_output].root, where)
-        root = self.arrays[self.inputs[slot - FIRST_INPUT].array]._storage.root
+        root = storage_behind(self.arrays[self.inputs[slot - FIRST_INPUT].array]).root
         return layout.window(root, where._replace(offset=where.offset + self.table[slot] - layout.address(root)))
 
     def _python(self, segment: HostSegment) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import belongs_on, storage_behind
 from minipy.array.storage import Storage, count_move, upload
 from minipy.array.values import Stored, geometry_of
 from minipy.autodiff.kinds import OPAQUE
@@ -28,6 +29,7 @@ from minipy.compiler.tracing.lower import Abilities
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Call
 from minipy.engines.cupy.driver import Gemm, KernelRun, Matrices
+from minipy.engines.cupy.engine import CuPyEngine
 from minipy.native.nvrtc import load
 
 _BYTE = numpy.dtype("u1")
@@ -53,7 +55,7 @@ class CudaProgram(Program):
         """Say what this target can do."""
         return Abilities(matmul=True, ordered_scatter=False)
 
-    def __init__(self, plan: Plan, engine: Any) -> None:
+    def __init__(self, plan: Plan, engine: CuPyEngine) -> None:
         super().__init__(plan, engine)
         for dtype in _dtypes(plan):
             if not engine.holds(dtype):
@@ -154,18 +156,18 @@ class _CudaFrame(Frame):
         source = self.inputs[position]
         x = self.arrays[source.array]
         start = geometry_of(x).offset + source.shift
-        return layout.window(x._storage.root, dense((source.nbytes,), _BYTE)._replace(offset=start))
+        return layout.window(storage_behind(x).root, dense((source.nbytes,), _BYTE)._replace(offset=start))
 
     def bind(self, floats: Sequence[float]) -> None:
         engine, driver, blocks = self.engine, self.driver, self.blocks
         self.stream = driver.follow(self.stream)
         for position, source in enumerate(self.inputs):
             x = self.arrays[source.array]
-            if x._storage.belongs_on(engine, x._raw):
-                buffer = x._storage.buffer(engine)
+            if belongs_on(x, engine):
+                buffer = storage_behind(x).buffer(engine)
                 blocks[FIRST_INPUT + position] = buffer, geometry_of(x).offset + source.shift
                 if position in self.written:  # ahead of the launch, in case Ctrl-C comes after it
-                    x._storage.written_on(engine, buffer)
+                    storage_behind(x).written_on(engine, buffer)
             else:
                 blocks[FIRST_INPUT + position] = upload(engine, self._host_span(position)), 0
         for slot, (_, shape, strides, dtype) in enumerate(self.outputs, FIRST_INPUT + len(self.inputs)):
@@ -186,7 +188,7 @@ class _CudaFrame(Frame):
     def finish(self) -> None:
         for position in self.written:
             x, block = self.arrays[self.inputs[position].array], self.blocks[FIRST_INPUT + position][0]
-            if not x._storage.belongs_on(self.engine, x._raw):
+            if not belongs_on(x, self.engine):
                 self._download(block, self._host_span(position))
         self.blocks = dict(self.fixed)
 

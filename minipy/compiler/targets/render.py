@@ -3,7 +3,7 @@
 Only operation names from a fixed table and numbers reach the text, never anything that a user wrote.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -115,7 +115,7 @@ class Text:
         """Return the value of a statement, cast to `dtype`."""
         return f"v{position}" if self.statements[position].dtype == dtype else f"{type_name(dtype)}(v{position})"
 
-    def body(self, stage: int, per_row: bool, slot: str = "", among: Any = None) -> Iterator[str]:
+    def body(self, stage: int, per_row: bool, slot: str = "", among: Container[int] | None = None) -> Iterator[str]:
         """Yield the statements of one stage that run for each point, or once for each row.
 
         `slot` is where this point keeps its values in the arrays `carry*`. `among` limits it to some positions.
@@ -134,7 +134,7 @@ class Text:
             if position in self.carried:
                 yield f"carry{position}[{slot}] = v{position};"
 
-    def carry_arrays(self, length: Any) -> Iterator[str]:
+    def carry_arrays(self, length: int | str) -> Iterator[str]:
         """Yield the declarations of the arrays `carry*`."""
         for position in self.carried:
             yield f"{_memory_type(self.statements[position].dtype)} carry{position}[{length}];"
@@ -189,7 +189,7 @@ class Text:
         raise NotImplementedError
 
 
-def indented(lines: Any) -> str:
+def indented(lines: Iterable[str]) -> str:
     """Return lines as text, indented by their braces."""
     depth, result = 0, []
     for line in lines:

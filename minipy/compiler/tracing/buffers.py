@@ -2,17 +2,24 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy
 
+from minipy.array import types
+from minipy.array.access import is_foreign, layout_of, storage_behind
 from minipy.array.storage import Storage
 from minipy.array.values import Stored, geometry_of
 from minipy.basics import layout
 from minipy.basics.layout import Geometry
 from minipy.compiler.graph.nodes import BYTE, Const, Graph, GraphNode, Kind, Operand, View, dense
 
-UNSET: Any = object()
+
+class Unset:
+    """The contents of memory that is yet to be written."""
+
+
+UNSET = Unset()
 
 
 class Untraceable(Exception):
@@ -31,8 +38,8 @@ def spans(arrays: Sequence[Stored]) -> list[Span]:
     """Group arrays whose memory overlaps. Others are independent inputs, even if they share a storage."""
     by_storage: dict[int, list[Span]] = {}
     for position, x in enumerate(arrays):
-        low, high = layout.extent(*geometry_of(x)[:3], x._raw.itemsize)
-        by_storage.setdefault(id(x._storage), []).append(Span(low, high, (position,)))
+        low, high = layout.extent(*geometry_of(x)[:3], x.itemsize)
+        by_storage.setdefault(id(storage_behind(x)), []).append(Span(low, high, (position,)))
     result: list[Span] = []
     for group in by_storage.values():
         merged: list[Span] = []
@@ -47,8 +54,8 @@ def spans(arrays: Sequence[Stored]) -> list[Span]:
 
 def bytes_of(x: Stored, span: Span) -> numpy.ndarray:
     """Return the present bytes of a span of the storage of `x`, on the host."""
-    x._storage.fetch()
-    return layout.window(x._storage.root, Geometry(span.low, (span.high - span.low,), (1,), BYTE))
+    storage_behind(x).fetch()
+    return layout.window(storage_behind(x).root, Geometry(span.low, (span.high - span.low,), (1,), BYTE))
 
 
 class Part:
@@ -65,7 +72,7 @@ class Buffer:
 
     __slots__ = ("exposed", "parts", "reference", "snapshots", "uniform")
 
-    def __init__(self, storage: Storage, parts: list[Part] | None = None, uniform: Any = None) -> None:
+    def __init__(self, storage: Storage, parts: list[Part] | None = None, uniform: Const | Unset | None = None) -> None:
         self.reference = weakref.ref(storage)
         self.parts, self.uniform = parts, uniform
         self.snapshots: dict[Geometry, tuple[Operand, bytes]] = {}
@@ -81,26 +88,28 @@ class Buffers:
 
     def find(self, x: Stored) -> Buffer | None:
         """Return the buffer of a storage that the trace has met."""
-        buffer = self._by_id.get(id(x._storage))
-        return buffer if buffer is not None and buffer.reference() is x._storage else None
+        buffer = self._by_id.get(id(storage_behind(x)))
+        return buffer if buffer is not None and buffer.reference() is storage_behind(x) else None
 
     def of(self, x: Stored) -> Buffer:
         """Return the buffer of `x`. A plain NumPy array is a constant: reachable ones are guarded by content."""
         buffer = self.find(x)
         if buffer is None:
-            if not x._storage.foreign:
+            if not is_foreign(x):
                 raise Untraceable("it uses an array that is neither an argument nor state that minipy can reach")
             buffer = self.define(x)
         return buffer
 
-    def define(self, x: Stored, node: GraphNode | None = None, uniform: Any = None) -> Buffer:
+    def define(self, x: Stored, node: GraphNode | None = None, uniform: Const | Unset | None = None) -> Buffer:
         """Note a new storage."""
-        buffer = self._by_id[id(x._storage)] = Buffer(x._storage, None if node is None else [Part(node)], uniform)
+        buffer = self._by_id[id(storage_behind(x))] = Buffer(
+            storage_behind(x), None if node is None else [Part(node)], uniform
+        )
         return buffer
 
     def define_input(self, x: Stored, span: Span, position: int) -> Part:
         """Note one input of the program, which `x` lies in."""
-        dtype, size = x._raw.dtype, span.high - span.low
+        dtype, size = x.dtype, span.high - span.low
         dtype = dtype if dtype.itemsize and not size % dtype.itemsize else numpy.dtype("u1")
         part = Part(
             self.graph.add(Kind.INPUT, "", (), dense((size // dtype.itemsize,), dtype), position), span.low, position
@@ -109,7 +118,7 @@ class Buffers:
         buffer.parts = [*(buffer.parts or ()), part]
         return part
 
-    def varies(self, x: Any) -> bool:
+    def varies(self, x: types.Operand | None) -> bool:
         """Tell whether a value may differ in another call."""
         return isinstance(x, Stored) and self.of(x).parts is not None
 
@@ -124,7 +133,7 @@ class Buffers:
                 return part, where._replace(offset=where.offset - part.low if low < high else 0)
         raise Untraceable("it uses memory beside an argument, through that array's base")
 
-    def operand(self, x: Any) -> Operand:
+    def operand(self, x: types.Operand) -> Operand:
         """Return the present value of an array or a number."""
         if not isinstance(x, Stored):
             return self.constant(numpy.asarray(x))
@@ -132,11 +141,11 @@ class Buffers:
         if buffer.parts is not None:
             part, where = self.locate(x)
             return self.graph.read(part.node, where)
-        if type(buffer.uniform) is Const and buffer.uniform.dtype == x._raw.dtype:
+        if type(buffer.uniform) is Const and buffer.uniform.dtype == x.dtype:
             return buffer.uniform
         where = geometry_of(x)
         known = buffer.snapshots.get(where)
-        bits = _compact(x._raw).tobytes() if x._storage.foreign else b""
+        bits = _compact(layout_of(x)).tobytes() if is_foreign(x) else b""
         if known is None or known[1] != bits:
             known = buffer.snapshots[where] = self.constant(numpy.asarray(x._host())), bits
         return known[0]
@@ -157,9 +166,9 @@ class Buffers:
 
     def make_varying(self, x: Stored) -> None:
         """Give a constant storage a node, because something that varies is about to be written to it."""
-        buffer, storage = self.of(x), x._storage
+        buffer, storage = self.of(x), storage_behind(x)
         whole = layout.geometry(storage.root, storage.root)
-        if buffer.uniform is UNSET:
+        if isinstance(buffer.uniform, Unset):
             node = self.graph.add(Kind.UNSET, "", (), whole)
         else:
             if buffer.uniform is None:

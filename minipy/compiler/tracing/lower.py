@@ -139,7 +139,7 @@ class Lowering:
                 result = View(graph.map("multiply", (result, x), out), out)
         return graph.copy(result, out)
 
-    def _reduce(self, op: str, x: Traced, axis: Any, keepdims: bool, out: Geometry) -> GraphNode | None:
+    def _reduce(self, op: str, x: Traced, axis: Shape | None, keepdims: bool, out: Geometry) -> GraphNode | None:
         if not _castable(x.operand.dtype, out.dtype) or (out.dtype == BOOL and op in ("sum", "prod")):
             return None
         axes = range(len(x.shape)) if axis is None else axis

@@ -2,10 +2,12 @@
 
 import pickle
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import numpy
 
+from minipy.array.access import layout_of
 from minipy.array.values import HOST_SCALARS, Array, Scalar, Stored, borrow, own
 from minipy.autodiff.arguments import LENT, is_container
 from minipy.autodiff.host_call import INERT
@@ -47,7 +49,7 @@ class Signature:
             self.tokens.append(tuple(kwargs))
             self._add_all(kwargs.values())
 
-    def _add_all(self, items: Any) -> None:
+    def _add_all(self, items: Iterable[Any]) -> None:
         tokens = self.tokens
         for x in items:
             kind = type(x)
@@ -57,7 +59,7 @@ class Signature:
                 x = as_input(x)
                 kind = type(x)
             if kind is Array or kind is Scalar:
-                data = x._raw
+                data = layout_of(x)
                 tokens += (kind, data.shape, data.strides, data.dtype)
                 self.arrays.append(x)
                 if not data.ndim and self.by_value:

@@ -1,11 +1,13 @@
 """Recording one real call. The core tells a trace of each primitive call, write, host call and look at a value."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy
 
+from minipy.array.access import is_foreign, layout_of, storage_behind
+from minipy.array.types import Args, Function, Kwargs, Operand
 from minipy.array.values import Array, Stored, geometry_of, host
 from minipy.autodiff.host_call import INERT, Handle, stored_in
 from minipy.autodiff.kinds import DATA_MOVEMENT
@@ -34,7 +36,7 @@ def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
     """Make a hook harmless: whatever goes wrong in it, the call goes on eagerly."""
 
     @functools.wraps(method)
-    def hook(self: "Trace", *args: Any) -> Any:
+    def hook(self: "Trace", *args: object) -> Any:
         if self.problem is None:
             try:
                 return method(self, *args)
@@ -50,7 +52,13 @@ def _recording(method: Callable[..., Any]) -> Callable[..., Any]:
 class Trace(Observer):
     """The graph of one call, built as it runs. `problem` says why it cannot be compiled, if it cannot."""
 
-    def __init__(self, abilities: Abilities, arrays: Sequence[Stored], floats: Sequence[Weak], reachable: Any) -> None:
+    def __init__(
+        self,
+        abilities: Abilities,
+        arrays: Sequence[Stored],
+        floats: Sequence[Weak],
+        reachable: Iterable[generators.Generator],
+    ) -> None:
         self.graph = Graph()
         self.lowering = Lowering(self.graph, abilities)
         self.buffers = Buffers(self.graph)
@@ -118,19 +126,21 @@ class Trace(Observer):
         if raises_on_float_errors():
             raise Untraceable("numpy.errstate asks for floating-point errors, which kernels do not raise")
 
-    def _traced(self, x: Any) -> Traced:
-        seen = x._raw if isinstance(x, Stored) and type(x) is not Weak else host(x)
+    def _traced(self, x: Operand) -> Traced:
+        seen = layout_of(x) if isinstance(x, Stored) and type(x) is not Weak else host(x)
         return Traced(self.buffers.operand(x), seen)
 
     @_recording
-    def call(self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], out: Any) -> None:
+    def call(
+        self, primitive: Primitive, operands: Sequence[Any], params: dict[str, Any], out: Stored | tuple[Stored, ...]
+    ) -> None:
         """A primitive gave `out`."""
         self._count()
         buffers, outs = self.buffers, out if isinstance(out, tuple) else (out,)
         if not any([buffers.varies(x) for x in operands]):  # a list, since each may raise
             uniform = None
-            if primitive.function is fill.function and not getattr(operands[0], "ndim", 0) and out.dtype in NATIVE:
-                uniform = UNSET if operands[0] is None else Const.of(host(operands[0]), out.dtype)
+            if primitive.function is fill.function and not getattr(operands[0], "ndim", 0) and outs[0].dtype in NATIVE:
+                uniform = UNSET if operands[0] is None else Const.of(host(operands[0]), outs[0].dtype)
             for x in stored_in(outs):
                 buffers.define(x, uniform=uniform)
             return
@@ -154,12 +164,12 @@ class Trace(Observer):
             self._calls[key] = [view.node for view in step.results]
 
     @_recording
-    def write(self, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> None:
+    def write(self, target: Array, value: Stored | complex, index: Sequence[Any], accumulate: bool) -> None:
         """A write is about to happen."""
         self._count()
         buffers = self.buffers
         buffer = buffers.of(target)
-        if target._storage.foreign and buffer.parts is None:
+        if is_foreign(target) and buffer.parts is None:
             raise Untraceable("it writes to a plain NumPy array that is not an argument")
         if buffer.exposed:
             raise Untraceable("it writes to an array after handing its values to other code")
@@ -185,11 +195,11 @@ class Trace(Observer):
     def peek(self, x: Stored) -> None:
         """Python code is about to act on the value of `x`, so the program holds only for that value."""
         buffer = self.buffers.of(x)
-        buffer.exposed |= x._raw.size > 1
-        if buffer.parts is None or not x._raw.size:
+        buffer.exposed |= x.size > 1
+        if buffer.parts is None or not x.size:
             return
         data, operand = numpy.asarray(x._host()), self.buffers.operand(x)
-        self._note_guard(f"the value of a {x._raw.dtype} {'array' if data.ndim else 'scalar'}")
+        self._note_guard(f"the value of a {x.dtype} {'array' if data.ndim else 'scalar'}")
         self.fragile |= data.dtype.kind in "fc"
         if data.dtype not in NATIVE:
             self._host_step("guard", numpy.ndarray.tobytes, (cast(Any, x)[...],), {}, data.tobytes())
@@ -209,7 +219,9 @@ class Trace(Observer):
             raise Untraceable(UNRECORDED_DRAW)
 
     @_recording
-    def host_call(self, function: Any, args: Any, kwargs: Any, result: Any, made: list[Stored], effects: Any) -> Any:
+    def host_call(
+        self, function: Function, args: Args, kwargs: Kwargs, result: Any, made: list[Stored], effects: Any
+    ) -> Any:
         """A function on NumPy arrays gave `result`, in which `made` are new. Returns it with its floats traced."""
         self._count()
         varying = [x for x in stored_in((args, kwargs)) if self.buffers.varies(x)]
@@ -261,9 +273,9 @@ class Trace(Observer):
     def _host_step(
         self,
         name: str,
-        function: Any,
-        args: Any,
-        kwargs: Any,
+        function: Function,
+        args: Args,
+        kwargs: Kwargs,
         result: Any,
         primitive: Primitive | None = None,
         effects: bool = False,
@@ -280,9 +292,9 @@ class Trace(Observer):
 
         def member(x: Any) -> Any:
             if isinstance(x, Stored):
-                if x._raw.dtype.hasobject:
+                if x.dtype.hasobject:
                     raise Untraceable("it computes with Python objects in an array")
-                root = x._storage.root
+                root = storage_behind(x).root
                 if id(root) not in nodes:
                     nodes[id(root)] = self.graph.add(Kind.RESULT, "", (), layout.geometry(root, root))
                     self.buffers.define(x, nodes[id(root)])
@@ -325,7 +337,7 @@ def _dtype_may_vary(primitive: Primitive, operands: Sequence[Traced], out: Store
     return any(not numpy.can_cast(scalar.dtype, dtype) for scalar in scalars for dtype in arrays)
 
 
-def _name(function: Any) -> str:
+def _name(function: Function) -> str:
     if isinstance(function, functools.partial):
         owner = getattr(function.func, "__self__", function.func)
         return getattr(owner, "__name__", "a custom operator")
@@ -338,7 +350,7 @@ class _Bystander(Observer):
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
-    def _notice(self, *values: Any) -> None:
+    def _notice(self, *values: object) -> None:
         if any(map(self._trace.varies, stored_in(values))):
             self._trace.abandon("a callback or a custom operator uses a traced array that is not its argument")
 

@@ -3,11 +3,12 @@
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy
 
-from minipy.array.values import Scalar, Stored, own, peek
+from minipy.array.types import Operand
+from minipy.array.values import Scalar, Stored, Value, own, peek
 from minipy.autodiff.host_call import Exchange, call_on_host
 from minipy.dispatch.scope import current
 from minipy.numpy._routing.ufuncs import SIMPLE, lift_ufunc
@@ -30,13 +31,13 @@ class Weak(Scalar):
     def _host(self) -> float:
         return float(Scalar._host(self))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return float, (peek(self),)
 
     def __copy__(self) -> "Weak":
         return self
 
-    def __deepcopy__(self, memo: Any) -> "Weak":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Weak":
         return self
 
     def __round__(self, ndigits: int | None = None) -> Any:
@@ -56,7 +57,7 @@ def weak(value: float) -> Weak:
     return as_weak(own(numpy.float64(value)))
 
 
-def as_weak(x: Any) -> Any:
+def as_weak(x: Value | numpy.floating) -> Any:
     """Return a fresh float64 result as a Python float, traced if it was."""
     if not isinstance(x, Stored):
         return float(x)
@@ -64,15 +65,15 @@ def as_weak(x: Any) -> Any:
     return x
 
 
-def _is_number(x: Any) -> bool:
+def _is_number(x: object) -> bool:
     return type(x) in (Weak, float, int, bool)
 
 
-def _plain(x: Any) -> Any:
+def _plain(x: Operand | None) -> Any:
     return x._host() if type(x) is Weak else x
 
 
-def _among_numbers(python: Callable[..., Any], ufunc: Any, *operands: Any) -> Any:
+def _among_numbers(python: Callable[..., Any], ufunc: numpy.ufunc | None, *operands: Weak | float | None) -> Any:
     observer = current().observer
     if observer is None or not any(type(x) is Weak and observer.varies(x) for x in operands):
         return python(*map(_plain, operands))
@@ -87,7 +88,7 @@ def _among_numbers(python: Callable[..., Any], ufunc: Any, *operands: Any) -> An
     return bool(result) if result.dtype == bool else as_weak(result)
 
 
-def _define(name: str, ufunc: Any, reflected: bool) -> None:
+def _define(name: str, ufunc: numpy.ufunc | None, reflected: bool) -> None:
     python = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     method = f"__{'r' * reflected}{name}__"
 
