@@ -7,11 +7,12 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy
 
 import minipy.numpy as np
+from minipy.array.types import AnyArray, ArrayLike, Operand
 from minipy.array.values import Value
 from minipy.autodiff.tape import is_tracked
 from minipy.basics import tree
@@ -21,6 +22,8 @@ from minipy.distributed._job import Job, current_job
 from minipy.errors import TrackedValueError
 
 __all__ = ["broadcast", "local_context", "mean", "rank", "shard", "size"]
+
+_Rows = TypeVar("_Rows", bound=AnyArray | Sequence[object])
 
 
 def rank() -> int:
@@ -45,11 +48,11 @@ def local_context() -> Context:
     return gpu(job.local_rank % card_count())
 
 
-def shard(array: Any) -> Any:
+def shard(array: _Rows) -> _Rows:
     """Return this rank's rows, as a slice. If they do not divide evenly, the first ranks get one more."""
     rows, spare = divmod(len(array), size())
     start = rank() * rows + min(rank(), spare)
-    return array[start : start + rows + (rank() < spare)]
+    return cast(_Rows, array[start : start + rows + (rank() < spare)])
 
 
 def broadcast(values: Any, root: int = 0) -> Any:
@@ -57,7 +60,7 @@ def broadcast(values: Any, root: int = 0) -> Any:
     if not 0 <= operator.index(root) < size():
         raise ValueError(f"root must be a rank from 0 to {size() - 1}, not {root}.")
 
-    def exchange(job: Job | None, arrays: Sequence[Any]) -> list[Any]:
+    def exchange(job: Job | None, arrays: Sequence[AnyArray]) -> list[AnyArray]:
         hosts = [numpy.asarray(x, order="C").reshape(-1).view(numpy.uint8) for x in arrays]
         packed = numpy.concatenate(hosts)
         if job:
@@ -77,7 +80,7 @@ def mean(values: Any, weight: float = 1.0) -> Any:
     if not 0 <= weight < math.inf:
         raise ValueError(f"weight must be a finite number of at least 0, not {weight}.")
 
-    def exchange(job: Job | None, arrays: Sequence[Any]) -> list[Any]:
+    def exchange(job: Job | None, arrays: Sequence[AnyArray]) -> list[AnyArray]:
         total, ring = job.meet(weight) if job else (weight, None)
         if not total:
             raise ValueError("Every rank has weight 0, so there is no mean.")
@@ -98,11 +101,11 @@ def mean(values: Any, weight: float = 1.0) -> Any:
     return _collectively("mean", values, exchange)
 
 
-def _cut(packed: Any, sizes: Sequence[int]) -> list[Any]:
+def _cut(packed: AnyArray, sizes: Sequence[int]) -> list[AnyArray]:
     return [packed[a:b] for a, b in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
-def _as_array(x: Any) -> Any:
+def _as_array(x: ArrayLike) -> AnyArray:
     if is_tracked(x):
         raise TrackedValueError("No gradient flows between ranks. Call minipy.distributed on the results of grad.")
     array = np.asarray(x)
@@ -111,7 +114,7 @@ def _as_array(x: Any) -> Any:
     return array
 
 
-def _collectively(name: str, values: Any, exchange: Callable[..., list[Any]]) -> Any:
+def _collectively(name: str, values: Any, exchange: Callable[..., list[AnyArray]]) -> Any:
     """Return `values` with its leaves exchanged, once all ranks are known to have the same kind of tree."""
     job, observer = current_job(), scope.current().observer
     if job and observer is not None:
@@ -124,7 +127,7 @@ def _collectively(name: str, values: Any, exchange: Callable[..., list[Any]]) ->
         job.agree(f"{name} of {tree.map_leaves(lambda x: x if x is None else next(kinds), values)!r}")
     supply = zip(arrays, exchange(job, arrays) if arrays else (), strict=True)
 
-    def restored(leaf: Any) -> Any:
+    def restored(leaf: Operand | None) -> Operand | None:
         if leaf is None:
             return None
         array, flat = next(supply)

@@ -8,10 +8,14 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from minipy.array.access import storage_behind
+from minipy.array.values import Array, host
 from minipy.dispatch import scope
 from minipy.distributed import _launcher
 
@@ -25,7 +29,7 @@ _SECONDS_TO_FORWARD = 0.5  # a launcher that is told to abort drops the output t
 class Job:
     """The ranks of a job of more than one."""
 
-    def __init__(self, mpi: Any) -> None:
+    def __init__(self, mpi: ModuleType) -> None:
         self._mpi, self._process = mpi, os.getpid()
         self._world = mpi.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
         self.rank, self.size = self._world.rank, self._world.size
@@ -82,16 +86,17 @@ class Job:
             self._rings[cards] = Ring(number, self.rank, self.size, self._world.bcast)
         return sum(weights), self._rings[cards]
 
-    def summed(self, packed: Any, ring: "Ring | None") -> Any:
+    def summed(self, packed: Array, ring: "Ring | None") -> Array:
         """Replace a new one-dimensional minipy array by its sum over the ranks."""
+        storage = storage_behind(packed)
         if ring is not None and packed.dtype.char in "fd":
             engine: Any = scope.current().engine
-            buffer = packed._storage.buffer(engine)
+            buffer = storage.buffer(engine)
             ring.sum_in_place(buffer)
-            packed._storage.written_on(engine, buffer)
+            storage.written_on(engine, buffer)
         else:
-            packed._storage.claim_for_host()
-            self._world.Allreduce(self._mpi.IN_PLACE, packed._host())
+            storage.claim_for_host()
+            self._world.Allreduce(self._mpi.IN_PLACE, host(packed))
         return packed
 
 
@@ -140,7 +145,7 @@ def current_job() -> Job | None:
     return _join() if _launcher.launched() else None
 
 
-def _end_job(report: Any, process: int, *exception: Any) -> None:
+def _end_job(report: Callable[..., object], process: int, *exception: object) -> None:
     """Show an uncaught exception, then have the launcher stop every rank."""
     try:
         report(*exception)

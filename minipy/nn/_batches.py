@@ -1,9 +1,11 @@
 """Whatever yields batches, as something that the Solver can read once in each epoch."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -12,14 +14,21 @@ from minipy import distributed
 from minipy.array import Array, wrap
 from minipy.nn.io import DataBatch
 
+if TYPE_CHECKING:
+    from minipy.array.types import ArrayLike
+
+Source = Iterable[object] | Callable[[], Iterable[object]]
+"""What a user gives for batches. Methods such as `reset` and `state_dict` are used where it has them."""
+
 
 class Batches:
     """A source of batches: an iterable, a one-shot iterator, or a function that returns either."""
 
-    def __init__(self, source: Any, name: str) -> None:
+    def __init__(self, source: Source, name: str) -> None:
         if not (isinstance(source, Iterable) or callable(source) or hasattr(source, "__getitem__")):
             raise TypeError(f"{name} must yield batches, such as an NDArrayIter or a list of pairs; got {source!r}.")
-        self.source, self.name = source, name
+        self.source: Any = source  # asked for each optional method
+        self.name = name
         self._is_one_shot = isinstance(source, Iterator) and not hasattr(source, "reset")
         self._kept: list[DataBatch] = []
 
@@ -30,7 +39,7 @@ class Batches:
         if batch is None:
             raise ValueError(f"{self.name} gave no batches. It must be readable again in each epoch.")
 
-    def _items(self) -> Any:
+    def _items(self) -> Iterable[object]:
         return self.source() if callable(self.source) and not isinstance(self.source, Iterable) else self.source
 
     def _replayed(self) -> Iterator[DataBatch]:
@@ -41,7 +50,7 @@ class Batches:
             self._kept.append(batch)
             yield batch
 
-    def _as_batch(self, item: Any) -> DataBatch:
+    def _as_batch(self, item: object) -> DataBatch:
         if hasattr(item, "label") and hasattr(item, "data"):
             pad, index = getattr(item, "pad", None), getattr(item, "index", None)
             index = np.asarray(index) if isinstance(index, (list, numpy.ndarray, Array)) else None
@@ -66,11 +75,11 @@ class Batches:
         if hasattr(self.source, "reset"):
             self.source.reset()
 
-    def state(self) -> Any:
+    def state(self) -> Mapping[str, Any] | None:
         """Return the order and the position, if the source tells."""
         return self.source.state_dict() if hasattr(self.source, "load_state_dict") else None
 
-    def restore(self, state: Any) -> None:
+    def restore(self, state: Mapping[str, Any] | None) -> None:
         if state is not None and hasattr(self.source, "load_state_dict"):
             self.source.load_state_dict(state)
 
@@ -91,7 +100,7 @@ class Batches:
                 self.reset() if state is None else self.restore(state)
 
 
-def _arrays(x: Any) -> list[Any]:
+def _arrays(x: Any) -> list[Array]:
     """Return the inputs or the labels of a batch. A list of arrays is several of them, a list of numbers is one."""
     if x is None:
         return []
@@ -102,7 +111,7 @@ def _arrays(x: Any) -> list[Any]:
     return [_array(x)]
 
 
-def _array(x: Any) -> Any:
+def _array(x: ArrayLike) -> Array:
     x = wrap(x)
     return x if type(x) is Array else np.asarray(x)
 

@@ -1,15 +1,24 @@
 """Named arrays in an HDF5 file: atomic writing with checksums, and reading of nothing but numbers in that file."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from minipy.array import wrap
 from minipy.nn._atomic import replacing
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    import h5py
+
+    from minipy.array.types import ArrayLike
 
 Path = str | os.PathLike[str]
 
@@ -23,7 +32,7 @@ class _Refused(Exception):
     """The file opens as HDF5, and holds something that is not read."""
 
 
-def import_h5py() -> Any:
+def import_h5py() -> ModuleType:
     """Return h5py, or raise an `ImportError` that says what to install."""
     try:
         import h5py
@@ -43,7 +52,7 @@ def _chunk_shape(array: numpy.ndarray) -> tuple[int, ...]:
     return tuple(reversed(chunk))
 
 
-def _store(file: Any, name: str, array: numpy.ndarray) -> None:
+def _store(file: h5py.File, name: str, array: numpy.ndarray) -> None:
     """Add a dataset whose data HDF5 itself checks, for any program that reads it."""
     h5py = import_h5py()
     if array.ndim and array.size:
@@ -61,7 +70,7 @@ def _store(file: Any, name: str, array: numpy.ndarray) -> None:
     dataset[...] = array
 
 
-def write(path: Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any] | None = None) -> None:
+def write(path: Path, arrays: Mapping[str, ArrayLike], attributes: Mapping[str, Any] | None = None) -> None:
     """Replace `path` with a file that has a dataset for each array, and numbers or strings as the root's attributes.
 
     A slash in a name makes a group, and `read` gives the name back whole.
@@ -80,7 +89,7 @@ def write(path: Path, arrays: Mapping[str, Any], attributes: Mapping[str, Any] |
             _store(file, name, value)
 
 
-def _datasets(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Any]]:
+def _datasets(group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, h5py.Dataset]]:
     h5py = import_h5py()
     if group.id in seen:
         raise _Refused(f"{prefix!r} is a link to another group")
@@ -95,7 +104,7 @@ def _datasets(group: Any, prefix: str, seen: set[Any]) -> Iterator[tuple[str, An
             yield prefix + key, member
 
 
-def _array(name: str, dataset: Any) -> numpy.ndarray:
+def _array(name: str, dataset: h5py.Dataset) -> numpy.ndarray:
     h5py = import_h5py()
     if not isinstance(dataset, h5py.Dataset):
         raise _Refused(f"{name!r} is not an array of numbers")
@@ -119,7 +128,7 @@ def _array(name: str, dataset: Any) -> numpy.ndarray:
         raise _Refused(f"it is damaged, since {name} does not match its checksum") from error
 
 
-def _check_chunks(name: str, dataset: Any) -> None:
+def _check_chunks(name: str, dataset: h5py.Dataset) -> None:
     """The index of chunks has no checksum, and HDF5 reads one that is not listed there as zeros."""
     for corner in itertools.product(*map(range, [0] * dataset.ndim, dataset.shape, dataset.chunks)):
         skipped_filters, stored = dataset.id.read_direct_chunk(corner)

@@ -1,25 +1,30 @@
 """Losses, and the labels that they take. `minipy.nn.layers` publishes them."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import minipy.numpy as np
 from minipy import stop_gradient
 
+if TYPE_CHECKING:
+    from minipy.array.types import AnyArray, ArrayLike
 
-def floating(x: Any) -> Any:
+
+def floating(x: ArrayLike) -> AnyArray:
     """Return `x` as an array, with integers and booleans as float64."""
     x = np.asarray(x)
     return x if x.dtype.kind in "fc" else x.astype(float)
 
 
-def _scores(x: Any, name: str, layout: tuple[str, ...] = ("N", "C")) -> Any:
+def _scores(x: ArrayLike, name: str, layout: tuple[str, ...] = ("N", "C")) -> AnyArray:
     x = floating(x)
     if x.ndim != len(layout):
         raise ValueError(f"{name} needs scores of shape ({', '.join(layout)}), not {x.shape}.")
     return x
 
 
-def _one_hot(label: Any, classes: int, ignored: Any = None) -> Any:
+def _one_hot(label: AnyArray, classes: int, ignored: AnyArray | None = None) -> AnyArray:
     """Return a boolean mask with one more axis. Where `ignored` is true, a label need not be a class."""
     inside = (label >= 0) & (label <= classes - 1) if label.dtype.kind == "f" else label >= 0
     whole = np.where(inside, label, 0).astype(np.intp)
@@ -37,7 +42,7 @@ def _one_hot(label: Any, classes: int, ignored: Any = None) -> Any:
         ) from None
 
 
-def _targets(label: Any, x: Any, ignored: Any = None) -> Any:
+def _targets(label: ArrayLike, x: AnyArray, ignored: AnyArray | None = None) -> AnyArray:
     """Return labels in the shape of the scores `x`: a boolean mask for class numbers, else weights in its dtype."""
     label = np.asarray(label)
     if label.dtype.kind not in "biuf":
@@ -52,12 +57,12 @@ def _targets(label: Any, x: Any, ignored: Any = None) -> Any:
     return _one_hot(label, x.shape[-1], ignored)
 
 
-def _per_row(terms: Any) -> Any:
+def _per_row(terms: AnyArray) -> AnyArray:
     """Return the sum of `terms` divided by the batch size."""
     return np.sum(terms) / terms.dtype.type(len(terms))  # NumPy 1 promotes a scalar that meets a Python number
 
 
-def _surprisals(x: Any, targets: Any) -> Any:
+def _surprisals(x: AnyArray, targets: AnyArray) -> AnyArray:
     """Return `-targets * log(softmax(x))`."""
     shifted = x - np.max(stop_gradient(x), axis=-1, keepdims=True)  # the result is the same for any shift
     surprisal = np.log(np.sum(np.exp(shifted), axis=-1, keepdims=True)) - shifted
@@ -66,20 +71,20 @@ def _surprisals(x: Any, targets: Any) -> Any:
     return targets * np.where((targets == 0) & np.isinf(surprisal), 0, surprisal)  # a score of -inf rules a class out
 
 
-def softmax_loss(x: Any, label: Any) -> Any:
+def softmax_loss(x: ArrayLike, label: ArrayLike) -> AnyArray:
     """Return the mean cross-entropy of scores `x` (N, C). `label` is (N,) class numbers or (N, C) probabilities."""
     x = _scores(x, "softmax_loss")
     return _per_row(_surprisals(x, _targets(label, x)))
 
 
-def softmax_cross_entropy(prob: Any, label: Any) -> Any:
+def softmax_cross_entropy(prob: ArrayLike, label: ArrayLike) -> AnyArray:
     """Return the mean cross-entropy of probabilities `prob` (N, C). Given scores, `softmax_loss` is more accurate."""
     prob = _scores(prob, "softmax_cross_entropy")
     targets = _targets(label, prob)
     return _per_row(targets * -np.log(np.where((targets == 0) & (prob == 0), 1, prob)))
 
 
-def l2_loss(x: Any, label: Any) -> Any:
+def l2_loss(x: ArrayLike, label: ArrayLike) -> AnyArray:
     """Return `sum((x - label) ** 2) / N`.
 
     For `x` of shape (N, C) with C > 1, a `label` of shape (N,) holds class numbers and is one-hot encoded.
@@ -92,7 +97,7 @@ def l2_loss(x: Any, label: Any) -> Any:
     return _per_row(error * error)
 
 
-def svm_loss(x: Any, y: Any) -> Any:
+def svm_loss(x: ArrayLike, y: ArrayLike) -> AnyArray:
     """Return the mean over rows of `sum(max(0, x[j] - x[y] + 1) for j != y)`. `y` is class numbers or one-hot."""
     x = _scores(x, "svm_loss")
     correct = _targets(y, x) != 0
@@ -100,7 +105,7 @@ def svm_loss(x: Any, y: Any) -> Any:
     return _per_row(np.where(correct, 0, np.maximum(margins, 0)))
 
 
-def temporal_softmax_loss(x: Any, y: Any, mask: Any) -> Any:
+def temporal_softmax_loss(x: ArrayLike, y: ArrayLike, mask: ArrayLike) -> AnyArray:
     """Return the cross-entropy of scores `x` (N, T, V), weighted by `mask` (N, T), summed and divided by N.
 
     `y` is (N, T) class numbers or (N, T, V) probabilities. Where the mask is zero, a label may be any padding number.

@@ -14,11 +14,11 @@ from minipy.array import Array, Value
 Arrays = dict[str, numpy.ndarray]
 
 
-def pack(values: Any) -> tuple[numpy.ndarray, Arrays]:
+def pack(values: object) -> tuple[numpy.ndarray, Arrays]:
     """Return the bytes of a table of contents, and the arrays that it names by their place in `values`."""
     arrays: Arrays = {}
 
-    def entry(x: Any, place: str) -> Any:
+    def entry(x: object, place: str) -> Any:
         if x is None or type(x) in (bool, int, float, str):
             return x
         if isinstance(x, (list, tuple)):

@@ -2,13 +2,17 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy
 
+Generator = numpy.random.Generator | numpy.random.RandomState | ModuleType
+"""The module is `numpy.random`, for its global generator."""
 
-def random_state(*owners: Any) -> dict[str, Any]:
+
+def random_state(*owners: object) -> dict[str, Any]:
     """Return the state of NumPy's and Python's global generators, and of those that are attributes of `owners`."""
     version, words, spare = random.getstate()
     return {
@@ -18,7 +22,7 @@ def random_state(*owners: Any) -> dict[str, Any]:
     }
 
 
-def set_random_state(state: dict[str, Any], *owners: Any) -> None:
+def set_random_state(state: dict[str, Any], *owners: object) -> None:
     """Go back to a result of `random_state`."""
     version, words, spare = state["python"]
     numpy.random.set_state(state["numpy"])
@@ -29,19 +33,19 @@ def set_random_state(state: dict[str, Any], *owners: Any) -> None:
                 set_state_of(generator, saved[name])
 
 
-def generators_of(owner: Any) -> dict[str, Any]:
+def generators_of(owner: object) -> dict[str, Generator]:
     """Return the attributes of `owner` that are NumPy's or minipy's generators."""
     kinds = (numpy.random.Generator, numpy.random.RandomState)
     return {name: x for name, x in getattr(owner, "__dict__", {}).items() if isinstance(x, kinds)}
 
 
-def state_of(generator: Any) -> Any:
+def state_of(generator: Generator) -> Mapping[str, Any]:
     if isinstance(generator, numpy.random.Generator):
         return generator.bit_generator.state
     return generator.get_state(legacy=False)
 
 
-def set_state_of(generator: Any, state: Any) -> None:
+def set_state_of(generator: Generator, state: Any) -> None:
     if isinstance(generator, numpy.random.Generator):
         generator.bit_generator.state = state
     else:

@@ -1,6 +1,7 @@
 """The processes that train one model together. A process that trains alone never touches MPI."""
 
 import contextlib
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy
@@ -16,7 +17,7 @@ class Ranks:
         self.are_several = bool(wanted) and distributed.size() > 1
         self.is_leader = not wanted or distributed.rank() == 0
 
-    def placed(self) -> Any:
+    def placed(self) -> AbstractContextManager[object]:
         """Return a context manager under which this rank uses its own card."""
         return distributed.local_context() if self.are_several else contextlib.nullcontext()
 

@@ -4,10 +4,12 @@ A MinPy model reads `params` and rebinds `aux_params`, which `jit` cannot replay
 in the model's dicts while it runs, and come out as results. The old values stay intact, to go back to after a NaN.
 """
 
+from __future__ import annotations
+
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
 
@@ -21,8 +23,16 @@ from minipy.nn._batches import shard_of
 from minipy.nn._randomness import generators_of, own_stream, random_state, set_random_state, set_state_of, state_of
 from minipy.nn.io import DataBatch
 
+if TYPE_CHECKING:
+    from minipy.array.types import AnyArray
+    from minipy.nn.model import ModelBase
+
 Values = dict[str, Any]
 Rule = Callable[..., Any]
+Rules = tuple[Rule, dict[str, Rule]]
+"""The usual update rule, and those of single parameters."""
+Fields = tuple[Any, ...]
+"""The arguments of a `DataBatch`, as `jit` can follow them."""
 
 
 class State(NamedTuple):
@@ -36,12 +46,12 @@ class State(NamedTuple):
 class Steps:
     """The computations of a Solver on one model. `rule` updates the parameters that `own_rules` does not name."""
 
-    def __init__(self, model: Any, rule: Rule, own_rules: dict[str, Rule], jit: bool, parallel: bool) -> None:
+    def __init__(self, model: ModelBase, rule: Rule, own_rules: dict[str, Rule], jit: bool, parallel: bool) -> None:
         self.settings = (model, rule, own_rules, jit, parallel)
         self._parallel = parallel
         self._compiled: list[_Compiled] = []
 
-        def prepared(function: Callable[..., Any], *bound: Any) -> Callable[..., Any]:
+        def prepared(function: Callable[..., Any], *bound: object) -> Callable[..., Any]:
             if not jit:
                 return functools.partial(function, *bound)
             self._compiled.append(_Compiled(functools.partial(function, *bound), model))
@@ -77,16 +87,18 @@ class Steps:
         return "\n".join(part.function.explain() for part in self._compiled)
 
 
-def step(model: Any, rules: Any, params: Values, aux: Values, configs: Values, batch: Any) -> tuple[Any, ...]:
+def step(
+    model: ModelBase, rules: Rules, params: Values, aux: Values, configs: Values, batch: Fields
+) -> tuple[Any, ...]:
     loss, grads, aux = gradients(model, params, aux, batch)
     params, changes = update(rules, params, grads, configs)
     return loss, params, aux, changes
 
 
-def gradients(model: Any, params: Values, aux: Values, fields: Any) -> tuple[Any, Values, Values]:
+def gradients(model: ModelBase, params: Values, aux: Values, fields: Fields) -> tuple[Any, Values, Values]:
     batch = DataBatch(*fields)
 
-    def loss(_: Any) -> Any:
+    def loss(_: Values) -> AnyArray:
         return model.loss_batch(batch, model.forward_batch(batch, "train"))
 
     with holding(model, params, copied(aux)):  # some layers write to their running statistics in place
@@ -99,7 +111,7 @@ def gradients(model: Any, params: Values, aux: Values, fields: Any) -> tuple[Any
     return np.sum(value), grads, aux
 
 
-def update(rules: Any, params: Values, grads: Values, configs: Values) -> tuple[Values, Values]:
+def update(rules: Rules, params: Values, grads: Values, configs: Values) -> tuple[Values, Values]:
     """Return the new parameters; and for each, whether its config keeps all its keys, and the entries to set.
 
     Settings that stay as they are do not come back, since a compiled call pays for each of its results.
@@ -117,12 +129,12 @@ def update(rules: Any, params: Values, grads: Values, configs: Values) -> tuple[
     return new_params, changes
 
 
-def predict(model: Any, params: Values, aux: Values, fields: Any) -> Any:
+def predict(model: ModelBase, params: Values, aux: Values, fields: Fields) -> Any:
     with holding(model, params, aux):
         return model.forward_batch(DataBatch(*fields), "test")
 
 
-def make_params(model: Any, batch: DataBatch) -> None:
+def make_params(model: ModelBase, batch: DataBatch) -> None:
     """Let layers see their input, in both modes. If they had their parameters, nothing changes."""
     known, randomness = len(model.params), random_state(model)
     model.forward_batch(batch, "test")
@@ -135,7 +147,7 @@ def make_params(model: Any, batch: DataBatch) -> None:
         set_random_state(randomness, model)
 
 
-def _fields(batch: DataBatch) -> tuple[Any, ...]:
+def _fields(batch: DataBatch) -> Fields:
     return batch.data, batch.label, numpy.intp(batch.pad or 0), batch.index  # each Python int would need a program
 
 
@@ -157,7 +169,7 @@ def refill(target: Values, values: Values) -> None:
 
 
 @contextlib.contextmanager
-def holding(model: Any, params: Values, aux: Values) -> Iterator[None]:
+def holding(model: ModelBase, params: Values, aux: Values) -> Iterator[None]:
     """Let the model have other values during a block."""
     dicts = model.params, model.aux_params
     before = dict(dicts[0]), dict(dicts[1])
@@ -178,11 +190,11 @@ class _Compiled:
     so each such call is made again, from the same random state.
     """
 
-    def __init__(self, function: Callable[..., Any], model: Any) -> None:
+    def __init__(self, function: Callable[..., Any], model: ModelBase) -> None:
         self.function, self._model = minipy.jit(function), model
         self._generators = [numpy.random, *generators_of(model).values()]
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         states = [state_of(generator) for generator in self._generators]
         # With its dicts empty, the model looks the same to jit's guards in every call.
         with holding(self._model, {}, {}):

@@ -4,12 +4,14 @@ MXNet's `MNISTIter`, `CSVIter`, `ImageRecordIter`, `PrefetchingIter` and `Resize
 on first use.
 """
 
+from __future__ import annotations
+
 import copy
 import operator
 import os
 import pickle
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy
 
@@ -17,6 +19,11 @@ import minipy
 from minipy.array import wrap
 from minipy.nn._atomic import replacing
 from minipy.nn._errors import SetupError
+
+if TYPE_CHECKING:
+    from minipy.array.types import AnyArray, ArrayLike
+
+    Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 __all__ = ["DataBatch", "DataIter", "NDArrayIter", "load_data_labels", "save_data_labels"]
 
@@ -32,9 +39,15 @@ def __getattr__(name: str) -> Any:
 class DataBatch:
     """Lists of arrays `data` and `label`. The last `pad` rows only fill the batch up; `index` has the rows' numbers."""
 
-    def __init__(self, data: Any, label: Any = None, pad: int | None = None, index: Any = None) -> None:
+    def __init__(
+        self,
+        data: Sequence[AnyArray],
+        label: Sequence[AnyArray] | None = None,
+        pad: int | None = None,
+        index: AnyArray | Sequence[int] | None = None,
+    ) -> None:
         self.data = data
-        self.label = label
+        self.label: Any = label  # never None in a batch that a Solver hands on
         self.pad = pad
         self.index = index
 
@@ -114,7 +127,12 @@ class NDArrayIter(DataIter):
     """
 
     def __init__(
-        self, data: Any, label: Any = None, batch_size: int = 1, shuffle: bool = False, last_batch_handle: str = "pad"
+        self,
+        data: Arrays,
+        label: Arrays | None = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        last_batch_handle: str = "pad",
     ) -> None:
         super().__init__(operator.index(batch_size))
         if last_batch_handle not in ("pad", "discard", "roll_over"):
@@ -178,14 +196,14 @@ class NDArrayIter(DataIter):
             raise RuntimeError("There is no current batch yet. Call next() or iter_next() first.")
         return self._order.take(numpy.arange(self._position - self.batch_size, self._position), mode="wrap")
 
-    def _batch_of(self, arrays: list[tuple[str, numpy.ndarray]]) -> list[Any]:
+    def _batch_of(self, arrays: list[tuple[str, numpy.ndarray]]) -> list[AnyArray]:
         index = self.getindex()
         return [wrap(x[index]) for _, x in arrays]
 
-    def getdata(self) -> list[Any]:
+    def getdata(self) -> list[AnyArray]:
         return self._batch_of(self._data)
 
-    def getlabel(self) -> list[Any]:
+    def getlabel(self) -> list[AnyArray]:
         return self._batch_of(self._label)
 
     def getpad(self) -> int:
@@ -225,13 +243,13 @@ class NDArrayIter(DataIter):
         self._order, self._start, self._position = order.astype(numpy.intp), start, position
 
 
-def save_data_labels(data_vec: Any, label_vec: Any, file_name: str | os.PathLike[str]) -> None:
+def save_data_labels(data_vec: ArrayLike, label_vec: ArrayLike, file_name: str | os.PathLike[str]) -> None:
     """Write `{'data': data_vec, 'labels': label_vec}` as a pickle, as MinPy does. The write is atomic."""
     with replacing(file_name) as file:
         pickle.dump({"data": data_vec, "labels": label_vec}, file)
 
 
-def load_data_labels(file_name: str | os.PathLike[str]) -> tuple[Any, Any]:
+def load_data_labels(file_name: str | os.PathLike[str]) -> tuple[AnyArray, AnyArray]:
     """Return `(data, labels)` from a file of `save_data_labels`.
 
     The file is a pickle, as in MinPy, and **a pickle can run any code**: open only files that you trust.

@@ -1,14 +1,20 @@
 """The base of models: named parameters, a forward pass, a loss, and a file format."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Container, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy
 
 import minipy.numpy as np
 from minipy.nn import _hdf5
 from minipy.nn._errors import SetupError
+
+if TYPE_CHECKING:
+    from minipy.array.types import ArrayLike, ShapeLike
+    from minipy.nn.io import DataBatch
 
 __all__ = ["ModelBase"]
 
@@ -28,7 +34,7 @@ class ModelBase:
         self.aux_params: dict[str, Any] = {}
         self.aux_param_configs: dict[str, Any] = {}
 
-    def add_param(self, name: str, shape: Any, **kwargs: Any) -> Self:
+    def add_param(self, name: str, shape: ShapeLike, **kwargs: Any) -> Self:
         """Declare a parameter, perhaps with its own `init_rule` and `init_config`, and return the model."""
         return self.add_params({name: {"shape": shape, **kwargs}})
 
@@ -42,7 +48,7 @@ class ModelBase:
         self.param_configs.update({name: dict(config) for name, config in param_dict.items()})
         return self
 
-    def add_aux_param(self, name: str, value: Any) -> Self:
+    def add_aux_param(self, name: str, value: ArrayLike | None) -> Self:
         """Declare state that is saved and not trained, with its first value or `None`, and return the model."""
         if name in self.aux_param_configs:
             raise SetupError(f"The model already has an auxiliary parameter {name!r}.")
@@ -57,11 +63,11 @@ class ModelBase:
         """Return the loss of a prediction, given the labels `y`."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(predict, y) or loss_batch(batch, outputs).")
 
-    def forward_batch(self, batch: Any, mode: str) -> Any:
+    def forward_batch(self, batch: DataBatch, mode: str) -> Any:
         """Call `forward` with a batch's first input. Override it to use several."""
         return self.forward(batch.data[0], mode)
 
-    def loss_batch(self, batch: Any, forward_outputs: Any) -> Any:
+    def loss_batch(self, batch: DataBatch, forward_outputs: Any) -> Any:
         """Call `loss` with a batch's first label, or `None` if it has none. Override it to use several."""
         return self.loss(forward_outputs, batch.label[0] if batch.label else None)
 
@@ -138,11 +144,11 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:3])) + more + (" is" if len(names) == 1 else " are")
 
 
-def _is_writable(x: Any) -> bool:
+def _is_writable(x: object) -> bool:
     return isinstance(x, np.ndarray) and x.flags.writeable
 
 
-def _like(value: numpy.ndarray, held: Any) -> Any:
+def _like(value: numpy.ndarray, held: object) -> Any:
     """Return a file's array as the kind of value that the model holds."""
     if type(held) in (bool, int, float, complex):
         return value.item()
@@ -154,7 +160,7 @@ def _mismatches(
     found: Mapping[str, numpy.ndarray],
     shapes: Mapping[str, Any],
     held: Mapping[str, Any],
-    optional: Any,
+    optional: Container[str],
     open_ended: bool,
 ) -> list[str]:
     """Describe each way in which a file's arrays differ from the model's. A shape of `None` admits any."""

@@ -9,9 +9,14 @@ no rule looks at a value, so all of them compile under `jit`.
 (array([0.5, 0.5]), array([-0.5, -0.5]))
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import minipy.numpy as np
+
+if TYPE_CHECKING:
+    from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Operand
 
 __all__ = ["adam", "rmsprop", "sgd", "sgd_momentum"]
 
@@ -25,7 +30,7 @@ def _with_defaults(config: Config | None, **defaults: float) -> Config:
     return config
 
 
-def _operands(w: Any, dw: Any, squared: bool = False) -> tuple[Any, Any, Any]:
+def _operands(w: ArrayLike, dw: ArrayLike, squared: bool = False) -> tuple[AnyArray, AnyArray, DTypeLike]:
     """Return the parameter and its gradient in the dtype to compute in, and the dtype of the results."""
     w, dw = np.asarray(w), np.asarray(dw)
     if dw.shape != w.shape:
@@ -39,12 +44,12 @@ def _operands(w: Any, dw: Any, squared: bool = False) -> tuple[Any, Any, Any]:
     return np.asarray(w, dtype=working), np.asarray(dw, dtype=working), dtype
 
 
-def _factor(value: Any, like: Any) -> Any:
+def _factor(value: Operand, like: AnyArray) -> Operand:
     """Return a setting in a form that does not promote `like`."""
     return value if type(value) in (int, float) else np.asarray(value, dtype=like.dtype)
 
 
-def _state(config: Config, key: str, like: Any) -> Any:
+def _state(config: Config, key: str, like: AnyArray) -> AnyArray:
     if config.get(key) is None:
         return np.zeros_like(like)
     state = np.asarray(config[key], dtype=like.dtype)
@@ -56,18 +61,18 @@ def _state(config: Config, key: str, like: Any) -> Any:
     return state
 
 
-def _average(old: Any, new: Any, decay: Any) -> Any:
+def _average(old: AnyArray, new: AnyArray, decay: Operand) -> AnyArray:
     return _factor(decay, new) * old + _factor(1 - decay, new) * new
 
 
-def sgd(w: Any, dw: Any, config: Config | None = None) -> tuple[Any, Config]:
+def sgd(w: ArrayLike, dw: ArrayLike, config: Config | None = None) -> tuple[AnyArray, Config]:
     """Step against the gradient. Settings: `learning_rate` (0.01)."""
     config = _with_defaults(config, learning_rate=1e-2)
     w, dw, dtype = _operands(w, dw)
     return np.asarray(w - _factor(config["learning_rate"], w) * dw, dtype=dtype), config
 
 
-def sgd_momentum(w: Any, dw: Any, config: Config | None = None) -> tuple[Any, Config]:
+def sgd_momentum(w: ArrayLike, dw: ArrayLike, config: Config | None = None) -> tuple[AnyArray, Config]:
     """Step along a decaying sum of past steps.
 
     Settings: `learning_rate` (0.01), `momentum` (0.9). State: `velocity`.
@@ -79,7 +84,7 @@ def sgd_momentum(w: Any, dw: Any, config: Config | None = None) -> tuple[Any, Co
     return np.asarray(w + velocity, dtype=dtype), config
 
 
-def rmsprop(x: Any, dx: Any, config: Config | None = None) -> tuple[Any, Config]:
+def rmsprop(x: ArrayLike, dx: ArrayLike, config: Config | None = None) -> tuple[AnyArray, Config]:
     """Step against the gradient divided by its running root mean square.
 
     Settings: `learning_rate` (0.01), `decay_rate` (0.99), `epsilon` (1e-8). State: `cache`.
@@ -92,7 +97,7 @@ def rmsprop(x: Any, dx: Any, config: Config | None = None) -> tuple[Any, Config]
     return np.asarray(x - step, dtype=dtype), config
 
 
-def adam(x: Any, dx: Any, config: Config | None = None) -> tuple[Any, Config]:
+def adam(x: ArrayLike, dx: ArrayLike, config: Config | None = None) -> tuple[AnyArray, Config]:
     """Step by Adam's rule, with bias correction.
 
     Settings: `learning_rate` (0.001), `beta1` (0.9), `beta2` (0.999), `epsilon` (1e-8). State: `m`, `v` and the count

@@ -5,6 +5,8 @@
 >>> solver.train()
 """
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import math
@@ -12,7 +14,7 @@ import numbers
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy
 
@@ -27,7 +29,12 @@ from minipy.nn._step import State, Steps, copied, make_params, refill
 from minipy.nn.io import DataBatch
 from minipy.nn.model import ModelBase
 
+if TYPE_CHECKING:
+    from minipy.nn._batches import Source
+
 __all__ = ["Solver"]
+
+_Count = TypeVar("_Count", bound=int | None)
 
 
 class Solver:
@@ -50,8 +57,8 @@ class Solver:
     def __init__(
         self,
         model: ModelBase,
-        train_dataiter: Any,
-        test_dataiter: Any = None,
+        train_dataiter: Source,
+        test_dataiter: Source | None = None,
         *,
         task_type: str = "classification",
         init_rule: str | Callable[..., Any] = "xavier",
@@ -63,11 +70,11 @@ class Solver:
         train_acc_num_samples: int | None = 1000,
         print_every: int = 10,
         verbose: bool = True,
-        callback: Callable[["Solver"], Any] | None = None,
+        callback: Callable[[Solver], Any] | None = None,
         jit: bool = False,
         checkpoint: Path | None = None,
         distributed: bool = False,
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
         if unknown:
             raise ValueError(f"Solver has no option {', '.join(map(repr, unknown))}.")
@@ -144,7 +151,7 @@ class Solver:
                 self.model.aux_params.update(copied(self.best_aux_params))
             self._has_finished = True
 
-    def check_accuracy(self, dataiter: Any, num_samples: int | None = None) -> float:
+    def check_accuracy(self, dataiter: Source, num_samples: int | None = None) -> float:
         """Return the accuracy, or in regression the mean loss, on all of `dataiter` or on `num_samples` rows."""
         model, steps, limit = self.model, self._current_steps(), _count("num_samples", num_samples, optional=True)
 
@@ -333,7 +340,7 @@ class Solver:
             self._steps = Steps(*settings)
         return self._steps
 
-    def _batches(self, source: Any) -> Batches:
+    def _batches(self, source: Source) -> Batches:
         if source is not self.train_dataiter and source is not self.test_dataiter:
             return Batches(source, "dataiter")
         if id(source) not in self._sources:
@@ -391,7 +398,7 @@ class Solver:
         set_random_state(order["random"], self.model, *sources)
 
 
-def _count(option: str, value: Any, least: int = 1, optional: bool = False) -> Any:
+def _count(option: str, value: _Count, least: int = 1, optional: bool = False) -> _Count:
     if not (value is None and optional) and not (isinstance(value, numbers.Integral) and int(value) >= least):
         raise ValueError(f"{option} must be an integer of at least {least}, not {value!r}.")
     return value

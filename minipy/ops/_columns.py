@@ -5,7 +5,6 @@ A few images are unfolded at a time, so that the columns are still in the cache 
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy
 
@@ -20,7 +19,7 @@ _IMAGES_LAST = 32
 class _Blocks:
     """A batch cut into blocks. Where rows are short, the images of a block become its last, contiguous axis."""
 
-    def __init__(self, like: Any, channels: int, windows: Windows, groups: int) -> None:
+    def __init__(self, like: numpy.ndarray, channels: int, windows: Windows, groups: int) -> None:
         self.like, self.channels, self.windows, self.groups = like, channels, windows, groups
         self.places = math.prod(windows.kernel)
         self.is_identity = self.places == 1 and max(windows.stride) == 1 and not any(windows.padding)
@@ -30,29 +29,29 @@ class _Blocks:
         self.images_last = on_host and windows.grid[-1] < _SHORT_ROW and len(like) >= 8 and not self.is_identity
         if self.images_last:
             self.step = max(self.step, _IMAGES_LAST)
-        self._buffer: Any = None
+        self._buffer: numpy.ndarray | None = None
 
     def __iter__(self) -> Iterator[slice]:
         return (slice(start, start + self.step) for start in range(0, len(self.like), self.step))
 
-    def take(self, images: Any) -> Any:
+    def take(self, images: numpy.ndarray) -> numpy.ndarray:
         """Return images in the layout of a block."""
         return numpy.ascontiguousarray(numpy.moveaxis(images, 0, -1))[None] if self.images_last else images
 
-    def room_for(self, images: Any) -> Any:
+    def room_for(self, images: numpy.ndarray) -> numpy.ndarray:
         """Return a block that `put` will turn into `images`."""
         return numpy.empty((1, *images.shape[1:], len(images)), images.dtype) if self.images_last else images
 
-    def put(self, images: Any, block: Any) -> None:
+    def put(self, images: numpy.ndarray, block: numpy.ndarray) -> None:
         """Undo `take`."""
         if self.images_last:
             images[...] = numpy.moveaxis(block[0], -1, 0)
 
-    def matrices(self, block: Any) -> Any:
+    def matrices(self, block: numpy.ndarray) -> numpy.ndarray:
         """Return a block as one matrix for each image and group, with a row for each channel."""
         return block.reshape(len(block), self.groups, block.shape[1] // self.groups, -1)
 
-    def _columns(self, block: Any) -> tuple[Any, Any]:
+    def _columns(self, block: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
         """Return room for a block's columns, by place in the kernel and as matrices. Padding is never written."""
         shape = (len(block), self.channels, self.places, *self.windows.grid, *block.shape[self.like.ndim :])
         if self._buffer is None or self._buffer.shape != shape:
@@ -60,7 +59,7 @@ class _Blocks:
         rows = self.channels // self.groups * self.places
         return self._buffer.swapaxes(1, 2).swapaxes(0, 1), self._buffer.reshape(len(block), self.groups, rows, -1)
 
-    def unfolded(self, block: Any) -> Any:
+    def unfolded(self, block: numpy.ndarray) -> numpy.ndarray:
         """Return the windows of a block as columns."""
         if self.is_identity:
             return self.matrices(block)
@@ -69,7 +68,7 @@ class _Blocks:
             by_place[place][windows] = block[inputs]
         return columns
 
-    def fold_product(self, a: Any, b: Any, block: Any) -> None:
+    def fold_product(self, a: numpy.ndarray, b: numpy.ndarray, block: numpy.ndarray) -> None:
         """Set each element of a block to the sum of the entries of the columns `a @ b` that stand for it."""
         if self.is_identity:
             numpy.matmul(a, b, out=self.matrices(block))
@@ -82,11 +81,20 @@ class _Blocks:
             part += by_place[place][windows]
 
 
-def _filters(weight: Any, groups: int) -> Any:
+def _filters(weight: numpy.ndarray, groups: int) -> numpy.ndarray:
     return weight.reshape(groups, len(weight) // groups, -1)
 
 
-def output(x: Any, weight: Any, bias: Any, *, windows: Windows, groups: int, shape: Shape, **_: Any) -> Any:
+def output(
+    x: numpy.ndarray,
+    weight: numpy.ndarray,
+    bias: numpy.ndarray | None,
+    *,
+    windows: Windows,
+    groups: int,
+    shape: Shape,
+    **_: object,
+) -> numpy.ndarray:
     """Return the convolution."""
     out = numpy.empty_like(x, order="C", shape=shape)
     if bias is not None:
@@ -105,7 +113,9 @@ def output(x: Any, weight: Any, bias: Any, *, windows: Windows, groups: int, sha
     return out
 
 
-def by_input(g: Any, weight: Any, *, windows: Windows, groups: int, shape: Shape, **_: Any) -> Any:
+def by_input(
+    g: numpy.ndarray, weight: numpy.ndarray, *, windows: Windows, groups: int, shape: Shape, **_: object
+) -> numpy.ndarray:
     """Return the input's cotangent, given the output's."""
     if not weight.size or 0 in shape:
         return zeros(g, shape)
@@ -118,7 +128,9 @@ def by_input(g: Any, weight: Any, *, windows: Windows, groups: int, shape: Shape
     return out
 
 
-def by_weight(g: Any, x: Any, *, windows: Windows, groups: int, shape: Shape, **_: Any) -> Any:
+def by_weight(
+    g: numpy.ndarray, x: numpy.ndarray, *, windows: Windows, groups: int, shape: Shape, **_: object
+) -> numpy.ndarray:
     """Return the weight's cotangent, given the output's."""
     out = zeros(g, shape)
     if not out.size:
@@ -130,6 +142,6 @@ def by_weight(g: Any, x: Any, *, windows: Windows, groups: int, shape: Shape, **
     return out
 
 
-def _for_blas(g: Any) -> Any:
+def _for_blas(g: numpy.ndarray) -> numpy.ndarray:
     """A cotangent is often a broadcast, which NumPy would multiply without BLAS."""
     return g if g.flags.c_contiguous else g.copy(order="C")

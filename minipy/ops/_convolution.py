@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, ShapeLike
 from minipy.autodiff.kinds import BILINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
@@ -18,17 +19,17 @@ from minipy.ops import _direct
 from minipy.ops._windows import Windows, result, spatial_size
 
 
-def _output(x: Any, weight: Any, bias: Any, windows: Windows, groups: int) -> Any:
+def _output(x: AnyArray, weight: AnyArray, bias: AnyArray | None, windows: Windows, groups: int) -> AnyArray:
     shape = (x.shape[0], weight.shape[0], *windows.grid)
     return _OUTPUT(x, weight, bias, windows=windows, groups=groups, **result(shape, x))
 
 
-def _by_input(g: Any, weight: Any, *, windows: Windows, groups: int, **_: Any) -> Any:
+def _by_input(g: AnyArray, weight: AnyArray, *, windows: Windows, groups: int, **_: object) -> AnyArray:
     shape = (g.shape[0], weight.shape[1] * groups, *windows.size)
     return _BY_INPUT(g, weight, windows=windows, groups=groups, **result(shape, g))
 
 
-def _by_weight(g: Any, x: Any, *, windows: Windows, groups: int, **_: Any) -> Any:
+def _by_weight(g: AnyArray, x: AnyArray, *, windows: Windows, groups: int, **_: object) -> AnyArray:
     shape = (g.shape[1], x.shape[1] // groups, *windows.kernel)
     return _BY_WEIGHT(g, x, windows=windows, groups=groups, **result(shape, g))
 
@@ -64,8 +65,14 @@ _BY_WEIGHT = Primitive(
 
 
 def convolution(
-    x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
-) -> Any:
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: ShapeLike = 1,
+    padding: ShapeLike = 0,
+    dilation: ShapeLike = 1,
+    groups: int = 1,
+) -> AnyArray:
     """Return the cross-correlation of `x` with a bank of filters, as a network's convolution layer computes it.
 
     `x` is `(batch, channels, *size)` with one to three spatial axes, `weight` is

@@ -7,6 +7,7 @@ padding before a row or an image also serves as that after the previous one. Sum
 
 import functools
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,22 +33,24 @@ _LARGEST_PLANES = 2**22  # elements that one thread holds
 class _Tables(NamedTuple):
     """What the kernels need for one shape. `_direct.cpp` declares the layout of the first four."""
 
-    plan: Any
-    inputs: Any
-    outputs: Any
-    delayed: Any
+    plan: numpy.ndarray
+    inputs: numpy.ndarray
+    outputs: numpy.ndarray
+    delayed: numpy.ndarray
     """`outputs` after enough zeros for the longest shift backwards."""
-    shifts: Any
+    shifts: numpy.ndarray
     """For each entry of a filter, where it reads in the input's planes."""
-    order: Any
+    order: numpy.ndarray
     """The entries of a channel's filters, sorted by the plane that they read."""
-    bounds: Any
-    back_shifts: Any
+    bounds: numpy.ndarray
+    back_shifts: numpy.ndarray
     """For each of those, where the input's cotangent reads in the output's planes."""
     covers_input: bool
 
 
-def _runs(size: Shape, stride: Shape, padding: Shape, cell: Shape, phases: Any, plane: int) -> Any:
+def _runs(
+    size: Shape, stride: Shape, padding: Shape, cell: Shape, phases: Iterable[Iterable[int]], plane: int
+) -> numpy.ndarray:
     """Return, for the rows of an array in each phase: the start in the array, that in the planes, and the length."""
     found = []
     for number, phase in enumerate(phases):
@@ -83,7 +86,7 @@ def _tables(windows: Windows, batch: int, channels: int, filters: int, groups: i
     if channels * pitch + filters * plane > _LARGEST_PLANES:
         return None
 
-    def side(rows: int, shape: Shape, pitch: int, step: int, runs: Any) -> Any:
+    def side(rows: int, shape: Shape, pitch: int, step: int, runs: numpy.ndarray) -> numpy.ndarray:
         return numpy.array([rows, math.prod(shape), pitch, step, len(runs), *runs.ravel()], numpy.int64)
 
     zero, one = (0,) * len(size), (1,) * len(size)
@@ -113,7 +116,7 @@ def _kernel(name: str, dtype: numpy.dtype) -> Built | None:
         return None
 
 
-def _prepared(name: str, like: Any, weight: Shape, windows: Windows, groups: int) -> tuple[Any, Any]:
+def _prepared(name: str, like: numpy.ndarray, weight: Shape, windows: Windows, groups: int) -> tuple[Any, Any]:
     """Return a kernel, or None if there is none for this call, and its tables."""
     if not isinstance(like, numpy.ndarray) or like.dtype not in (numpy.float32, numpy.float64):
         return None, None
@@ -121,14 +124,23 @@ def _prepared(name: str, like: Any, weight: Shape, windows: Windows, groups: int
     return tables and _kernel(name, like.dtype), tables
 
 
-def _run(kernel: Built, *arguments: Any) -> None:
+def _run(kernel: Built, *arguments: numpy.ndarray | int) -> None:
     starved = numpy.zeros(1, bool)
     kernel.run([*arguments, starved])
     if starved[0]:
         raise MemoryError("There is no memory for a convolution's working arrays.")
 
 
-def output(x: Any, weight: Any, bias: Any, *, windows: Windows, groups: int, shape: Shape, **_: Any) -> Any:
+def output(
+    x: numpy.ndarray,
+    weight: numpy.ndarray,
+    bias: numpy.ndarray | None,
+    *,
+    windows: Windows,
+    groups: int,
+    shape: Shape,
+    **_: object,
+) -> numpy.ndarray:
     """Return the convolution."""
     kernel, t = _prepared("correlate", x, weight.shape, windows, groups)
     if kernel is None:
@@ -139,7 +151,9 @@ def output(x: Any, weight: Any, bias: Any, *, windows: Windows, groups: int, sha
     return out
 
 
-def by_input(g: Any, weight: Any, *, windows: Windows, groups: int, shape: Shape, **_: Any) -> Any:
+def by_input(
+    g: numpy.ndarray, weight: numpy.ndarray, *, windows: Windows, groups: int, shape: Shape, **_: object
+) -> numpy.ndarray:
     """Return the input's cotangent, given the output's."""
     kernel, t = _prepared("correlate", g, weight.shape, windows, groups)
     if kernel is None:
@@ -151,7 +165,9 @@ def by_input(g: Any, weight: Any, *, windows: Windows, groups: int, shape: Shape
     return out
 
 
-def by_weight(g: Any, x: Any, *, windows: Windows, groups: int, shape: Shape, **_: Any) -> Any:
+def by_weight(
+    g: numpy.ndarray, x: numpy.ndarray, *, windows: Windows, groups: int, shape: Shape, **_: object
+) -> numpy.ndarray:
     """Return the weight's cotangent, given the output's."""
     kernel, t = _prepared("by_weight", g, shape, windows, groups)
     if kernel is None:

@@ -1,10 +1,10 @@
 """The focal loss: a cross-entropy of sigmoids that gives easy examples less weight."""
 
 from pathlib import Path
-from typing import Any
 
 import minipy.numpy as np
 from minipy import customop
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.kernels import build
 from minipy.ops._operands import real_array, real_option
 
@@ -14,13 +14,13 @@ _KERNELS = build(Path(__file__).with_suffix(".cpp"))
 class FocalLoss:
     """The two kernels as one operator. `targets` is an option, so that asking for its gradient raises."""
 
-    def forward(self, logits: Any, *, targets: Any, alpha: float, gamma: float) -> Any:
+    def forward(self, logits: AnyArray, *, targets: AnyArray, alpha: float, gamma: float) -> AnyArray:
         self.logits, self.targets, self.numbers = logits, targets, (logits.size, alpha, gamma)
         out = np.zeros(logits.shape, logits.dtype)
         _KERNELS.focal_loss(*self.numbers, logits, targets, out)
         return out
 
-    def backward(self, g: Any) -> Any:
+    def backward(self, g: AnyArray) -> AnyArray:
         gradient = np.zeros(g.shape, g.dtype)
         _KERNELS.focal_loss_backward(*self.numbers, g, self.logits, self.targets, gradient)
         return gradient
@@ -29,7 +29,7 @@ class FocalLoss:
 _FOCAL_LOSS = customop("minipy")(FocalLoss)
 
 
-def focal_loss(logits: Any, targets: Any, alpha: float = 0.25, gamma: float = 2.0) -> Any:
+def focal_loss(logits: ArrayLike, targets: ArrayLike, alpha: float = 0.25, gamma: float = 2.0) -> AnyArray:
     """Return `-alpha t (1-p)**gamma log(p) - (1-alpha) (1-t) p**gamma log(1-p)` for each `p = sigmoid(logit)`.
 
     `targets` has the shape of `logits`, and no gradient.

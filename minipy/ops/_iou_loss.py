@@ -1,10 +1,10 @@
 """The IoU loss of boxes that are given as distances from a point."""
 
 from pathlib import Path
-from typing import Any
 
 import minipy.numpy as np
 from minipy import customop
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.kernels import build
 from minipy.ops._operands import real_array
 
@@ -14,13 +14,13 @@ _KERNELS = build(Path(__file__).with_suffix(".cpp"))
 class IoULoss:
     """The two kernels as one operator. `targets` is an option, so that asking for its gradient raises."""
 
-    def forward(self, preds: Any, *, targets: Any) -> Any:
+    def forward(self, preds: AnyArray, *, targets: AnyArray) -> AnyArray:
         self.preds, self.targets = preds, targets
         out = np.zeros((len(preds), 1), preds.dtype)
         _KERNELS.iou_loss(len(preds), preds, targets, out)
         return out
 
-    def backward(self, g: Any) -> Any:
+    def backward(self, g: AnyArray) -> AnyArray:
         gradient = np.zeros(self.preds.shape, g.dtype)
         _KERNELS.iou_loss_backward(len(g), g, self.preds, self.targets, gradient)
         return gradient
@@ -29,7 +29,7 @@ class IoULoss:
 _IOU_LOSS = customop("minipy")(IoULoss)
 
 
-def iou_loss(preds: Any, targets: Any) -> Any:
+def iou_loss(preds: ArrayLike, targets: ArrayLike) -> AnyArray:
     """Return `-log(intersection / union)` of each pair of boxes, with shape (N, 1).
 
     A row holds the distances left, top, right and bottom from a point: in `preds` as logarithms, in `targets`

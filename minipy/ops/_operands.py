@@ -5,11 +5,12 @@ import numbers
 from typing import Any
 
 import minipy.numpy as np
+from minipy.array.types import AnyArray, ArrayLike, DTypeLike
 from minipy.autodiff import tape
 from minipy.errors import no_derivative, user_line
 
 
-def real_array(x: Any, what: str, dtype: Any = None) -> Any:
+def real_array(x: ArrayLike, what: str, dtype: DTypeLike = None) -> AnyArray:
     """Return `x` as an array of `dtype`; by default of float32 or float64, with integers as float64."""
     x = np.asarray(x)
     if x.dtype.kind not in "biuf" or (dtype is None and x.dtype.char in "eg"):

@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, ShapeLike
 from minipy.autodiff.kinds import LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.basics.layout import Shape
@@ -14,7 +14,7 @@ from minipy.numpy._routing import convert
 from minipy.ops._windows import Windows, result, spatial_size, zeros
 
 
-def _pool(x: Any, *, windows: Windows, kind: str, shape: Shape, **_: Any) -> Any:
+def _pool(x: numpy.ndarray, *, windows: Windows, kind: str, shape: Shape, **_: object) -> numpy.ndarray:
     out = numpy.full_like(x, -math.inf if kind == "max" else 0, order="C", shape=shape)
     combine = numpy.maximum if kind == "max" else numpy.add
     for _place, where, inputs in windows.taps():
@@ -22,14 +22,14 @@ def _pool(x: Any, *, windows: Windows, kind: str, shape: Shape, **_: Any) -> Any
     return out
 
 
-def _spread(g: Any, *, windows: Windows, shape: Shape, **_: Any) -> Any:
+def _spread(g: numpy.ndarray, *, windows: Windows, shape: Shape, **_: object) -> numpy.ndarray:
     out = zeros(g, shape)
     for _place, where, inputs in windows.taps():
         numpy.add(out[inputs], g[where], out=out[inputs])
     return out
 
 
-def _winners(x: Any, peak: Any, windows: Windows) -> tuple[list[Any], Any]:
+def _winners(x: numpy.ndarray, peak: numpy.ndarray, windows: Windows) -> tuple[list[numpy.ndarray], numpy.ndarray]:
     """Return where each tap holds its window's maximum, or a NaN that made it so, and how many do in each window."""
     may_be_nan = not isinstance(peak, numpy.ndarray) or numpy.isnan(peak).any()
     ties = numpy.zeros_like(peak, numpy.uint8 if math.prod(windows.kernel) < 256 else numpy.int32)
@@ -41,14 +41,16 @@ def _winners(x: Any, peak: Any, windows: Windows) -> tuple[list[Any], Any]:
     return masks, numpy.maximum(ties.astype(x.dtype), 1)
 
 
-def _masking(g: Any) -> Callable[[Any, Any], Any]:
+def _masking(g: numpy.ndarray) -> Callable[[numpy.ndarray, numpy.ndarray], numpy.ndarray]:
     """Return a function that zeroes parts of `g`. A product is the quicker way, but turns inf into NaN."""
     if isinstance(g, numpy.ndarray) and numpy.isfinite(g).all():
         return numpy.multiply
     return lambda mask, part: numpy.where(mask, part, part.dtype.type(0))
 
 
-def _share(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: Any) -> Any:
+def _share(
+    g: numpy.ndarray, x: numpy.ndarray, peak: numpy.ndarray, *, windows: Windows, shape: Shape, **_: object
+) -> numpy.ndarray:
     masks, ties = _winners(x, peak, windows)
     out, shares, masked = zeros(g, shape), g / ties, _masking(g)
     overlap = any(k > s for k, s in zip(windows.kernel, windows.stride, strict=True))
@@ -60,7 +62,9 @@ def _share(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: An
     return out
 
 
-def _collect(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: Any) -> Any:
+def _collect(
+    g: numpy.ndarray, x: numpy.ndarray, peak: numpy.ndarray, *, windows: Windows, shape: Shape, **_: object
+) -> numpy.ndarray:
     masks, ties = _winners(x, peak, windows)
     out, masked = zeros(g, shape), _masking(g)
     for mask, (_place, where, inputs) in zip(masks, windows.taps(), strict=True):
@@ -68,12 +72,12 @@ def _collect(g: Any, x: Any, peak: Any, *, windows: Windows, shape: Shape, **_: 
     return out / ties
 
 
-def _pooled(x: Any, windows: Windows, kind: str) -> Any:
+def _pooled(x: AnyArray, windows: Windows, kind: str) -> AnyArray:
     primitive = _MAX if kind == "max" else _SUM
     return primitive(x, windows=windows, kind=kind, **result(x.shape[:2] + windows.grid, x))
 
 
-def _shared(g: Any, x: Any, peak: Any, *, windows: Windows, **_: Any) -> Any:
+def _shared(g: AnyArray, x: AnyArray, peak: AnyArray, *, windows: Windows, **_: object) -> AnyArray:
     return _SHARE(g, x, peak, windows=windows, **result(x.shape, g))
 
 
@@ -96,7 +100,7 @@ _SHARE = Primitive(
 _COLLECT: Primitive = Primitive("pooling_collect", WHOLE | LINEAR, _collect, _shared)
 
 
-def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> Any:
+def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> AnyArray | float:
     """Return how many elements each window averages: one number if they all agree."""
     lengths = []
     for size, kernel, stride, padding, _dilation, count in zip(*windows, strict=True):
@@ -107,15 +111,15 @@ def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> Any:
 
 
 def pooling(
-    x: Any,
-    kernel: Any = None,
+    x: ArrayLike,
+    kernel: ShapeLike | None = None,
     kind: str = "max",
-    stride: Any = None,
-    padding: Any = 0,
+    stride: ShapeLike | None = None,
+    padding: ShapeLike = 0,
     *,
     convention: str = "valid",
     count_include_pad: bool = True,
-) -> Any:
+) -> AnyArray:
     """Return the maximum (`"max"`), mean (`"avg"`) or sum (`"sum"`) of each window of `x`.
 
     `x` is `(batch, channels, *size)` with one to three spatial axes. `kernel`, `stride` and `padding` are

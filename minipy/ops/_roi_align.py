@@ -6,6 +6,7 @@ from typing import Any
 
 import minipy.numpy as np
 from minipy import customop, stop_gradient
+from minipy.array.types import AnyArray, ArrayLike, ShapeLike
 from minipy.kernels import build
 from minipy.ops._operands import real_array, real_option
 
@@ -16,13 +17,13 @@ _FARTHEST = 2**24  # beyond this, float32 cannot tell one pixel from the next
 class ROIAlign:
     """The two kernels as one operator, on checked arguments."""
 
-    def forward(self, data: Any, rois: Any, *, bins: tuple[int, int], ratio: int, scale: float) -> Any:
+    def forward(self, data: AnyArray, rois: AnyArray, *, bins: tuple[int, int], ratio: int, scale: float) -> AnyArray:
         self.shape, self.rois, self.sizes = data.shape, rois, (len(rois), *data.shape, *bins, ratio, scale)
         out = np.zeros((len(rois), data.shape[1], *bins), data.dtype)
         _KERNELS.roi_align(*self.sizes, data, rois, out)
         return out
 
-    def backward(self, g: Any) -> tuple[Any, None]:
+    def backward(self, g: AnyArray) -> tuple[AnyArray, None]:
         gradient = np.zeros(self.shape, g.dtype)
         _KERNELS.roi_align_backward(*self.sizes, g, self.rois, gradient)
         return gradient, None
@@ -41,7 +42,7 @@ def _pair(pooled_size: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def _check_regions(rois: Any, images: int, scale: float) -> None:
+def _check_regions(rois: AnyArray, images: int, scale: float) -> None:
     index = rois[:, 0]
     known = (index >= 0) & (index < images) & (index == np.floor(index))
     near = (np.abs(rois[:, 1:]) * scale <= _FARTHEST).all(axis=1)
@@ -53,7 +54,9 @@ def _check_regions(rois: Any, images: int, scale: float) -> None:
     raise ValueError(f"The corners in row {row} of rois must be finite, and within {_FARTHEST} pixels once scaled.")
 
 
-def roi_align(data: Any, rois: Any, pooled_size: Any, spatial_scale: float = 1.0, sampling_ratio: int = 0) -> Any:
+def roi_align(
+    data: ArrayLike, rois: ArrayLike, pooled_size: ShapeLike, spatial_scale: float = 1.0, sampling_ratio: int = 0
+) -> AnyArray:
     """Return each region of `data`, of shape (N, C, H, W), averaged into bins: shape (R, C, *pooled_size).
 
     A row of `rois` is `image, x1, y1, x2, y2`; its corners are multiplied by `spatial_scale`. A bin averages

@@ -1,9 +1,8 @@
 """The softmax and its logarithm. Each subtracts the largest score, a constant that cancels at every order."""
 
-from typing import Any
-
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.array.values import Stored
 from minipy.autodiff.kinds import ALONG_AXIS
 from minipy.autodiff.primitive import Primitive, copy_of
@@ -12,27 +11,27 @@ from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain
 
 
-def _shifted(x: Any, axis: int) -> Any:
+def _shifted(x: AnyArray, axis: int) -> AnyArray:
     peak = x.max(axis=axis, keepdims=True)
     return x - (copy_of(peak, detach=True) if isinstance(peak, Stored) else peak)
 
 
-def _softmax(x: Any, *, axis: int) -> Any:
+def _softmax(x: AnyArray, *, axis: int) -> AnyArray:
     terms = numpy.exp(_shifted(x, axis))
     return terms / terms.sum(axis=axis, keepdims=True)
 
 
-def _log_softmax(x: Any, *, axis: int) -> Any:
+def _log_softmax(x: AnyArray, *, axis: int) -> AnyArray:
     shifted = _shifted(x, axis)
     return shifted - numpy.log(numpy.exp(shifted).sum(axis=axis, keepdims=True))
 
 
-def _softmax_rule(g: Any, out: Any, *, axis: int) -> Any:
+def _softmax_rule(g: AnyArray, out: AnyArray, *, axis: int) -> AnyArray:
     weighted = chain(g, out)
     return weighted - chain(weighted.sum(axis=axis, keepdims=True), out)
 
 
-def _log_softmax_rule(g: Any, out: Any, *, axis: int) -> Any:
+def _log_softmax_rule(g: AnyArray, out: AnyArray, *, axis: int) -> AnyArray:
     return g - chain(g.sum(axis=axis, keepdims=True), numpy.exp(out))
 
 
@@ -40,7 +39,7 @@ _SOFTMAX = Primitive("softmax", ALONG_AXIS, _softmax, _softmax_rule)
 _LOG_SOFTMAX = Primitive("log_softmax", ALONG_AXIS, _log_softmax, _log_softmax_rule)
 
 
-def _normalized(primitive: Primitive, x: Any, axis: Any) -> Any:
+def _normalized(primitive: Primitive, x: ArrayLike, axis: int) -> AnyArray:
     x = convert.inexact(convert.array(x))
     if x.dtype.kind == "c":
         raise TypeError(f"{primitive.name} takes real scores, not {x.dtype}.")
@@ -55,7 +54,7 @@ def _normalized(primitive: Primitive, x: Any, axis: Any) -> Any:
     return primitive.function(x, axis=axis)
 
 
-def softmax(x: Any, axis: int = -1) -> Any:
+def softmax(x: ArrayLike, axis: int = -1) -> AnyArray:
     """Return `exp(x)` scaled to sum to one along `axis`, without overflow. A score of `-inf` gets zero.
 
     >>> softmax([0.0, 0.0, -numpy.inf])
@@ -64,6 +63,6 @@ def softmax(x: Any, axis: int = -1) -> Any:
     return _normalized(_SOFTMAX, x, axis)
 
 
-def log_softmax(x: Any, axis: int = -1) -> Any:
+def log_softmax(x: ArrayLike, axis: int = -1) -> AnyArray:
     """Return the logarithm of `softmax(x, axis)`, accurate where that would round to zero."""
     return _normalized(_LOG_SOFTMAX, x, axis)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from minipy.array.types import AnyArray, ShapeLike
 from minipy.basics.layout import Shape
 from minipy.numpy._routing import convert
 
-Tap = tuple[int, tuple[Any, ...], tuple[Any, ...]]
+Tap = tuple[int, tuple[slice, ...], tuple[slice, ...]]
 
 
 class Windows(NamedTuple):
@@ -26,7 +27,13 @@ class Windows(NamedTuple):
 
     @classmethod
     def over(
-        cls, size: Shape, kernel: Any, stride: Any, padding: Any, dilation: Any = 1, overhang: bool = False
+        cls,
+        size: Shape,
+        kernel: ShapeLike,
+        stride: ShapeLike,
+        padding: ShapeLike,
+        dilation: ShapeLike = 1,
+        overhang: bool = False,
     ) -> "Windows":
         """Check a caller's options. With `overhang`, a last window may reach past the padding."""
         kernel = _per_axis("kernel", kernel, len(size), 1)
@@ -66,7 +73,7 @@ def _taps(windows: Windows) -> list[Tap]:
     ]
 
 
-def _per_axis(name: str, value: Any, axes: int, least: int) -> Shape:
+def _per_axis(name: str, value: ShapeLike, axes: int, least: int) -> Shape:
     value = convert.plain(value)
     try:
         numbers = tuple(map(operator.index, value)) if numpy.iterable(value) else (operator.index(value),) * axes
@@ -79,18 +86,18 @@ def _per_axis(name: str, value: Any, axes: int, least: int) -> Shape:
     return numbers
 
 
-def spatial_size(name: str, x: Any) -> Shape:
+def spatial_size(name: str, x: AnyArray) -> Shape:
     """Return the lengths of the axes after batch and channels, of which there must be one to three."""
     if not 3 <= x.ndim <= 5:
         raise ValueError(f"{name} takes an array of shape (batch, channels, 1 to 3 spatial axes), not {x.shape}.")
     return x.shape[2:]
 
 
-def result(shape: Shape, like: Any) -> dict[str, Any]:
+def result(shape: Shape, like: AnyArray) -> dict[str, Any]:
     """Return the params that tell an engine a result's layout. Windows do not fit the stand-ins it would try."""
     return {"shape": shape, "dtype": like.dtype, "strides": None}
 
 
-def zeros(like: Any, shape: Shape) -> Any:
+def zeros(like: numpy.ndarray, shape: Shape) -> numpy.ndarray:
     """Return C-ordered zeros of the library and dtype of `like`."""
     return numpy.zeros_like(like, order="C", shape=shape)

@@ -1,11 +1,11 @@
 """Banded systems. Derivatives stay in band storage, so their cost is linear in the matrix's size."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy
 from scipy import linalg
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
@@ -25,26 +25,30 @@ def _rows(widths: Widths, size: int) -> tuple[numpy.ndarray, numpy.ndarray]:
     return rows * inside, inside
 
 
-def _only(inside: numpy.ndarray, band: Any) -> Any:
+def _only(inside: numpy.ndarray, band: AnyArray) -> AnyArray:
     return numpy.where(inside, band, band.dtype.type(0))
 
 
-def _transposed_band(band: Any, widths: Widths) -> Any:
+def _transposed_band(band: AnyArray, widths: Widths) -> AnyArray:
     rows, inside = _rows(widths[::-1], band.shape[-1])
     return _only(inside, band[..., numpy.arange(len(rows))[::-1, None], rows])
 
 
-def _one_sided(band: Any, lower: Any) -> Widths:
+def _one_sided(band: AnyArray, lower: bool) -> Widths:
     return (band.shape[-2] - 1, 0) if lower else (0, band.shape[-2] - 1)
 
 
-def _run(band: Any, b: Any, *, widths: Widths, check_finite: bool = False, definite: bool = False) -> Any:
+def _run(
+    band: numpy.ndarray, b: numpy.ndarray, *, widths: Widths, check_finite: bool = False, definite: bool = False
+) -> numpy.ndarray:
     if definite:
         return linalg.solveh_banded(band[..., : widths[1] + 1, :], b, check_finite=check_finite)
     return linalg.solve_banded(widths, band, b, check_finite=check_finite)
 
 
-def _solve_rule(g: Any, wanted: Sequence[bool], out: Any, band: Any, *, widths: Widths, **options: bool) -> Any:
+def _solve_rule(
+    g: AnyArray, wanted: Sequence[bool], out: AnyArray, band: AnyArray, *, widths: Widths, **options: bool
+) -> tuple[AnyArray | None, AnyArray]:
     by_b = _SOLVE(_transposed_band(band, widths), g, widths=widths[::-1])
     if not wanted[0]:
         return None, by_b
@@ -55,14 +59,19 @@ def _solve_rule(g: Any, wanted: Sequence[bool], out: Any, band: Any, *, widths: 
 _SOLVE: Primitive = Primitive("solve_banded", WHOLE, _run, joint=_solve_rule)
 
 
-def _solved(widths: Widths, band: Any, b: Any, **options: bool) -> Any:
+def _solved(widths: Widths, band: AnyArray, b: AnyArray, **options: bool) -> AnyArray:
     return by_columns(lambda b: _SOLVE.apply(band, b, widths=widths, **options), b)
 
 
 @composite(linalg.solve_banded, verify=False)
 def _solve_banded(
-    l_and_u: Any, ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, check_finite: Any = True
-) -> Any:
+    l_and_u: ArrayLike,
+    ab: ArrayLike,
+    b: ArrayLike,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> AnyArray:
     below, above = convert.plain(l_and_u)
     ab, b = floating(ab, b)
     return _solved((int(below), int(above)), ab, b, check_finite=bool(check_finite))
@@ -70,8 +79,13 @@ def _solve_banded(
 
 @composite(linalg.solveh_banded, verify=False)
 def _solveh_banded(
-    ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, lower: Any = False, check_finite: Any = True
-) -> Any:
+    ab: ArrayLike,
+    b: ArrayLike,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    lower: bool = False,
+    check_finite: bool = True,
+) -> AnyArray:
     ab, b = floating(ab, b)
     mirror, width = _transposed_band(ab, _one_sided(ab, lower)).conj(), ab.shape[-2] - 1
     above, below = (mirror, ab) if lower else (ab, mirror)
@@ -80,7 +94,9 @@ def _solveh_banded(
 
 
 @composite(linalg.cho_solve_banded)
-def _cho_solve_banded(cb_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+def _cho_solve_banded(
+    cb_and_lower: tuple[ArrayLike, ArrayLike], b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
+) -> AnyArray:
     factor, lower = cb_and_lower[0], one_flag(cb_and_lower[1])
     factor, b = floating(factor, b)
     mirror, width = _transposed_band(factor, _one_sided(factor, lower)).conj(), factor.shape[-2] - 1
@@ -88,7 +104,7 @@ def _cho_solve_banded(cb_and_lower: Any, b: Any, overwrite_b: Any = False, check
     return by_columns(lambda b: _solved((0, width), up, _solved((width, 0), low, b)), b)
 
 
-def _cholesky_rule(g: Any, out: Any, *, check_finite: bool) -> Any:
+def _cholesky_rule(g: AnyArray, out: AnyArray, *, check_finite: bool) -> AnyArray:
     # Within the band, dA = dL @ L.T + L @ dL.T. With the entries of dL and of dA each taken column by
     # column, that is a lower triangular system, itself banded; the cotangent solves its transpose.
     *batch, height, size = out.shape
@@ -114,7 +130,9 @@ _CHOLESKY = Primitive(
 
 
 @composite(linalg.cholesky_banded)
-def _cholesky_banded(ab: Any, overwrite_ab: Any = False, lower: Any = False, check_finite: Any = True) -> Any:
+def _cholesky_banded(
+    ab: ArrayLike, overwrite_ab: bool = False, lower: bool = False, check_finite: bool = True
+) -> AnyArray:
     (ab,) = floating(ab)
     if ab.dtype.kind == "c":
         raise Unsupported("the matrix is complex")

@@ -1,36 +1,36 @@
 """Bessel functions. Their derivatives come from the neighbouring orders, so nothing is divided by `x`."""
 
-from typing import Any
-
 import numpy
 from numpy import sign, trunc
 from scipy import special
 from scipy.special import iv, ive, jv, kv, kve, yv
 
+from minipy.array.types import AnyArray
+from minipy.autodiff.primitive import Rule
 from minipy.numpy._routing.chain import chain
 from minipy.scipy._rules import define
 from minipy.scipy._tails import scaled_bessel_slope
 
 
-def _difference(function: Any, order: Any, x: Any) -> Any:
+def _difference(function: numpy.ufunc, order: AnyArray | int, x: AnyArray) -> AnyArray:
     return (function(order - 1, x) - function(order + 1, x)) / 2
 
 
-def _mean(function: Any, order: Any, x: Any) -> Any:
+def _mean(function: numpy.ufunc, order: AnyArray | int, x: AnyArray) -> AnyArray:
     return (function(order - 1, x) + function(order + 1, x)) / 2
 
 
-def _cylinder_rule(function: Any) -> Any:
+def _cylinder_rule(function: numpy.ufunc) -> Rule:
     return lambda g, x, y: chain(g, _difference(function, x, y))
 
 
-def _real_ive_slope(order: Any, x: Any, near: Any) -> Any:
+def _real_ive_slope(order: AnyArray | int, x: AnyArray, near: AnyArray) -> AnyArray:
     """Mend the closed form `near` in both tails. Only whole orders have a left one, by their symmetry."""
     side = numpy.where(x < 0, 2 * (order % 2) - 1, 1).astype(near.dtype)
     return side * scaled_bessel_slope(order, numpy.where(x < 0, -x, x), -1, side * near)
 
 
-def _ive_rule(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _ive_rule(g: AnyArray, out: AnyArray, x: AnyArray, y: AnyArray) -> AnyArray:
     if y.dtype.kind != "c":
         return chain(g, _real_ive_slope(x, y, _mean(ive, x, y) - sign(y) * out))
     # The scale, exp(-|Re y|), is not holomorphic.

@@ -1,13 +1,13 @@
 """The continuous families of one variable, each in its standard form: location 0 and scale 1."""
 
 import math
-from typing import Any
 
 import numpy
 from numpy import exp, expm1, log, log1p, where
 from scipy import special
 from scipy.special import gammainc, gammaincc, gammainccinv, gammaincinv, gammaln, log_ndtr, ndtr, ndtri, xlogy
 
+from minipy.array.types import AnyArray
 from minipy.scipy._distributions import Formula, continuous
 from minipy.scipy._incomplete import beta_density, gamma_density, product_of_powers, student_log_density
 
@@ -36,11 +36,11 @@ def _by_hazard(name: str, logpdf: Formula, hazard: Formula, inverse: Formula, pd
     )
 
 
-def _normal_logpdf(z: Any) -> Any:
+def _normal_logpdf(z: AnyArray) -> AnyArray:
     return -(z * z + LOG_2PI) / 2
 
 
-def _gamma_logpdf(z: Any, a: Any) -> Any:
+def _gamma_logpdf(z: AnyArray, a: AnyArray) -> AnyArray:
     return xlogy(a - 1, z) - z - gammaln(a)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy
 from scipy import signal
 
+from minipy.array.types import AnyArray, ArrayLike, Function, ShapeLike
 from minipy.autodiff.kinds import BILINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
@@ -19,7 +20,7 @@ Axes = tuple[int, ...]
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
-def _run(a: Any, b: Any, *, mode: str, method: str, axes: Axes, chained: bool = False) -> Any:
+def _run(a: AnyArray, b: AnyArray, *, mode: str, method: str, axes: Axes, chained: bool = False) -> AnyArray:
     if chained:
         return chained_form(functools.partial(_run, mode=mode, method=method, axes=axes), a, b)
     if method in ("fftconvolve", "oaconvolve"):
@@ -27,12 +28,12 @@ def _run(a: Any, b: Any, *, mode: str, method: str, axes: Axes, chained: bool = 
     return signal.convolve(a, b, mode, method)
 
 
-def _by_first(g: Any, b: Any, *, mode: str, method: str, axes: Axes, chained: bool = False) -> Any:
+def _by_first(g: AnyArray, b: AnyArray, *, mode: str, method: str, axes: Axes, chained: bool = False) -> AnyArray:
     mode = "valid" if mode == "full" else "full"
     return _CONVOLVE(g, numpy.flip(b, axes), mode=mode, method=method, axes=axes, chained=True)
 
 
-def _by_second(g: Any, a: Any, *, mode: str, method: str, axes: Axes, chained: bool = False) -> Any:
+def _by_second(g: AnyArray, a: AnyArray, *, mode: str, method: str, axes: Axes, chained: bool = False) -> AnyArray:
     pair = (g, numpy.flip(a, axes)) if mode == "full" else (numpy.flip(a, axes), g)
     return _CONVOLVE(*pair, mode="valid", method=method, axes=axes, chained=True)
 
@@ -41,7 +42,7 @@ _CONVOLVE = Primitive("signal.convolve", WHOLE | BILINEAR, _run, _by_first, _by_
 """In the mode "valid", the first operand is the larger. Other axes than `axes` broadcast."""
 
 
-def _operands(*inputs: Any) -> list[Any]:
+def _operands(*inputs: ArrayLike) -> list[AnyArray]:
     arrays = [convert.array(x) for x in inputs]
     if arrays[0].ndim != arrays[1].ndim:
         raise ValueError("The inputs differ in their number of dimensions.")
@@ -50,7 +51,7 @@ def _operands(*inputs: Any) -> list[Any]:
     return arrays
 
 
-def _convolved(a: Any, b: Any, mode: Any, method: str, axes: Axes) -> Any:
+def _convolved(a: AnyArray, b: AnyArray, mode: str, method: str, axes: Axes) -> AnyArray:
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"The mode must be 'full', 'same' or 'valid', not {mode!r}.")
     if mode == "valid" and any(a.shape[axis] < b.shape[axis] for axis in axes):
@@ -64,25 +65,25 @@ def _convolved(a: Any, b: Any, mode: Any, method: str, axes: Axes) -> Any:
     return out
 
 
-def _mirrored(x: Any) -> Any:
+def _mirrored(x: ArrayLike) -> AnyArray:
     x = convert.array(x)
     return numpy.flip(x.conj() if x.dtype.kind == "c" else x)
 
 
 @composite(signal.convolve, verify=False)
-def _convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Any:
+def _convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> AnyArray:
     a, b = _operands(in1, in2)
     return _convolved(a, b, mode, method, tuple(range(a.ndim)))
 
 
 @composite(signal.correlate, verify=False)
-def _correlate(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Any:
+def _correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> AnyArray:
     return _convolve(in1, _mirrored(in2), mode, method)
 
 
-def _register_spectral(original: Any) -> None:
+def _register_spectral(original: Function) -> None:
     @composite(original, verify=False)
-    def spectral(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Any:
+    def spectral(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: ShapeLike | None = None) -> AnyArray:
         a, b = _operands(in1, in2)
         axes = convert.plain(axes)
         axes = convert.axis_tuple(tuple(axes) if numpy.iterable(axes) else axes, a.ndim)
@@ -95,7 +96,7 @@ _register_spectral(signal.fftconvolve)
 _register_spectral(signal.oaconvolve)
 
 
-def _planar(in1: Any, in2: Any, mode: Any, boundary: Any, fillvalue: Any, late: bool) -> Any:
+def _planar(in1: ArrayLike, in2: ArrayLike, mode: str, boundary: str, fillvalue: ArrayLike, late: bool) -> AnyArray:
     """Convolve images. With `late`, the mode "same" takes the later of an even kernel's two centres."""
     a, b = _operands(in1, in2)
     if a.ndim != 2 or mode not in ("full", "same", "valid") or boundary not in ("fill", "pad", *_BOUNDARIES):
@@ -107,7 +108,9 @@ def _planar(in1: Any, in2: Any, mode: Any, boundary: Any, fillvalue: Any, late: 
     return _convolved(a, b, "valid", "direct", (0, 1))
 
 
-def _padded(a: Any, widths: list[tuple[int, int]], boundary: str, fillvalue: Any, dtype: numpy.dtype) -> Any:
+def _padded(
+    a: AnyArray, widths: list[tuple[int, int]], boundary: str, fillvalue: ArrayLike, dtype: numpy.dtype
+) -> AnyArray:
     pairs = list(zip(a.shape, widths, strict=True))
     if boundary in _BOUNDARIES:
         mode: Any = _BOUNDARIES[boundary]
@@ -121,12 +124,16 @@ def _padded(a: Any, widths: list[tuple[int, int]], boundary: str, fillvalue: Any
 
 
 @composite(signal.convolve2d, verify=False)
-def _convolve2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", fillvalue: Any = 0) -> Any:
+def _convolve2d(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: ArrayLike = 0
+) -> AnyArray:
     return _planar(in1, in2, mode, boundary, fillvalue, late=False)
 
 
 @composite(signal.correlate2d, verify=False)
-def _correlate2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", fillvalue: Any = 0) -> Any:
+def _correlate2d(
+    in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: ArrayLike = 0
+) -> AnyArray:
     a, b = _operands(in1, in2)
     out = _planar(a, _mirrored(b), mode, boundary, fillvalue, late=True)
     # SciPy puts the larger input first, and only then conjugates the second.

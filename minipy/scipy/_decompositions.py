@@ -1,11 +1,12 @@
 """The functions that are `numpy.linalg`'s under another signature."""
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import numpy
 from scipy import linalg
 
+from minipy.array.types import AnyArray, ArrayLike, Axes
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
@@ -15,7 +16,7 @@ from minipy.numpy._routing.registry import composite
 from minipy.scipy._solvers import cholesky, floating
 
 
-def _signs(vectors: Any, a: Any, b: Any = None, **options: Any) -> Any:
+def _signs(vectors: numpy.ndarray, a: numpy.ndarray, b: numpy.ndarray | None = None, **options: Any) -> numpy.ndarray:
     """Return the signs that turn eigenvectors into SciPy's, whose solvers choose otherwise than NumPy's."""
     theirs = linalg.eigh(a, b, **options)[1]
     return numpy.where((vectors.conj() * theirs).sum(-2, keepdims=True).real < 0, -1, 1).astype(vectors.real.dtype)
@@ -26,19 +27,19 @@ _SIGNS = Primitive("eigh_signs", WHOLE, _signs)
 
 @composite(linalg.eigh)
 def _eigh(
-    a: Any,
-    b: Any = None,
+    a: ArrayLike,
+    b: ArrayLike | None = None,
     *,
-    lower: Any = True,
-    eigvals_only: Any = False,
-    overwrite_a: Any = False,
-    overwrite_b: Any = False,
-    type: Any = 1,
-    check_finite: Any = True,
-    subset_by_index: Any = None,
-    subset_by_value: Any = None,
-    driver: Any = None,
-) -> Any:
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: ArrayLike | None = None,
+    subset_by_value: ArrayLike | None = None,
+    driver: str | None = None,
+) -> AnyArray | tuple[AnyArray, ...]:
     given = floating(a) if b is None else floating(a, b)
     standard, triangle = given[0], "L" if lower else "U"
     if b is not None:
@@ -51,6 +52,7 @@ def _eigh(
     solver: Any = numpy.linalg.eigvalsh if eigvals_only else numpy.linalg.eigh
     values, vectors = (solver(standard, triangle), None) if eigvals_only else solver(standard, triangle)
 
+    options: dict[str, Any]
     options, chosen = {"lower": bool(lower), "type": int(type), "driver": driver}, slice(None)
     if subset_by_index is not None:
         first, last = options["subset_by_index"] = tuple(map(int, convert.plain(subset_by_index)))
@@ -69,14 +71,18 @@ def _eigh(
 
 
 @composite(linalg.eigvalsh)
-def _eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+def _eigvalsh(a: ArrayLike, b: ArrayLike | None = None, **options: Any) -> AnyArray | tuple[AnyArray, ...]:
     return _eigh(a, b, eigvals_only=True, **options)
 
 
 @composite(linalg.eigvals)
 def _eigvals(
-    a: Any, b: Any = None, overwrite_a: Any = False, check_finite: Any = True, homogeneous_eigvals: Any = False
-) -> Any:
+    a: ArrayLike,
+    b: ArrayLike | None = None,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> AnyArray:
     if b is not None or homogeneous_eigvals:
         raise Unsupported("the problem is a generalised one")
     values = numpy.linalg.eigvals(*floating(a))
@@ -85,33 +91,33 @@ def _eigvals(
 
 @composite(linalg.svd)
 def _svd(
-    a: Any,
-    full_matrices: Any = True,
-    compute_uv: Any = True,
-    overwrite_a: Any = False,
-    check_finite: Any = True,
-    lapack_driver: Any = "gesdd",
-) -> Any:
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> AnyArray | tuple[AnyArray, ...]:
     if compute_uv and lapack_driver != "gesdd":
         raise Unsupported("only the driver 'gesdd' gives NumPy's singular vectors")
-    result = numpy.linalg.svd(floating(a)[0], full_matrices, compute_uv)
+    result = numpy.linalg.svd(floating(a)[0], full_matrices, compute_uv)  # type: ignore[call-overload]
     return tuple(result) if compute_uv else result
 
 
 @composite(linalg.svdvals)
-def _svdvals(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+def _svdvals(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> AnyArray | tuple[AnyArray, ...]:
     return _svd(a, compute_uv=False)
 
 
 @composite(linalg.qr)
 def _qr(
-    a: Any,
-    overwrite_a: Any = False,
-    lwork: Any = None,
-    mode: Any = "full",
-    pivoting: Any = False,
-    check_finite: Any = True,
-) -> Any:
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    lwork: int | None = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> AnyArray | tuple[AnyArray, ...]:
     if pivoting or mode not in ("full", "qr", "economic", "r"):
         raise Unsupported("it pivots, or returns reflectors")
     (a,) = floating(a)
@@ -123,12 +129,25 @@ def _qr(
 
 
 @composite(linalg.norm)
-def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
+def _norm(
+    a: ArrayLike,
+    ord: float | Literal["fro", "nuc"] | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> AnyArray:
     return numpy.linalg.norm(convert.array(a), ord, axis, keepdims)
 
 
 @composite(linalg.pinv)
-def _pinv(a: Any, *, atol: Any = None, rtol: Any = None, return_rank: Any = False, check_finite: Any = True) -> Any:
+def _pinv(
+    a: ArrayLike,
+    *,
+    atol: AnyArray | float | None = None,
+    rtol: AnyArray | float | None = None,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> AnyArray | tuple[AnyArray, ...]:
     (a,) = floating(a)
     spectrum = functools.cache(lambda: numpy.linalg.svd(a, compute_uv=False))
     cutoff = max(a.shape[-2:]) * float(numpy.finfo(a.dtype).eps) if rtol is None else rtol

@@ -1,17 +1,17 @@
 """The families on the integers."""
 
 import math
-from typing import Any
 
 import numpy
 from numpy import log, log1p
 from scipy.special import betainc, betaincc, betaln, gammainc, gammaincc, gammaln, xlog1py, xlogy
 
+from minipy.array.types import AnyArray
 from minipy.scipy._distributions import discrete
 from minipy.scipy._incomplete import product_of_powers
 
 
-def _log_choose(n: Any, k: Any) -> Any:
+def _log_choose(n: AnyArray, k: AnyArray) -> AnyArray:
     return -betaln(k + 1, n - k + 1) - log1p(n)
 
 

@@ -11,6 +11,7 @@ import numpy
 from numpy import exp, log, log1p, where
 from scipy import stats
 
+from minipy.array.types import AnyArray, Args, ArrayLike, Function, Kwargs
 from minipy.basics.pickling import made_by
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -18,7 +19,7 @@ from minipy.numpy._routing.registry import COMPOSITES, composite
 from minipy.scipy._namespace import lift_function
 from minipy.scipy._rules import refused
 
-Formula = Callable[..., Any]
+Formula = Callable[..., AnyArray]
 """A function of a standardised point, or of a probability, and then of the shape parameters."""
 
 DISTRIBUTIONS: dict[str, "Distribution"] = {}
@@ -37,7 +38,7 @@ class _StandIn:
             member = vars(self)[name] = self._own(lift_function(member), name)
         return member
 
-    def _own(self, method: Formula, name: str) -> Formula:
+    def _own(self, method: Function, name: str) -> Function:
         """Return one of this object's methods in a form that is copied and pickled with it."""
         return made_by(method, getattr, self, name)
 
@@ -65,7 +66,7 @@ class Distribution(_StandIn):
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self._name,)
 
-    def _own(self, method: Formula, name: str) -> Formula:
+    def _own(self, method: Function, name: str) -> Function:
         method.__module__, method.__qualname__ = "minipy.scipy.stats", f"{self._name}.{name}"
         return method
 
@@ -81,13 +82,13 @@ def _named(name: str) -> Distribution:
 class Frozen(_StandIn):
     """A distribution with its parameters, which may be tracked."""
 
-    def __init__(self, family: Distribution, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, family: Distribution, args: Args, kwargs: Kwargs) -> None:
         given = _signature(family._name).bind(*args, **kwargs).arguments
         parameters = {name: value for name, value in given.items() if name != "seed"}
         vars(self).update(_family=family, _args=args, _kwargs=kwargs, _parameters=parameters)
 
     @functools.cached_property
-    def _original(self) -> Any:  # type: ignore[override]
+    def _original(self) -> stats.rv_continuous | stats.rv_discrete:  # type: ignore[override]
         # Built on demand, since that is slow. It keeps minipy's arrays, so converting a tracked one raises.
         return self._family._original(*self._args, **self._kwargs)
 
@@ -104,7 +105,7 @@ class Frozen(_StandIn):
         return f"{self._family._name}({', '.join(f'{name}={x!r}' for name, x in self._parameters.items())})"
 
 
-def _shape_names(original: Any) -> list[str]:
+def _shape_names(original: stats.rv_continuous | stats.rv_discrete) -> list[str]:
     return (original.shapes or "").replace(",", " ").split()
 
 
@@ -119,13 +120,13 @@ def _signature(name: str) -> inspect.Signature:
     return inspect.Signature([inspect.Parameter(name, kind, default=x) for name, x in defaults.items()])
 
 
-def declare(name: str) -> Any:
+def declare(name: str) -> stats.rv_continuous | stats.rv_discrete:
     """Give `minipy.scipy.stats` its own version of a family, and return SciPy's."""
     DISTRIBUTIONS[name] = Distribution(name)
     return getattr(stats, name)
 
 
-def double(x: Any) -> Any:
+def double(x: ArrayLike) -> AnyArray:
     """Return an argument as a float64 array, in which SciPy's distributions work."""
     x = convert.stored(x)
     if not numpy.can_cast(x.dtype, float):
@@ -133,16 +134,16 @@ def double(x: Any) -> Any:
     return convert.stored(x, float)
 
 
-def as_result(x: Any) -> Any:
+def as_result(x: ArrayLike) -> AnyArray:
     """Return a result as minipy's. Formulas on untracked scalars alone give NumPy's own values."""
     return convert.as_result(convert.stored(x))
 
 
-def _register(name: str, method: str, point: str, evaluate: Callable[..., Any]) -> None:
+def _register(name: str, method: str, point: str, evaluate: Callable[..., AnyArray]) -> None:
     """Make a method of a family call `evaluate(point, **parameters)`."""
 
     @composite(getattr(getattr(stats, name), method), verify=False)
-    def implementation(*args: Any, **kwargs: Any) -> Any:
+    def implementation(*args: ArrayLike, **kwargs: ArrayLike) -> AnyArray:
         if not args and point not in kwargs:
             raise TypeError(f"{method}() needs the argument {point!r}.")
         x, *args = args or (kwargs.pop(point),)  # type: ignore[assignment]
@@ -152,17 +153,17 @@ def _register(name: str, method: str, point: str, evaluate: Callable[..., Any]) 
             return as_result(evaluate(double(x), **{key: double(p) for key, p in bound.arguments.items()}))
 
 
-def _nan_unless(valid: Any, out: Any) -> Any:
+def _nan_unless(valid: AnyArray | bool, out: AnyArray) -> AnyArray:
     """Return `out` with NaN where it is not valid: as a factor, so that the gradient is NaN there too."""
     return out * where(valid, 1.0, math.nan)
 
 
-def _all_positive(*shapes: Any) -> Any:
-    return functools.reduce(numpy.logical_and, (shape > 0 for shape in shapes), True)
+def _all_positive(*shapes: AnyArray) -> AnyArray | bool:
+    return functools.reduce(numpy.logical_and, (shape > 0 for shape in shapes), True)  # type: ignore[arg-type]
 
 
 def _log_of(probability: Formula, complement: Formula) -> Formula:
-    def logarithm(*args: Any) -> Any:
+    def logarithm(*args: AnyArray) -> AnyArray:
         p = probability(*args)
         return where(p < 0.5, log(p), log1p(-complement(*args)))
 
@@ -198,7 +199,7 @@ def continuous(
     original = declare(name)
     low, high = float(original.a), float(original.b)
 
-    def density(logarithm: bool, x: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
+    def density(logarithm: bool, x: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray) -> AnyArray:
         z = (x - loc) / scale
         if pdf and not logarithm:
             out = where((z < low) | (z > high), 0.0, pdf(z, *shapes.values()) / scale)
@@ -208,7 +209,9 @@ def continuous(
             out = where((z <= low) | (z >= high) if open_support else (z < low) | (z > high), -math.inf, out)
         return _nan_unless(_all_positive(scale, *shapes.values()) & (z == z), out if logarithm else exp(out))
 
-    def probability(formula: Formula, below: float, above: float, x: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
+    def probability(
+        formula: Formula, below: float, above: float, x: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray
+    ) -> AnyArray:
         z = (x - loc) / scale
         # An end that belongs to the support has the slope from inside, as the density does.
         before = z <= low if open_support or -math.inf in (low, below) else z < low
@@ -216,7 +219,9 @@ def continuous(
         out = where(before, below, where(after, above, formula(z, *shapes.values())))
         return _nan_unless(_all_positive(scale, *shapes.values()), out)
 
-    def quantile(formula: Formula, first: float, last: float, q: Any, loc: Any, scale: Any, **shapes: Any) -> Any:
+    def quantile(
+        formula: Formula, first: float, last: float, q: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray
+    ) -> AnyArray:
         z = where(q == 0, first, where(q == 1, last, formula(q, *shapes.values())))
         return _nan_unless(_all_positive(scale, *shapes.values()) & (q >= 0) & (q <= 1), z * scale + loc)
 
@@ -234,7 +239,7 @@ def discrete(
     pmf: Formula,
     cdf: Formula,
     sf: Formula,
-    valid: Callable[..., Any],
+    valid: Callable[..., AnyArray],
     support: Callable[..., tuple[Any, Any]],
     logsf: Formula | None = None,
     whole: Sequence[str] = (),
@@ -242,16 +247,18 @@ def discrete(
     """Give derivatives to a family on the integers. `whole` names the shape parameters that are integers too."""
     declare(name)
 
-    def shapes_of(given: dict[str, Any]) -> list[Any]:
+    def shapes_of(given: dict[str, AnyArray]) -> list[AnyArray]:
         return [refused(x, f"scipy.stats.{name}, in its {key},") if key in whole else x for key, x in given.items()]
 
-    def mass(formula: Formula, outside: float, k: Any, loc: Any, **given: Any) -> Any:
+    def mass(formula: Formula, outside: float, k: AnyArray, loc: AnyArray, **given: AnyArray) -> AnyArray:
         k, shapes = refused(k - loc, f"scipy.stats.{name}, in its count,"), shapes_of(given)
         low, high = support(*shapes)
         out = where((k < low) | (k > high) | (k != numpy.floor(k)), outside, formula(k, *shapes))
         return _nan_unless(valid(*shapes) & (k == k), out)
 
-    def probability(formula: Formula, below: float, above: float, k: Any, loc: Any, **given: Any) -> Any:
+    def probability(
+        formula: Formula, below: float, above: float, k: AnyArray, loc: AnyArray, **given: AnyArray
+    ) -> AnyArray:
         k, shapes = numpy.floor(k - loc), shapes_of(given)
         low, high = support(*shapes)
         return _nan_unless(valid(*shapes), where(k < low, below, where(k >= high, above, formula(k, *shapes))))

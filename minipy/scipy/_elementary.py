@@ -7,6 +7,7 @@ import numpy
 from numpy import exp, log, log1p
 from scipy import special
 
+from minipy.array.types import AnyArray
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.numpy._routing.registry import composite
 from minipy.numpy._routing.ufuncs import lift_ufunc
@@ -42,7 +43,7 @@ define(
 )
 
 
-def _boxcox_slope(logarithm: Any, power: Any) -> Any:
+def _boxcox_slope(logarithm: AnyArray, power: AnyArray) -> AnyArray:
     """Differentiate `logarithm * exprel(power * logarithm)` by `power`."""
     slope = logarithm * logarithm * special.hyp1f1(2, 3, power * logarithm) / 2
     return numpy.where((logarithm == -math.inf) & (power > 0), chain_over(1, power * power), slope)
@@ -51,7 +52,7 @@ def _boxcox_slope(logarithm: Any, power: Any) -> Any:
 if hasattr(special, "softplus"):
 
     @composite(special.softplus, verify=False)
-    def _softplus(x: Any, **kwargs: Any) -> Any:
+    def _softplus(x: AnyArray, **kwargs: Any) -> AnyArray:
         return lift_ufunc(numpy.logaddexp)(0, x, **kwargs)
 
 
@@ -66,7 +67,7 @@ define(special.kl_div, lambda g, x, y: chain(g, log(x / y)), lambda g, x, y: cha
 # Error functions and the normal distribution
 
 
-def _normal_hazard(x: Any) -> Any:
+def _normal_hazard(x: AnyArray) -> AnyArray:
     """Return the density over the distribution function, which both underflow in the left tail."""
     near = numpy.where(
         x.real > 0,
@@ -77,12 +78,12 @@ def _normal_hazard(x: Any) -> Any:
     return in_tail(far, lambda x: -x / (1 + gaussian_excess(SQRT_HALF * x, -1)), x, near)
 
 
-def _erfcx_slope(x: Any, value: Any) -> Any:
+def _erfcx_slope(x: AnyArray, value: AnyArray) -> AnyArray:
     far = (abs(x) > GAUSSIAN_FROM) & (x.real >= 0)
     return in_tail(far, lambda x: ERF_SLOPE * gaussian_excess(x, -1), x, 2 * x * value - ERF_SLOPE)
 
 
-def _dawsn_slope(x: Any, value: Any) -> Any:
+def _dawsn_slope(x: AnyArray, value: AnyArray) -> AnyArray:
     far = abs(x.real) > GAUSSIAN_FROM + abs(x.imag)
     return in_tail(far, lambda x: -gaussian_excess(x, 1), x, 1 - 2 * x * value)
 

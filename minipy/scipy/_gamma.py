@@ -1,13 +1,13 @@
 """The gamma and beta functions and their relatives."""
 
 import math
-from typing import Any
 
 import numpy
 from numpy import where
 from scipy import special
 from scipy.special import psi
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive
@@ -22,7 +22,7 @@ from minipy.scipy._tails import psi_gain
 _REFLECT_BELOW = 0.25  # above the first pole, and leaving `1 - x` above it too
 
 
-def _complex_polygamma(n: Any, z: Any) -> Any:
+def _complex_polygamma(n: AnyArray, z: AnyArray) -> AnyArray:
     """Sum Hurwitz's series, with Euler and Maclaurin's formula for its tail. SciPy's is for real numbers only."""
     s, w = n + 1.0, numpy.asarray(z, complex)
     terms = 20 + int(numpy.max(n)) - math.floor(w.real[numpy.isfinite(w)].min(initial=0))
@@ -44,32 +44,32 @@ polygamma: Primitive = Primitive(
 
 
 @composite(special.polygamma)
-def _polygamma(n: Any, x: Any) -> Any:
+def _polygamma(n: ArrayLike, x: ArrayLike) -> AnyArray:
     x = convert.stored(x)
     if x.dtype.kind == "c":
         raise TypeError("polygamma takes real numbers only.")
     return polygamma.apply(refused(convert.stored(n), "scipy.special.polygamma, in its order,"), x)
 
 
-def _reflected(x: Any) -> Any:
+def _reflected(x: AnyArray) -> AnyArray:
     """Return the derivative of `rgamma` over `gamma(1 - x)`: a form that is finite at the poles of `gamma`."""
     return numpy.cos(math.pi * x) - numpy.sin(math.pi * x) * psi(1 - x) / math.pi
 
 
-def _by_denominator(out: Any, x: Any, rest: Any) -> Any:
+def _by_denominator(out: AnyArray, x: AnyArray, rest: AnyArray) -> AnyArray:
     """Differentiate `out = c / gamma(x)` by `x`, given `rest = c * gamma(1 - x)`."""
     return where(x.real < _REFLECT_BELOW, rest * _reflected(x), -out * psi(x))
 
 
-def _binom_by_difference(out: Any, n: Any, k: Any) -> Any:
+def _binom_by_difference(out: AnyArray, n: AnyArray, k: AnyArray) -> AnyArray:
     return _by_denominator(out, n - k + 1, special.beta(n + 1, k - n))
 
 
-def _binom_by_total(out: Any, n: Any, k: Any) -> Any:
+def _binom_by_total(out: AnyArray, n: AnyArray, k: AnyArray) -> AnyArray:
     return where(n - k > 0, out * psi_gain(n - k + 1, k), out * psi(n + 1) + _binom_by_difference(out, n, k))
 
 
-def _poch_by_base(out: Any, x: Any, m: Any) -> Any:
+def _poch_by_base(out: AnyArray, x: AnyArray, m: AnyArray) -> AnyArray:
     at_poles = out * psi(x + m) + special.gamma(x + m) * special.gamma(1 - x) * _reflected(x)
     return where(x < _REFLECT_BELOW, at_poles, out * psi_gain(x, m))
 
@@ -101,7 +101,7 @@ define(special.betaln, lambda g, x, y: chain(g, -psi_gain(x, y)), lambda g, x, y
 
 
 @composite(special.multigammaln)
-def _multigammaln(a: Any, d: Any) -> Any:
+def _multigammaln(a: ArrayLike, d: int) -> AnyArray:
     if tape.is_tracked(d):
         raise Unsupported("its dimension is tracked")
     a, d = convert.inexact(a), convert.plain(d)
@@ -121,7 +121,7 @@ _hurwitz: Primitive = Primitive(
 
 
 @composite(special.zeta, verify=False)
-def _zeta(x: Any, q: Any = None, out: Any = None) -> Any:
+def _zeta(x: ArrayLike, q: ArrayLike | None = None, out: AnyArray | None = None) -> AnyArray:
     if q is None:
         raise Unsupported("it is differentiated in q alone")
     return _hurwitz.apply(refused(convert.operand(x), "scipy.special.zeta, in its exponent,"), convert.operand(q))

@@ -15,14 +15,16 @@ import numpy
 from numpy import exp, expm1, log, log1p, sqrt, where
 from scipy import special
 
+from minipy.array.types import AnyArray
 from minipy.autodiff.kinds import POINTWISE
-from minipy.autodiff.primitive import Primitive
+from minipy.autodiff.primitive import Primitive, Rule
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.scipy._gamma import polygamma
 from minipy.scipy._rules import define
 
 Order = tuple[int, ...]
 """How many times to differentiate in each shape parameter."""
+Statistics = AnyArray | tuple[AnyArray, ...]
 
 _STEP = 1 / 32
 _GRID = numpy.arange(-4, 4.5, _STEP)
@@ -37,16 +39,16 @@ _STUDENT_SERIES = ((1, -1 / 4), (3, 1 / 24), (5, -1 / 20), (7, 17 / 112))
 class _Law(NamedTuple):
     """A density. Each function takes the shape parameters last."""
 
-    density: Callable[..., Any]
-    statistics: Callable[..., Any]
+    density: Callable[..., AnyArray]
+    statistics: Callable[..., Statistics]
     """Turns a point into the form that `score` takes, which in a tail would underflow as a point."""
-    score: Callable[..., Any]
+    score: Callable[..., AnyArray]
     """Given an `Order` and statistics: that derivative of the density's logarithm."""
-    tail: Callable[..., Any]
+    tail: Callable[..., tuple[Statistics, AnyArray]]
     """Given a column of points: statistics at the nodes of each one's tail, and the signed mass there."""
 
 
-def product_of_powers(log_factor: Any, *powers: tuple[Any, Any, Any]) -> Any:
+def product_of_powers(log_factor: AnyArray, *powers: tuple[AnyArray, AnyArray, AnyArray]) -> AnyArray:
     """Return `exp(log_factor)` times `base**exponent` for each `(base, its logarithm, exponent)`.
 
     Summing logarithms avoids overflow, but would lose the slope where a base is zero.
@@ -56,27 +58,27 @@ def product_of_powers(log_factor: Any, *powers: tuple[Any, Any, Any]) -> Any:
     return chain(vanishing, exp(sum(logarithms, log_factor)))
 
 
-def gamma_density(x: Any, a: Any) -> Any:
+def gamma_density(x: AnyArray, a: AnyArray) -> AnyArray:
     """Return the density of the gamma law."""
     return where(x == math.inf, 0, product_of_powers(-x - special.gammaln(a), (x, log(x), a - 1)))
 
 
-def beta_density(x: Any, a: Any, b: Any) -> Any:
+def beta_density(x: AnyArray, a: AnyArray, b: AnyArray) -> AnyArray:
     """Return the density of the beta law."""
     return product_of_powers(-special.betaln(a, b), (x, log(x), a - 1), (1 - x, log1p(-x), b - 1))
 
 
-def _psi(n: int, x: Any) -> Any:
+def _psi(n: int, x: AnyArray) -> AnyArray:
     return polygamma(n, x) if n else special.psi(x)
 
 
-def _gamma_tail(x: Any, a: Any) -> Any:
+def _gamma_tail(x: AnyArray, a: AnyArray) -> tuple[Statistics, AnyArray]:
     reach = where(x < a + 1, -1, 1) / (abs(a - x) + sqrt(x))
     log_t = log(x) + reach * _NODES
     return log_t, where(x == math.inf, 0, -reach * exp(a * log_t - exp(log_t) - special.gammaln(a)))
 
 
-def _beta_score(order: Order, logs: Any, a: Any, b: Any) -> Any:
+def _beta_score(order: Order, logs: Statistics, a: AnyArray, b: AnyArray) -> AnyArray:
     n = sum(order)
     score = _psi(n - 1, a + b)
     for count, shape, logarithm in zip(order, (a, b), logs, strict=True):
@@ -85,14 +87,14 @@ def _beta_score(order: Order, logs: Any, a: Any, b: Any) -> Any:
     return score
 
 
-def _beta_tail(x: Any, a: Any, b: Any) -> Any:
+def _beta_tail(x: AnyArray, a: AnyArray, b: AnyArray) -> tuple[Statistics, AnyArray]:
     reach = where(x < (a + 1) / (a + b + 2), -1, 1) / (abs(a - (a + b) * x) + sqrt((a + b) * x * (1 - x)))
     odds = special.logit(x) + reach * _NODES
     logs = special.log_expit(odds), special.log_expit(-odds)
     return logs, -reach * exp(a * logs[0] + b * logs[1] - special.betaln(a, b))
 
 
-def student_log_density(x: Any, df: Any) -> Any:
+def student_log_density(x: AnyArray, df: AnyArray) -> AnyArray:
     """Return the logarithm of Student's density."""
     # Near the normal law, the terms of a derivative in `df` cancel. Those of series in `1 / df` do not.
     many = df > _MANY_DEGREES
@@ -106,8 +108,8 @@ def student_log_density(x: Any, df: Any) -> Any:
     return constant - where(near, square * (1 + inverse) * quotient, (finite + 1) * log1p(x * x / finite)) / 2
 
 
-def _student_score(order: Order, square: Any, df: Any) -> Any:
-    def log_ratio(m: int) -> Any:  # the m-th derivative of log1p(square / df)
+def _student_score(order: Order, square: AnyArray, df: AnyArray) -> AnyArray:
+    def log_ratio(m: int) -> AnyArray:  # the m-th derivative of log1p(square / df)
         return (-1) ** m * math.factorial(m - 1) * df**-m * -expm1(-m * log1p(square / df)) if m else log1p(square / df)
 
     (n,) = order
@@ -116,7 +118,7 @@ def _student_score(order: Order, square: Any, df: Any) -> Any:
     return where(df > _MANY_DEGREES, series, constant) - ((df + 1) * log_ratio(n) + n * log_ratio(n - 1)) / 2
 
 
-def _student_tail(x: Any, df: Any) -> Any:
+def _student_tail(x: AnyArray, df: AnyArray) -> tuple[Statistics, AnyArray]:
     reach = (df + x * x) / ((df + 1) * abs(x) + sqrt(df * (df + 1)))
     t = abs(x) + reach * _NODES
     return t * t, where(numpy.isinf(x), 0, where(x < 0, reach, -reach) * exp(student_log_density(t, df)))
@@ -141,12 +143,12 @@ def _shifted(order: Order, position: int, by: int) -> Order:
     return tuple(n + by * (i == position) for i, n in enumerate(order))
 
 
-def _relative(law: _Law, order: Order, statistics: Any, shapes: Sequence[Any]) -> Any:
+def _relative(law: _Law, order: Order, statistics: Statistics, shapes: Sequence[AnyArray]) -> AnyArray | float:
     """Return a derivative of the density over the density, by Leibniz's rule on `p' = p * score`."""
     score = functools.cache(lambda order: law.score(order, statistics, *shapes))
 
     @functools.cache
-    def relative(order: Order) -> Any:
+    def relative(order: Order) -> AnyArray | float:
         if not any(order):
             return 1.0
         position = order.index(max(order))
@@ -161,7 +163,7 @@ def _relative(law: _Law, order: Order, statistics: Any, shapes: Sequence[Any]) -
     return relative(order)
 
 
-def _integrate(*operands: Any, law: _Law, order: Order) -> Any:
+def _integrate(*operands: AnyArray, law: _Law, order: Order) -> AnyArray:
     arrays = numpy.broadcast_arrays(*(numpy.asarray(x, float) for x in operands))
     columns = [x.reshape(-1, 1) for x in arrays]
     out = numpy.empty(arrays[0].size, numpy.result_type(*operands))
@@ -173,7 +175,7 @@ def _integrate(*operands: Any, law: _Law, order: Order) -> Any:
     return out.reshape(arrays[0].shape)[()]
 
 
-def _rules(g: Any, wanted: Sequence[bool], law: _Law, order: Order, x: Any, *shapes: Any) -> list[Any]:
+def _rules(g: AnyArray, wanted: Sequence[bool], law: _Law, order: Order, x: AnyArray, *shapes: AnyArray) -> list[Any]:
     by_point = None
     if wanted[0]:
         by_point = chain(g, chain(law.density(x, *shapes), _relative(law, order, law.statistics(x), shapes)))
@@ -190,12 +192,12 @@ _BY_SHAPE_COUNT = {
 }
 
 
-def _derivative(law: _Law, order: Order, x: Any, *shapes: Any) -> Any:
+def _derivative(law: _Law, order: Order, x: AnyArray, *shapes: AnyArray) -> AnyArray:
     """Return a derivative of the distribution function in its shape parameters."""
     return _BY_SHAPE_COUNT[len(shapes)](x, *shapes, law=law, order=order)
 
 
-def _define_one_shape(law: _Law, sign: int, function: Any, inverse: Any) -> None:
+def _define_one_shape(law: _Law, sign: int, function: numpy.ufunc, inverse: numpy.ufunc) -> None:
     define(
         function,
         lambda g, x, y: chain(sign * g, _derivative(law, (1,), y, x)),
@@ -208,11 +210,11 @@ def _define_one_shape(law: _Law, sign: int, function: Any, inverse: Any) -> None
     )
 
 
-def _define_beta(sign: int, function: Any, inverse: Any) -> None:
-    def by_shape(order: Order) -> Any:
+def _define_beta(sign: int, function: numpy.ufunc, inverse: numpy.ufunc) -> None:
+    def by_shape(order: Order) -> Rule:
         return lambda g, x, y, z: chain(sign * g, _derivative(_BETA, order, z, x, y))
 
-    def inverse_by_shape(order: Order) -> Any:
+    def inverse_by_shape(order: Order) -> Rule:
         return lambda g, out, x, y: chain(
             -g, chain_over(_derivative(_BETA, order, out, x, y), _BETA.density(out, x, y))
         )

@@ -4,11 +4,11 @@ No rule uses eigenvectors, so repeated eigenvalues and defective matrices are or
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy
 from scipy import linalg
 
+from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.autodiff.kinds import STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._linalg.triangular import adjoint, transposed
@@ -16,7 +16,9 @@ from minipy.numpy._routing.registry import composite
 from minipy.scipy._solvers import floating
 
 
-def _sylvester_rule(g: Any, wanted: Sequence[bool], out: Any, a: Any, b: Any) -> Any:
+def _sylvester_rule(
+    g: AnyArray, wanted: Sequence[bool], out: AnyArray, a: AnyArray, b: AnyArray
+) -> tuple[AnyArray | None, ...]:
     y = _SYLVESTER(transposed(a), transposed(b), g)
     return -y @ transposed(out) if wanted[0] else None, -transposed(out) @ y if wanted[1] else None, y
 
@@ -25,17 +27,19 @@ _SYLVESTER = Primitive("solve_sylvester", WHOLE, lambda a, b, q: linalg.solve_sy
 
 
 @composite(linalg.solve_sylvester, verify=False)
-def _solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+def _solve_sylvester(a: ArrayLike, b: ArrayLike, q: ArrayLike) -> AnyArray:
     return _SYLVESTER.apply(*floating(a, b, q))
 
 
 @composite(linalg.solve_continuous_lyapunov)
-def _solve_continuous_lyapunov(a: Any, q: Any) -> Any:
+def _solve_continuous_lyapunov(a: ArrayLike, q: ArrayLike) -> AnyArray:
     a, q = numpy.atleast_2d(*floating(a, q))
     return _SYLVESTER.apply(a, adjoint(a), q)
 
 
-def _stein_rule(g: Any, wanted: Sequence[bool], out: Any, a: Any, *, method: Any) -> Any:
+def _stein_rule(
+    g: AnyArray, wanted: Sequence[bool], out: AnyArray, a: AnyArray, *, method: str | None
+) -> tuple[AnyArray | None, ...]:
     y = _STEIN(transposed(a), g, method=method)
     return y @ a.conj() @ transposed(out) + (transposed(y) @ a @ out).conj() if wanted[0] else None, y
 
@@ -49,7 +53,7 @@ _STEIN = Primitive(
 
 
 @composite(linalg.solve_discrete_lyapunov, verify=False)
-def _solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
+def _solve_discrete_lyapunov(a: ArrayLike, q: ArrayLike, method: str | None = None) -> AnyArray:
     return _STEIN.apply(*floating(a, q), method=method)
 
 
@@ -61,7 +65,7 @@ _MAGNITUDE = Primitive(
 """A power of two near each matrix's largest entry; 1 for a zero matrix."""
 
 
-def _frechet(function: Callable[[Any], Any], a: Any, g: Any) -> Any:
+def _frechet(function: Callable[[AnyArray], AnyArray], a: AnyArray, g: AnyArray) -> AnyArray:
     """Return the cotangent of `a`: a corner of the same function of a block triangular matrix."""
     if not a.size:
         return g
@@ -71,10 +75,10 @@ def _frechet(function: Callable[[Any], Any], a: Any, g: Any) -> Any:
     return function(numpy.concatenate(rows, -2))[..., :size, size:] * scale
 
 
-def _complex_with_flag(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _complex_with_flag(function: Function) -> Function:
     """Fix the dtype of a function that is real or complex by the signs of eigenvalues, and tell which it was."""
 
-    def run(a: Any) -> Any:
+    def run(a: numpy.ndarray) -> tuple[numpy.ndarray, numpy.bool_]:
         out = function(a)
         return out.astype(numpy.result_type(out.dtype, numpy.complex64)), numpy.bool_(out.dtype.kind == "c")
 
@@ -94,16 +98,16 @@ _SQRTM = Primitive(
 
 
 @composite(linalg.expm, verify=False)
-def _expm(A: Any) -> Any:
+def _expm(A: ArrayLike) -> AnyArray:
     (a,) = floating(A)
     if a.size == 1 and a.ndim < 2:  # SciPy takes this for a Python number
         a = a.reshape(1, 1).astype(numpy.result_type(a.dtype, float))
     return _EXPM.apply(a)
 
 
-def _register_branched(original: Any, primitive: Primitive) -> None:
+def _register_branched(original: Function, primitive: Primitive) -> None:
     @composite(original, verify=False)
-    def branched(A: Any) -> Any:
+    def branched(A: ArrayLike) -> AnyArray:
         (a,) = floating(A)
         out, is_complex = primitive.apply(a.reshape(1, 1) if a.size == 1 and a.ndim < 2 else a)
         return out if is_complex else out.real.copy()

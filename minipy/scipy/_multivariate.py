@@ -1,12 +1,12 @@
 """The densities of the multivariate normal and Dirichlet distributions."""
 
 import math
-from typing import Any
 
 import numpy
 from scipy.special import gammaln, xlogy
 from scipy.stats import Covariance
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.triangular import solve_triangular
 from minipy.numpy._routing import convert
@@ -18,13 +18,13 @@ _normal, _dirichlet = declare("multivariate_normal"), declare("dirichlet")
 _exp = lift_ufunc(numpy.exp)
 
 
-def _covariance(cov: Any, size: int) -> Any:
+def _covariance(cov: AnyArray, size: int) -> AnyArray:
     if cov.ndim > 2 or cov.shape != (size,) * cov.ndim:
         raise ValueError(f"A covariance of shape {cov.shape} does not fit a mean of length {size}.")
     return cov if cov.ndim == 2 else cov * numpy.eye(size)
 
 
-def _check_rank(cov: Any) -> None:
+def _check_rank(cov: AnyArray) -> None:
     """Decline a covariance that SciPy takes for singular, where the density is one on a subspace."""
     spectrum = numpy.linalg.eigvalsh(cov)
     if spectrum[0] <= 1e6 * numpy.finfo(float).eps * spectrum[-1]:
@@ -32,7 +32,9 @@ def _check_rank(cov: Any) -> None:
 
 
 @composite(_normal.logpdf)
-def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
+def _normal_logpdf(
+    x: ArrayLike, mean: ArrayLike | None = None, cov: ArrayLike = 1, allow_singular: bool = False
+) -> AnyArray:
     if isinstance(cov, Covariance):
         cov, allow_singular = cov.covariance, True
     x, cov = convert.array(double(x)), double(1 if cov is None else cov)
@@ -51,7 +53,7 @@ def _normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any =
 
 
 @composite(_dirichlet.logpdf)
-def _dirichlet_logpdf(x: Any, alpha: Any) -> Any:
+def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> AnyArray:
     x, alpha = convert.array(convert.inexact(x)), convert.array(convert.inexact(alpha))
     if len(x) == len(alpha) - 1:
         x = numpy.concatenate([x, 1 - x.sum(0, keepdims=True)])

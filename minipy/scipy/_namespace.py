@@ -8,11 +8,12 @@ import importlib.util
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import Function
 from minipy.array.values import Value, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
@@ -40,9 +41,9 @@ def _for_scipy(values: Any, what: str, name: str, line: str) -> Any:
 class _Callback:
     """A function handed to SciPy. Its results show whether it closes over a tracked value, as no argument does."""
 
-    __wrapped__: Callable[..., Any]
+    __wrapped__: Function
 
-    def __init__(self, function: Callable[..., Any], caller: str) -> None:
+    def __init__(self, function: Function, caller: str) -> None:
         functools.update_wrapper(self, function)
         self._call_site = caller, user_line()
 
@@ -50,13 +51,13 @@ class _Callback:
         return _for_scipy(self.__wrapped__(*args, **kwargs), "the result of its callback", *self._call_site)
 
 
-def _watched(caller: str, x: Any) -> Any:
+def _watched(caller: str, x: Any) -> object:
     # Other callable objects, such as splines and linear operators, are told apart by their type.
     is_function = isinstance(x, _CALLBACKS) or ("__wrapped__" in getattr(x, "__dict__", ()) and not isinstance(x, type))
     return _Callback(x, caller) if is_function else x
 
 
-def _parameters(original: Any) -> list[str]:
+def _parameters(original: Function) -> list[str]:
     try:
         return list(inspect.signature(original).parameters)
     except (TypeError, ValueError):
@@ -73,11 +74,11 @@ class _Report:
         self.result = result
 
 
-def _writable(x: Any) -> Any:
+def _writable(x: object) -> object:
     return x.copy(order="K") if isinstance(x, numpy.ndarray) and not x.flags.writeable else x
 
 
-def _on_host(original: Callable[..., Any]) -> Callable[..., Any]:
+def _on_host(original: Function) -> Function:
     """Return `original` in the form in which it passes through."""
 
     @functools.wraps(original, updated=())
@@ -94,7 +95,7 @@ def _on_host(original: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def lift_function(original: Callable[..., Any]) -> Callable[..., Any]:
+def lift_function(original: Function) -> Function:
     """Return minipy's version of one of SciPy's functions or bound methods."""
     names = _parameters(original)
     permissions = {position: name for position, name in enumerate(names) if name.startswith("overwrite_")}
@@ -125,7 +126,7 @@ def lift_function(original: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _counterpart(member: Any, module_name: str, name: str) -> Any:
+def _counterpart(member: object, module_name: str, name: str) -> object:
     if isinstance(member, numpy.ufunc):
         return lift_ufunc(member)
     if isinstance(member, types.ModuleType) and member.__name__.startswith("scipy.") and "._" not in member.__name__:
@@ -164,7 +165,9 @@ def mirror(
 class _Subpackages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Imports `minipy.scipy.x` as a mirror of `scipy.x`, where there is no file of that name."""
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
         if not fullname.startswith("minipy.scipy.") or "._" in fullname:
             return None
         found = importlib.util.find_spec(fullname.removeprefix("minipy."))

@@ -1,16 +1,19 @@
 """Giving SciPy's ufuncs their rules, and refusing the arguments that have none."""
 
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy
 
+from minipy.array.types import AnyArray, Operand
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import Rule, copy_of
 from minipy.numpy._routing.ufuncs import lift_ufunc, pointwise
 
+_Operand = TypeVar("_Operand", bound=Operand)
 
-def refused(x: Any, what: str) -> Any:
+
+def refused(x: _Operand, what: str) -> _Operand:
     """Return `x` such that a cotangent which reaches it raises, naming `what` and the user's present line."""
     if not tape.is_tracked(x):
         return x
@@ -19,7 +22,7 @@ def refused(x: Any, what: str) -> Any:
     return copy
 
 
-def no_rule(g: Any) -> Any:
+def no_rule(g: AnyArray) -> AnyArray:
     """The rule for an operand that went through `refused`. Magnitudes cannot cancel on their way there."""
     return abs(g)
 
@@ -27,7 +30,7 @@ def no_rule(g: Any) -> Any:
 def _in_precision(rule: Rule) -> Rule:
     """Return `rule` taking Python numbers, integers and narrower operands in the precision of `g`."""
 
-    def widened(x: Any, g: Any) -> Any:
+    def widened(x: Any, g: AnyArray) -> AnyArray:
         dtype = g.dtype if numpy.iscomplexobj(x) else numpy.finfo(g.dtype).dtype
         if not hasattr(x, "astype"):
             return dtype.type(x)
@@ -43,7 +46,7 @@ def define(ufunc: numpy.ufunc, *rules: Rule | str) -> None:
         return
     primitive = pointwise(ufunc, *(_in_precision(rule) if callable(rule) else no_rule for rule in rules))
 
-    def apply(*operands: Any) -> Any:
+    def apply(*operands: Operand) -> AnyArray:
         pairs = zip(operands, rules, strict=True)
         name = f"scipy.special.{ufunc.__name__}"
         return primitive.apply(*(x if callable(rule) else refused(x, f"{name}, in its {rule},") for x, rule in pairs))

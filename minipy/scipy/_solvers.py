@@ -4,12 +4,12 @@ Where SciPy reads one triangle of a matrix, so do these, and the other triangle'
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy
 from numpy import tril, triu
 from scipy import linalg
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
@@ -20,31 +20,31 @@ from minipy.numpy._routing.registry import composite
 _DEFINITE = ("pos", "positive definite")
 
 
-def floating(*given: Any) -> list[Any]:
+def floating(*given: ArrayLike) -> list[AnyArray]:
     """Return the arguments as arrays of the one dtype in which LAPACK would work on them."""
     arrays = [convert.array(x) for x in given]
     dtype = numpy.result_type(numpy.float32, *(x.dtype for x in arrays))
     return [convert.array(x, dtype) for x in arrays]
 
 
-def _identity(a: Any) -> numpy.ndarray:
+def _identity(a: AnyArray) -> numpy.ndarray:
     return numpy.eye(a.shape[-1], dtype=a.dtype)
 
 
-def _strict(a: Any, lower: Any) -> Any:
+def _strict(a: AnyArray, lower: bool) -> AnyArray:
     return tril(a, -1) if lower else triu(a, 1)
 
 
-def _diagonal(a: Any) -> Any:
+def _diagonal(a: AnyArray) -> AnyArray:
     return tril(triu(a))
 
 
-def by_columns(solve: Callable[[Any], Any], b: Any) -> Any:
+def by_columns(solve: Callable[[AnyArray], AnyArray], b: AnyArray) -> AnyArray:
     """Apply a solver for matrices to a right-hand side that may be a vector."""
     return solve(b[:, None])[..., 0] if b.ndim == 1 else solve(b)
 
 
-def _structured(a: Any, assume_a: Any, lower: Any) -> Any:
+def _structured(a: AnyArray, assume_a: str | None, lower: bool) -> AnyArray:
     """Return the matrix that SciPy reads out of `a`."""
     if assume_a in (None, "gen", "general", "banded"):
         return a
@@ -62,15 +62,15 @@ def _structured(a: Any, assume_a: Any, lower: Any) -> Any:
 
 @composite(linalg.solve)
 def _solve(
-    a: Any,
-    b: Any,
-    lower: Any = False,
-    overwrite_a: Any = False,
-    overwrite_b: Any = False,
-    check_finite: Any = True,
-    assume_a: Any = None,
-    transposed: Any = False,
-) -> Any:
+    a: ArrayLike,
+    b: ArrayLike,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> AnyArray:
     a, b = floating(a, b)
     a = _structured(numpy.atleast_2d(a), assume_a, lower)
     a = a.swapaxes(-1, -2) if transposed else a
@@ -81,19 +81,24 @@ def _solve(
 
 @composite(linalg.inv)
 def _inv(
-    a: Any, overwrite_a: Any = False, check_finite: Any = True, *, assume_a: Any = None, lower: Any = False
-) -> Any:
+    a: ArrayLike,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    assume_a: str | None = None,
+    lower: bool = False,
+) -> AnyArray:
     a = _structured(floating(a)[0], assume_a, lower)
     return _cho_solve((cholesky(a, True), True), _identity(a)) if assume_a in _DEFINITE else numpy.linalg.inv(a)
 
 
 @composite(linalg.det)
-def _det(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+def _det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> AnyArray:
     a = convert.array(a)
     return numpy.linalg.det(convert.array(numpy.atleast_2d(a), numpy.result_type(a.dtype, float)))
 
 
-def _triangular(a: Any, b: Any, trans: Any, lower: Any, unit_diagonal: Any = False) -> Any:
+def _triangular(a: AnyArray, b: AnyArray, trans: int | str, lower: bool, unit_diagonal: bool = False) -> AnyArray:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}.")
     if unit_diagonal:
@@ -105,32 +110,34 @@ def _triangular(a: Any, b: Any, trans: Any, lower: Any, unit_diagonal: Any = Fal
 
 @composite(linalg.solve_triangular)
 def _solve_triangular(
-    a: Any,
-    b: Any,
-    trans: Any = 0,
-    lower: Any = False,
-    unit_diagonal: Any = False,
-    overwrite_b: Any = False,
-    check_finite: Any = True,
-) -> Any:
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> AnyArray:
     a, b = floating(a, b)
     return by_columns(lambda b: _triangular(a, b, trans, lower, unit_diagonal), b)
 
 
 @composite(linalg.cholesky)
-def cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    a = numpy.atleast_2d(*floating(a))
+def cholesky(a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> AnyArray:
+    a = numpy.atleast_2d(floating(a)[0])
     return numpy.linalg.cholesky(a) if lower else transposed(numpy.linalg.cholesky(transposed(a)))
 
 
 @composite(linalg.cho_factor)
-def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    a = numpy.atleast_2d(*floating(a))
+def _cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[AnyArray, AnyArray | bool]:
+    a = numpy.atleast_2d(floating(a)[0])
     factor = cholesky(a, lower) + _strict(a, not lower)  # LAPACK leaves the other triangle as it was
     return factor, lower if a.ndim == 2 else convert.stored(numpy.full(a.shape[:-2], lower))
 
 
-def one_flag(lower: Any) -> bool:
+def one_flag(lower: ArrayLike) -> bool:
     """Return the flag `lower`, which a batch of factors has once for each."""
     flags = numpy.asarray(convert.plain(lower), bool)
     if flags.any() and not flags.all():
@@ -139,14 +146,16 @@ def one_flag(lower: Any) -> bool:
 
 
 @composite(linalg.cho_solve)
-def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+def _cho_solve(
+    c_and_lower: tuple[ArrayLike, ArrayLike], b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
+) -> AnyArray:
     c, lower = c_and_lower
     c, b = floating(c, b)
     low = c if one_flag(lower) else adjoint(c)
     return by_columns(lambda b: _triangular(low, _triangular(low, b, "N", True), "C", True), b)
 
 
-def _permutation_matrix(pivots: Any, *, dtype: numpy.dtype) -> Any:
+def _permutation_matrix(pivots: AnyArray, *, dtype: numpy.dtype) -> numpy.ndarray:
     pivots = numpy.asarray(pivots)
     size = pivots.shape[-1]
     orders = numpy.empty(pivots.shape, int)
@@ -162,7 +171,7 @@ _PERMUTATION = Primitive("lu_permutation", WHOLE, _permutation_matrix)
 """The matrix `P` of LAPACK's row swaps, such that `P @ A = L @ U`."""
 
 
-def _lu_rule(g: Any, out: Any, *, check_finite: bool) -> Any:
+def _lu_rule(g: tuple[AnyArray, AnyArray], out: tuple[AnyArray, AnyArray], *, check_finite: bool) -> AnyArray:
     lu, pivots = out
     low, up = transposed(tril(lu, -1) + _identity(lu)), transposed(triu(lu))
     middle = tril(low @ tril(g[0], -1), -1) + triu(triu(g[0]) @ up)
@@ -176,7 +185,7 @@ _LU = Primitive(
 
 
 @composite(linalg.lu_factor, verify=False)
-def _lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+def _lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[AnyArray, AnyArray]:
     (a,) = floating(a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise Unsupported("the matrix is not square")
@@ -184,12 +193,18 @@ def _lu_factor(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> An
 
 
 @composite(linalg.lu_solve)
-def _lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+def _lu_solve(
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
+    trans: int | str = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> AnyArray:
     lu, pivots = lu_and_piv
     lu, b = floating(lu, b)
     swaps = _PERMUTATION.apply(convert.array(pivots), dtype=lu.dtype)
 
-    def solve(b: Any) -> Any:
+    def solve(b: AnyArray) -> AnyArray:
         if trans == 0:
             return _triangular(lu, _triangular(lu, swaps @ b, 0, True, unit_diagonal=True), 0, False)
         return transposed(swaps) @ _triangular(lu, _triangular(lu, b, trans, False), trans, True, unit_diagonal=True)

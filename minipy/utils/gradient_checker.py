@@ -12,7 +12,7 @@ from minipy.transforms.recording import is_label, numeric
 __all__ = ["quick_grad_check"]
 
 
-def _on_host(nested: Any, role: str) -> list[Any]:
+def _on_host(nested: Any, role: str) -> list[numpy.ndarray]:
     return [numpy.asarray(numeric(x, role).asnumpy()) for x in tree.leaves(nested) if not is_label(x)]
 
 
@@ -23,7 +23,7 @@ def quick_grad_check(
     eps: float = 1e-2,
     rtol: float = 1e-2,
     atol: float = 1e-2,
-    rs: Any = None,
+    rs: numpy.random.Generator | numpy.random.RandomState | None = None,
 ) -> bool:
     """Tell whether the gradient of `fun` at `arg` matches a central difference along one random unit direction.
 

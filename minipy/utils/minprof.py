@@ -54,7 +54,7 @@ class Profiler:
         place = file, line, getattr(target, "__name__", type(target).__name__)
 
         @functools.wraps(target)
-        def timed(*args: Any, **kwargs: Any) -> Any:
+        def timed(*args: object, **kwargs: object) -> object:
             with self._timing(place):
                 return target(*args, **kwargs)
 

@@ -7,9 +7,16 @@ from pathlib import Path
 import minipy.nn
 
 
+def names_for_annotations(tree):
+    """Return the imports of minipy's vocabulary of types that never run."""
+    guards = [node for node in tree.body if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"]
+    return {node for guard in guards for node in guard.body if getattr(node, "module", None) == "minipy.array.types"}
+
+
 def imported_names():
     for path in Path(minipy.nn.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        for node in set(ast.walk(tree)) - names_for_annotations(tree):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):

@@ -1,7 +1,9 @@
 """Layers: modules with parameters, which are made at the first call."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -11,6 +13,10 @@ from minipy.nn import init
 from minipy.nn._builder.module import Module
 from minipy.nn._builder.parts import Store, current_pass, enrol, own_array, store_of
 from minipy.nn._lookup import function_in
+
+if TYPE_CHECKING:
+    from minipy.array.types import Args, ArrayLike, DTypeLike, Kwargs
+    from minipy.nn._builder.model import Model
 
 Shape = tuple[int, ...]
 Configs = Mapping[Any, Any] | None
@@ -60,11 +66,11 @@ class Layer(Module):
         return {}
 
     @property
-    def param_dict(self) -> dict[str, Any]:
+    def param_dict(self) -> dict[str, Array]:
         return {name: self._get_param(name) for name in self._param_names}
 
     @property
-    def aux_param_dict(self) -> dict[str, Any]:
+    def aux_param_dict(self) -> dict[str, Array]:
         return {name: self._get_aux_param(name) for name in self._aux_param_names}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -82,16 +88,16 @@ class Layer(Module):
 
     # For subclasses
 
-    def _get_param(self, name: str) -> Any:
+    def _get_param(self, name: str) -> Array:
         return self._made(store_of(self).params, name)
 
-    def _get_params(self, *names: str) -> tuple[Any, ...]:
+    def _get_params(self, *names: str) -> tuple[Array, ...]:
         return tuple(map(self._get_param, names))
 
-    def _get_aux_param(self, name: str) -> Any:
+    def _get_aux_param(self, name: str) -> Array:
         return self._made(store_of(self).aux_params, name)
 
-    def _get_aux_params(self, *names: str) -> tuple[Any, ...]:
+    def _get_aux_params(self, *names: str) -> tuple[Array, ...]:
         return tuple(map(self._get_aux_param, names))
 
     def _register_init_configs(self, configs: Configs) -> None:
@@ -100,13 +106,13 @@ class Layer(Module):
     def _register_update_configs(self, configs: Configs) -> None:
         self._merge_configs(self._update_configs, configs)
 
-    def _param_dtype(self, inputs: list[Any]) -> Any:
+    def _param_dtype(self, inputs: list[Array]) -> DTypeLike:
         """Return the dtype of new parameters: float32, or that of the inputs where it is wider."""
         return numpy.result_type(numpy.float32, *(x.dtype for x in inputs if x.dtype.kind == "f"))
 
     # Making parameters
 
-    def _made(self, values: dict[str, Any], name: str) -> Any:
+    def _made(self, values: dict[str, Any], name: str) -> Array:
         if name not in values:
             raise KeyError(
                 f"{self.name} has no parameter {name!r} yet. Parameters go by their global names, and are made when "
@@ -114,7 +120,7 @@ class Layer(Module):
             )
         return values[name]
 
-    def _names_for(self, key: Any) -> list[str]:
+    def _names_for(self, key: object) -> list[str]:
         """Return the global names of the parameters that a key of a config means."""
         return [full for local, full in self._global_names.items() if key in (local, full)]
 
@@ -136,7 +142,7 @@ class Layer(Module):
         for name, value in particular:
             table[name].update(value)
 
-    def _join(self, model: Any) -> None:
+    def _join(self, model: Model) -> None:
         """Become part of the model that calls this layer, though none of its attributes held it before."""
         if self in enrol(model, [model]):
             return
@@ -153,7 +159,7 @@ class Layer(Module):
             type(store.aux_params.get(name)) is Array for name in self._aux_param_names
         )
 
-    def _make_params(self, store: Store, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _make_params(self, store: Store, args: Args, kwargs: Kwargs) -> None:
         arrays = [x for x in args if isinstance(x, Array)]
         named = {key: x for key, x in kwargs.items() if isinstance(x, Array)}
         dtype = self._param_dtype([*arrays, *named.values()])
@@ -168,7 +174,7 @@ class Layer(Module):
                 values[name] = self._value_for(name, values.get(name), numpy.broadcast_shapes(shapes[name]), dtype)
         self._shapes_checked = True
 
-    def _value_for(self, name: str, given: Any, shape: Shape, dtype: Any) -> Any:
+    def _value_for(self, name: str, given: ArrayLike | None, shape: Shape, dtype: DTypeLike) -> Array:
         if given is None:
             config = dict(self._init_configs[name])
             given = np.array(function_in(init, config["init_rule"], "init_rule")(shape, config), dtype)

@@ -1,9 +1,11 @@
 """A model that is put together from modules."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from minipy.array import Value
 from minipy.nn import layers
@@ -14,10 +16,15 @@ from minipy.nn._lookup import function_in
 from minipy.nn._renumbering import renumbering
 from minipy.nn.model import ModelBase
 
-Function = Callable[..., Any]
+if TYPE_CHECKING:
+    from minipy.array import Array
+    from minipy.array.types import ArrayLike, Function, Kwargs
+    from minipy.nn.io import DataBatch
+
+    Inputs = ArrayLike | tuple[ArrayLike, ...] | None
 
 
-def _spread(x: Any) -> tuple[Any, ...]:
+def _spread(x: Inputs) -> tuple[Any, ...]:
     return () if x is None else tuple(map(own_array, x if isinstance(x, tuple) else (x,)))
 
 
@@ -35,7 +42,7 @@ def _as_a_pass(forward: Function) -> Function:
     takes_mode = any(p.name == "mode" or p.kind is p.VAR_KEYWORD for p in parameters)
 
     @functools.wraps(forward)
-    def forward_pass(model: "Model", *args: Any, **kwargs: Any) -> Any:
+    def forward_pass(model: Model, *args: Any, **kwargs: Any) -> Any:
         inputs = list(map(own_array, args))
         holder: Any
         holder, key = (inputs, position) if position is not None and position < len(args) else (kwargs, "mode")
@@ -75,7 +82,7 @@ class Model(Part, ModelBase):
     _builder_adopted: list[Layer]
     _builder_record: Record | None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)
         vars(self).update(_builder_adopted=[], _builder_record=None)
         store_of(self).has_model = True
@@ -122,7 +129,7 @@ class Model(Part, ModelBase):
     def aux_params(self, values: dict[str, Any]) -> None:
         store_of(self).aux_params = values
 
-    def add_param(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def add_param(self, *args: object, **kwargs: object) -> NoReturn:
         """Refuse: the parameters of this kind of model belong to its layers."""
         raise NotImplementedError("A builder model takes its parameters from its layers. Use modules.Variable.")
 
@@ -136,20 +143,20 @@ class Model(Part, ModelBase):
         """Return the loss, given the predictions and then the labels."""
         raise NotImplementedError(f"{type(self).__name__} has no loss. Pass one to Model.__init__, or define loss.")
 
-    def forward_batch(self, batch: Any, mode: str) -> Any:
+    def forward_batch(self, batch: DataBatch, mode: str) -> Any:
         """Return the predictions for all of `batch.data`."""
         return self.forward(*batch.data, mode=mode_named(mode))
 
-    def loss_batch(self, batch: Any, forward_outputs: Any) -> Any:
+    def loss_batch(self, batch: DataBatch, forward_outputs: Any) -> Any:
         """Return the loss of the predictions against all of `batch.label`."""
         with running(self):
             return self.loss(*_spread(forward_outputs), *(batch.label or ()))
 
     def __call__(
         self,
-        forward_args: Any = None,
+        forward_args: Inputs = None,
         forward_kwargs: dict[str, Any] | None = None,
-        labels: Any = None,
+        labels: Inputs = None,
         loss_kwargs: dict[str, Any] | None = None,
         forward: Function | None = None,
         loss: Function | str | None = None,
@@ -181,20 +188,20 @@ class Model(Part, ModelBase):
             self._builder_record = record
         return _reduced(result) if reduce_array else result
 
-    def backward(self, upstream: Any = None) -> dict[str, Any]:
+    def backward(self, upstream: object = None) -> dict[str, Any]:
         """Return the gradients of the last call by name. `upstream` is the gradient of its result; ones by default."""
         if self._builder_record is None:
             raise RuntimeError("backward needs a recorded pass. Call the model first, as in model(data, labels=y).")
         return self._builder_record.gradients(upstream)
 
-    def grad_and_loss(self, data: Any, labels: Any = None) -> tuple[dict[str, Any], Any]:
+    def grad_and_loss(self, data: Inputs, labels: Inputs = None) -> tuple[dict[str, Any], Any]:
         """Return the gradients by name and the loss of one training pass. No record is kept for `backward`."""
         self._builder_record = None
         record = self._new_record(attach_all=True)
         loss = record.run(lambda: self._evaluate(None, data, {"mode": "training"}, self.loss, labels, {}, record))
         return record.gradients(), loss
 
-    def attach(self, name: str, array: Any) -> "Model":
+    def attach(self, name: str, array: Array) -> Model:
         """During a recorded pass, track `array` from here on, so that `backward` gives its gradient as `name`.
 
         In a pass that is not recorded, do nothing.
@@ -206,7 +213,7 @@ class Model(Part, ModelBase):
             now.record.attach(name, array)
         return self
 
-    def detach(self, name: str) -> "Model":
+    def detach(self, name: str) -> Model:
         """Leave `name` out of the gradients of the pass that is running, or else of the last one."""
         now = current_pass()
         record = self._builder_record if now is None else now.record
@@ -264,7 +271,14 @@ class Model(Part, ModelBase):
         return Record(store_of(self), foreign if attach_all else None)
 
     def _evaluate(
-        self, forward: Any, args: Any, kwargs: Any, loss: Any, labels: Any, loss_kwargs: Any, record: Record | None
+        self,
+        forward: Function | None,
+        args: Inputs,
+        kwargs: Kwargs,
+        loss: Function | None,
+        labels: Inputs,
+        loss_kwargs: Kwargs,
+        record: Record | None,
     ) -> Any:
         usual, mode = self._mode, mode_named(kwargs["mode"])
         with running(self) as now:

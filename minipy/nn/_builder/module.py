@@ -1,12 +1,17 @@
 """Modules, and the containers that combine them."""
 
+from __future__ import annotations
+
 import collections
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minipy.nn._builder.parts import Part, own_array
+
+if TYPE_CHECKING:
+    from minipy.array.types import Args, Function
 
 _counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
@@ -44,23 +49,23 @@ class Module(Part):
     def __repr__(self) -> str:
         return self._name
 
-    def __add__(self, other: Any) -> "Add":
+    def __add__(self, other: Function) -> Add:
         return Add(self, other)
 
-    def __sub__(self, other: Any) -> "Sub":
+    def __sub__(self, other: Function) -> Sub:
         return Sub(self, other)
 
-    def __mul__(self, other: Any) -> "Mul":
+    def __mul__(self, other: Function) -> Mul:
         return Mul(self, other)
 
 
-def _member(x: Any) -> Any:
+def _member(x: Function) -> Function:
     if isinstance(x, type) or not callable(x):
         raise TypeError(f"A container takes modules, such as ReLU(), models and functions, not {x!r}.")
     return x
 
 
-def _run(member: Any, args: tuple[Any, ...]) -> Any:
+def _run(member: Function, args: Args) -> Any:
     return member._as_member(*args) if isinstance(member, Part) else member(*args)
 
 
@@ -69,7 +74,7 @@ class Sequential(Module):
 
     _module_name = "sequential"
 
-    def __init__(self, *modules: Any, name: str | None = None) -> None:
+    def __init__(self, *modules: Function, name: str | None = None) -> None:
         super().__init__(name)
         self._modules = [_member(x) for x in modules]
 
@@ -79,13 +84,13 @@ class Sequential(Module):
             args = result if isinstance(result, tuple) else (result,)
         return args[0] if len(args) == 1 else args
 
-    def append(self, module: Any) -> None:
+    def append(self, module: Function) -> None:
         self._modules.append(_member(module))
 
-    def insert(self, index: int, module: Any) -> None:
+    def insert(self, index: int, module: Function) -> None:
         self._modules.insert(index, _member(module))
 
-    def pop(self, index: int = -1) -> Any:
+    def pop(self, index: int = -1) -> Function:
         return self._modules.pop(index)
 
     def reverse(self) -> None:
@@ -94,10 +99,10 @@ class Sequential(Module):
     def __len__(self) -> int:
         return len(self._modules)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Function]:
         return iter(self._modules)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Function:
         return self._modules[index]
 
     def __repr__(self) -> str:
@@ -106,9 +111,9 @@ class Sequential(Module):
 
 class _Pair(Module):
     _sign: str
-    _combine: Any
+    _combine: Function
 
-    def __init__(self, left: Any, right: Any, name: str | None = None) -> None:
+    def __init__(self, left: Function, right: Function, name: str | None = None) -> None:
         super().__init__(name)
         self._left, self._right = _member(left), _member(right)
 

@@ -3,9 +3,12 @@
 Keywords that only tune MXNet's speed (`workspace`, `cudnn_tune`, `cudnn_off`, `sparse_grad`) have no effect.
 """
 
+from __future__ import annotations
+
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -17,6 +20,12 @@ from minipy.nn._builder.module import numbered
 from minipy.nn._builder.simple import rows
 from minipy.nn._builder.symbolic import Operator
 
+if TYPE_CHECKING:
+    from minipy.array import Array
+    from minipy.array.types import AnyArray, DTypeLike
+
+    PerAxis = int | Sequence[int]
+
 
 def positive(name: str, value: Any) -> int:
     if not hasattr(value, "__index__"):
@@ -26,12 +35,12 @@ def positive(name: str, value: Any) -> int:
     return operator.index(value)
 
 
-def floating(x: Any, like: Any) -> Any:
+def floating(x: AnyArray, like: AnyArray) -> AnyArray:
     """Return integer data in the dtype of the parameter `like`, which NumPy would widen to float64."""
     return x if x.dtype.kind in "fc" else x.astype(like.dtype)
 
 
-def _or(value: Any, default: int) -> Any:
+def _or(value: PerAxis | None, default: int) -> PerAxis:
     """Return `default` for MXNet's ways to leave out a tuple."""
     return default if value is None or numpy.size(value) == 0 else value
 
@@ -66,7 +75,7 @@ class FullyConnected(Operator):
         weight = (self._num_hidden, math.prod(data[1:]) if self._flatten else data[-1])
         return dict(zip(self._param_names, (weight, weight[:1]), strict=False))
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: AnyArray) -> AnyArray:
         weight, *bias = self._get_params(*self._param_names)
         x = floating(rows(data) if self._flatten else data, weight)
         if x.shape[-1] != weight.shape[1]:
@@ -80,11 +89,11 @@ class Convolution(Operator):
     def __init__(
         self,
         *,
-        kernel: Any,
+        kernel: PerAxis,
         num_filter: int,
-        stride: Any = None,
-        dilate: Any = None,
-        pad: Any = None,
+        stride: PerAxis | None = None,
+        dilate: PerAxis | None = None,
+        pad: PerAxis | None = None,
         num_group: int = 1,
         no_bias: bool = False,
         layout: str | None = None,
@@ -112,7 +121,7 @@ class Convolution(Operator):
         weight = (self._num_filter, data[1] // groups, *kernel)
         return dict(zip(self._param_names, (weight, weight[:1]), strict=False))
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: AnyArray) -> AnyArray:
         weight, *bias = self._get_params(*self._param_names)
         return ops.convolution(floating(data, weight), weight, bias[0] if bias else None, *self._options)
 
@@ -123,12 +132,12 @@ class Pooling(Operator):
     def __init__(
         self,
         *,
-        kernel: Any = None,
+        kernel: PerAxis | None = None,
         pool_type: str = "max",
         global_pool: bool = False,
         pooling_convention: str = "valid",
-        stride: Any = None,
-        pad: Any = None,
+        stride: PerAxis | None = None,
+        pad: PerAxis | None = None,
         p_value: int | None = None,
         count_include_pad: bool | None = None,
         layout: str | None = None,
@@ -152,7 +161,7 @@ class Pooling(Operator):
         super().__init__()
         self._configure(init_configs, update_configs)
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: AnyArray) -> AnyArray:
         if self._power is None:
             return ops.pooling(data, **self._options)
         return ops.pooling(np.abs(data) ** self._power, **self._options) ** (1 / self._power)
@@ -195,7 +204,7 @@ class BatchNorm(Operator):
     def aux_param_shapes(self, data: Shape) -> dict[str, Shape]:
         return dict.fromkeys(self._aux_param_names, (self._channels(data),))
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: AnyArray) -> AnyArray:
         gamma, beta = self._get_params(*self._param_names)
         moving_mean, moving_var = self._get_aux_params(*self._aux_param_names)
         if self._channels(data.shape) != len(beta):
@@ -223,7 +232,7 @@ class Embedding(Operator):
         input_dim: int,
         output_dim: int,
         *,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         sparse_grad: bool = False,
         name: str | None = None,
         init_configs: Configs = None,
@@ -237,10 +246,10 @@ class Embedding(Operator):
     def param_shapes(self, data: Shape | None = None) -> dict[str, Shape]:
         return {self._param_names[0]: self._shape}
 
-    def _param_dtype(self, inputs: list[Any]) -> Any:
+    def _param_dtype(self, inputs: list[Array]) -> DTypeLike:
         return self._dtype
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: AnyArray) -> AnyArray:
         weight, data = self._get_param(self._param_names[0]), np.asarray(data)
         index = data.astype(numpy.intp)
         # Bad indices are sent out of bounds, since a branch on the values would be a guard under `jit`.

@@ -1,14 +1,21 @@
 """What modules and models have in common: members, a mode, and a store of parameters."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy
 
 from minipy.array import wrap
+
+if TYPE_CHECKING:
+    from minipy.nn._builder.layer import Layer
+    from minipy.nn._builder.model import Model
+    from minipy.nn._builder.record import Record
 
 _SPELLINGS = {"training": "training", "train": "training", "inference": "inference", "test": "inference"}
 
@@ -25,11 +32,11 @@ class Mode(str):
     __hash__ = str.__hash__
 
 
-def is_mode(name: Any) -> bool:
+def is_mode(name: object) -> bool:
     return isinstance(name, str) and name in _SPELLINGS
 
 
-def mode_named(name: Any) -> Mode:
+def mode_named(name: str) -> Mode:
     if not is_mode(name):
         raise ValueError(f"mode must be 'training' (or 'train') or 'inference' (or 'test'), not {name!r}.")
     return Mode(_SPELLINGS[name])
@@ -46,11 +53,11 @@ class Store:
     def __init__(self) -> None:
         self.params: dict[str, Any] = {}
         self.aux_params: dict[str, Any] = {}
-        self.layers: dict[str, Any] = {}  # by the name of each parameter, whether or not it is made yet
+        self.layers: dict[str, Layer] = {}  # by the name of each parameter, whether or not it is made yet
         self.has_model = False
         self.successor: Store | None = None
 
-    def absorb(self, other: "Store") -> None:
+    def absorb(self, other: Store) -> None:
         if other is self:
             return
         if clashes := sorted(self.layers.keys() & other.layers.keys()):
@@ -68,10 +75,10 @@ class Pass:
     and several threads run it at once.
     """
 
-    def __init__(self, model: Any, outer: "Pass | None") -> None:
+    def __init__(self, model: Model, outer: Pass | None) -> None:
         self.model = model
         self.modes: dict[Part, str] = dict(outer.modes) if outer else {}
-        self.record: Any = outer.record if outer else None
+        self.record: Record | None = outer.record if outer else None
 
 
 class _Thread(threading.local):
@@ -86,7 +93,7 @@ def current_pass() -> Pass | None:
 
 
 @contextlib.contextmanager
-def running(model: Any) -> Iterator[Pass]:
+def running(model: Model) -> Iterator[Pass]:
     outer = _thread.current
     _thread.current = Pass(model, outer)
     try:
@@ -101,7 +108,7 @@ class Part:
     _builder_mode: str | None
     _builder_store: Store
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)
         vars(self).update(_builder_mode=None, _builder_store=Store())
         return self
@@ -152,7 +159,7 @@ def store_of(part: Part) -> Store:
 _HOLDERS = (Part, list, tuple, dict, collections.deque)
 
 
-def parts_in(values: Iterable[Any]) -> list[Part]:
+def parts_in(values: Iterable[object]) -> list[Part]:
     """Return each part that `values` hold, through attributes, lists, tuples and dicts, once and in order."""
     found, seen, waiting = [], set(), [x for x in values if isinstance(x, _HOLDERS)][::-1]
     while waiting:
@@ -168,7 +175,7 @@ def parts_in(values: Iterable[Any]) -> list[Part]:
     return found
 
 
-def enrol(model: Part, values: Iterable[Any]) -> list[Part]:
+def enrol(model: Part, values: Iterable[object]) -> list[Part]:
     """Make the layers and models in `values` keep their parameters in `model`, and return all the parts."""
     parts, store = parts_in(values), store_of(model)
     for part in parts:

@@ -4,8 +4,10 @@ An array is attached by adding to it, in place, a tracked array of negative zero
 reference to it is followed from then on, and the gradient of the zeros is the array's own.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -15,33 +17,36 @@ from minipy.array import Array
 from minipy.extend import defvjp, primitive
 from minipy.nn._builder.parts import Store
 
+if TYPE_CHECKING:
+    from minipy.array.types import AnyArray
+
 
 class _Tap:
     """Where the backward pass leaves the gradient of an array that was attached while the forward pass ran."""
 
-    def __init__(self, like: Any) -> None:
+    def __init__(self, like: AnyArray) -> None:
         self.shape, self.dtype = like.shape, like.dtype
-        self.gradient: Any = None
+        self.gradient: AnyArray | None = None
 
-    def receive(self, g: Any) -> Any:
+    def receive(self, g: AnyArray) -> AnyArray:
         self.gradient = np.array(g)
         return np.zeros(())
 
-    def take(self) -> Any:
+    def take(self) -> AnyArray:
         gradient, self.gradient = self.gradient, None
         return np.zeros(self.shape, self.dtype) if gradient is None else gradient
 
 
 # `make_vjp` needs its variables in advance. Later ones hang from a single variable, the anchor, and are tapped.
 @primitive
-def _late_zeros(anchor: Any, tap: _Tap) -> Any:
+def _late_zeros(anchor: AnyArray, tap: _Tap) -> AnyArray:
     return numpy.full(tap.shape, -numpy.zeros((), tap.dtype))
 
 
 defvjp(_late_zeros, lambda ans, anchor, tap: tap.receive)
 
 
-def _check(name: str, array: Any) -> None:
+def _check(name: str, array: AnyArray) -> None:
     if type(array) is not Array or array.dtype.kind not in "fc" or not array.flags.writeable:
         raise TypeError(
             f"{name!r} cannot be attached: it must be a writable floating array of minipy's. "
@@ -49,7 +54,7 @@ def _check(name: str, array: Any) -> None:
         )
 
 
-def _ones(result: Any) -> Any:
+def _ones(result: object) -> object:
     if isinstance(result, dict):
         return {key: _ones(x) for key, x in result.items()}
     return [_ones(x) for x in result] if isinstance(result, (tuple, list)) else 1.0
@@ -62,7 +67,7 @@ class Record:
         self.result: Any = None
         self._store, self._ignored = store, ignored
         self._attached: dict[str, _Tap | None] = {}
-        self._anchor: Any = None
+        self._anchor: AnyArray | None = None
 
     def run(self, function: Callable[[], Any]) -> Any:
         """Call `function`, once, and return its result."""
@@ -75,7 +80,7 @@ class Record:
                 zeros[name] = np.broadcast_to(-np.zeros((), value.dtype), value.shape)
         self._attached = dict.fromkeys(zeros)
 
-        def recorded(zeros: dict[str, Any], anchor: Any) -> tuple[Any, Any]:
+        def recorded(zeros: dict[str, AnyArray], anchor: AnyArray) -> tuple[Any, Any]:
             for name, zero in zeros.items():
                 np.add(params[name], zero, out=params[name])
             self._anchor = anchor
@@ -98,7 +103,7 @@ class Record:
                 if name not in self._attached and name not in self._ignored:
                     self.attach(name, store.params[name])
 
-    def attach(self, name: str, array: Any) -> None:
+    def attach(self, name: str, array: AnyArray) -> None:
         if name in self._attached:
             if array is self._store.params.get(name):
                 return
@@ -114,7 +119,7 @@ class Record:
         if self._ignored is not None:
             self._ignored.add(name)
 
-    def gradients(self, upstream: Any = None) -> dict[str, Any]:
+    def gradients(self, upstream: object = None) -> dict[str, AnyArray]:
         """Return the gradient of each attached array. `upstream` is laid out as the result is."""
         early, _ = self._vjp((_ones(self.result) if upstream is None else upstream, None))
         return {name: early[name] if tap is None else tap.take() for name, tap in self._attached.items()}

@@ -1,8 +1,10 @@
 """Single steps of recurrent networks."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy
 
@@ -14,7 +16,10 @@ from minipy.nn._builder.operators import floating, positive
 from minipy.nn._builder.simple import rows
 from minipy.nn._builder.symbolic import Operator
 
-_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+if TYPE_CHECKING:
+    from minipy.array.types import AnyArray
+
+_ACTIVATIONS: dict[str, Callable[[AnyArray], AnyArray]] = {
     "relu": layers.relu,
     "sigmoid": layers.sigmoid,
     "softrelu": lambda x: numpy.logaddexp(x, 0),
@@ -22,7 +27,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _identity(shape: Shape) -> Any:
+def _identity(shape: Shape) -> AnyArray:
     return np.eye(*shape)
 
 
@@ -43,12 +48,12 @@ class _Cell(Operator):
         shapes = (width, math.prod(data[1:])), (width, self._num_hidden), (width,)
         return dict(zip(self._param_names, shapes, strict=True))
 
-    def _state(self, role: str, state: Any, data: Any) -> Any:
+    def _state(self, role: str, state: AnyArray, data: AnyArray) -> AnyArray:
         if state.shape != (len(data), self._num_hidden):
             raise ValueError(f"The {role} state must have shape {(len(data), self._num_hidden)}, not {state.shape}.")
         return state
 
-    def _sums(self, data: Any, hidden: Any) -> Any:
+    def _sums(self, data: AnyArray, hidden: AnyArray | None) -> AnyArray:
         of_data, of_hidden, bias = self._get_params(*self._param_names)
         sums = floating(rows(data), of_data) @ of_data.T + bias
         return sums if hidden is None else sums + self._state("hidden", hidden, data) @ of_hidden.T
@@ -72,7 +77,7 @@ class RNN(_Cell):
         self._register_init_configs({"HH_weight": {"init_rule": "custom", "function": _identity}})
         self._configure(init_configs, update_configs)
 
-    def forward(self, data: Any, hidden: Any = None) -> Any:
+    def forward(self, data: AnyArray, hidden: AnyArray | None = None) -> AnyArray:
         return _ACTIVATIONS[self._act_type](self._sums(data, hidden))
 
 
@@ -96,7 +101,9 @@ class LSTM(_Cell):
         super().__init__(num_hidden, act_type, None, name)
         self._configure(init_configs, update_configs)
 
-    def forward(self, data: Any, hidden: Any = None, cell: Any = None) -> tuple[Any, Any]:
+    def forward(
+        self, data: AnyArray, hidden: AnyArray | None = None, cell: AnyArray | None = None
+    ) -> tuple[AnyArray, AnyArray]:
         sums, n = self._sums(data, hidden), self._num_hidden
         gates = layers.sigmoid(sums[:, : 3 * n])
         added = gates[:, :n] * np.tanh(sums[:, 3 * n :])

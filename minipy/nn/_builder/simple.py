@@ -1,7 +1,9 @@
 """Activations, dropout, changes of shape, and a bare parameter."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -9,12 +11,16 @@ import minipy.numpy as np
 from minipy.nn import layers
 from minipy.nn._builder.layer import Configs, Layer, Shape
 
+if TYPE_CHECKING:
+    from minipy.array import Array
+    from minipy.array.types import AnyArray, DTypeLike, ShapeLike
+
 
 def _as_shape(shape: Any) -> Shape:
     return tuple(shape) if numpy.iterable(shape) else (shape,)
 
 
-def rows(x: Any) -> Any:
+def rows(x: AnyArray) -> AnyArray:
     """Return `x` with all axes after the first as one."""
     return x if x.ndim == 2 else x.reshape(len(x), math.prod(x.shape[1:]))
 
@@ -29,7 +35,7 @@ class Identity(_WithoutParams):
 
     _module_name = "identity"
 
-    def forward(self, X: Any) -> Any:
+    def forward(self, X: AnyArray) -> AnyArray:
         return X
 
 
@@ -38,7 +44,7 @@ class ReLU(_WithoutParams):
 
     _module_name = "ReLU"
 
-    def forward(self, X: Any, *_: Any) -> Any:
+    def forward(self, X: AnyArray, *_: object) -> AnyArray:
         return layers.relu(X)
 
 
@@ -47,7 +53,7 @@ class Logistic(_WithoutParams):
 
     _module_name = "logistic"
 
-    def forward(self, X: Any, *_: Any) -> Any:
+    def forward(self, X: AnyArray, *_: object) -> AnyArray:
         return layers.sigmoid(X)
 
 
@@ -56,7 +62,7 @@ class Tanh(_WithoutParams):
 
     _module_name = "tanh"
 
-    def forward(self, X: Any, *_: Any) -> Any:
+    def forward(self, X: AnyArray, *_: object) -> AnyArray:
         return np.tanh(X)
 
 
@@ -71,7 +77,7 @@ class Dropout(_WithoutParams):
         super().__init__(name)
         self._p = p
 
-    def forward(self, data: Any) -> Any:
+    def forward(self, data: AnyArray) -> AnyArray:
         return layers.dropout(data, self._p, "train" if self._mode == "training" else "test")
 
 
@@ -80,11 +86,11 @@ class Reshape(_WithoutParams):
 
     _module_name = "reshape"
 
-    def __init__(self, shape: Any, name: str | None = None) -> None:
+    def __init__(self, shape: ShapeLike, name: str | None = None) -> None:
         super().__init__(name)
         self._shape = _as_shape(shape)
 
-    def forward(self, X: Any, *_: Any) -> Any:
+    def forward(self, X: AnyArray, *_: object) -> AnyArray:
         return np.reshape(X, self._shape)
 
 
@@ -93,7 +99,7 @@ class BatchReshape(Reshape):
 
     _module_name = "batch_reshape"
 
-    def forward(self, X: Any, *_: Any) -> Any:
+    def forward(self, X: AnyArray, *_: object) -> AnyArray:
         return np.reshape(X, (len(X), *self._shape))
 
 
@@ -102,14 +108,14 @@ class Flatten(_WithoutParams):
 
     _module_name = "flatten"
 
-    def forward(self, X: Any) -> Any:
+    def forward(self, X: AnyArray) -> AnyArray:
         return np.reshape(X, -1)
 
 
 class BatchFlatten(Flatten):
     """Each row of a batch as a vector."""
 
-    def forward(self, X: Any) -> Any:
+    def forward(self, X: AnyArray) -> AnyArray:
         return rows(X)
 
 
@@ -121,12 +127,12 @@ class Variable(Layer):
 
     def __init__(
         self,
-        shape: Any,
+        shape: ShapeLike,
         init_configs: Configs = None,
         update_configs: Configs = None,
         name: str | None = None,
         *,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         super().__init__(("variable",), name=name)
         self._shape, self._dtype = _as_shape(shape), numpy.dtype(dtype)
@@ -136,8 +142,8 @@ class Variable(Layer):
     def param_shapes(self) -> dict[str, Shape]:
         return {self.variable: self._shape}
 
-    def _param_dtype(self, inputs: list[Any]) -> Any:
+    def _param_dtype(self, inputs: list[Array]) -> DTypeLike:
         return self._dtype
 
-    def forward(self) -> Any:
+    def forward(self) -> AnyArray:
         return self._get_param(self.variable)

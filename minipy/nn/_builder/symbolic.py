@@ -1,10 +1,17 @@
 """Layers whose parameters are named as those of an MXNet symbol, and the one that runs a symbol."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import minipy.core
 from minipy.nn._builder.layer import Configs, Layer, Shape
+
+if TYPE_CHECKING:
+    from mxnet.symbol import Symbol
+
+    from minipy.array.types import AnyArray
 
 
 class Operator(Layer):
@@ -12,7 +19,7 @@ class Operator(Layer):
 
     _module_name = "symbolic"
 
-    def _names_for(self, key: Any) -> list[str]:
+    def _names_for(self, key: object) -> list[str]:
         by_role = [full for local, full in self._global_names.items() if local.endswith(f"_{key}")]
         return super()._names_for(key) or by_role
 
@@ -26,7 +33,7 @@ class Symbolic(Operator):
 
     def __init__(
         self,
-        symbol: Any,
+        symbol: Symbol,
         variables: Iterable[str] | None = None,
         init_configs: Configs = None,
         update_configs: Configs = None,
@@ -65,7 +72,7 @@ class Symbolic(Operator):
             raise ValueError(f"MXNet cannot infer the shapes of {self.name}'s parameters from the inputs {shapes}.")
         return {self._global_names[x]: shape for x, shape in zip(names, found, strict=True) if x in self._global_names}
 
-    def forward(self, **inputs: Any) -> Any:
+    def forward(self, **inputs: AnyArray) -> Any:
         values = self.param_dict | self.aux_param_dict
         arrays = inputs | {local: values[full] for local, full in self._global_names.items()}
         if not self._functions:

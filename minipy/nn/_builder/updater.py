@@ -1,8 +1,10 @@
 """Steps of the optimisers in `minipy.nn.optim` for a model's parameters."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
@@ -10,6 +12,9 @@ from minipy.nn import optim
 from minipy.nn._builder.model import Model
 from minipy.nn._builder.parts import store_of
 from minipy.nn._lookup import function_in
+
+if TYPE_CHECKING:
+    from minipy.array.types import ArrayLike
 
 Config = dict[str, Any]
 
@@ -41,7 +46,7 @@ class Updater:
         for key, value in kwargs.items():
             setattr(self, key, value)
 
-    def __call__(self, grad_dict: Mapping[str, Any]) -> None:
+    def __call__(self, grad_dict: Mapping[str, ArrayLike]) -> None:
         """Replace each parameter that `grad_dict` names with its value after one step."""
         configs, params = self._current(), self._model.params
         if unknown := [name for name in grad_dict if name not in params]:
