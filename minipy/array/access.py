@@ -36,6 +36,11 @@ def whole(x: Stored) -> Array:
     return over(x._storage.root, x._storage)
 
 
+def rebind(x: Stored, source: Stored) -> None:
+    """Make `x` the view that `source` is, in place. Tapes must have been told first, by `tape.protect`."""
+    x._raw, x._storage = source._raw, source._storage
+
+
 def storage_behind(x: Stored) -> Storage:
     """Return the allocation that `x` and all its views share. It is hashable, and can be referred to weakly."""
     return x._storage

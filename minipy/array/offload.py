@@ -1,12 +1,14 @@
 """Running one call on the engine that the policy prefers, with NumPy's dtype and layout for the result."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
 from minipy.array.storage import Storage
+from minipy.array.types import Function, Kwargs, Operand
 from minipy.array.values import Array, Scalar, Stored, geometry_of, host, over
 from minipy.basics import layout
 from minipy.dispatch.scope import Scope
@@ -55,7 +57,7 @@ class _StandIn(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _sketch(function: Callable[..., Any], params: tuple[Any, ...], *operands: Any) -> Any:
+def _sketch(function: Callable[..., Any], params: tuple[Any, ...], *operands: _StandIn | Operand | None) -> Any:
     """Run NumPy on stand-ins. This also rejects the dtypes, axes and options that NumPy rejects."""
     with numpy.errstate(all="ignore"):
         raw = function(*(x.build() if type(x) is _StandIn else x for x in operands), **dict(params))
@@ -74,7 +76,7 @@ def _sketches(function: Callable[..., Any], operands: Sequence[Any], params: dic
     return _sketch(function, tuple(params.items()), *stand_ins)
 
 
-def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+def _approved(engine: Engine, name: str, function: Function, operands: Sequence[Any], params: dict[str, Any]) -> Any:
     """Raise if the engine declines a call, else describe its results. A loop asks the same again and again."""
     key: list[Any] = [engine, function, *params.items()]
     for x in operands:
@@ -95,12 +97,19 @@ def _approved(engine: Engine, name: str, function: Any, operands: Sequence[Any],
     return answer
 
 
-def _meta(x: Any) -> Any:
+def _meta(x: Operand) -> Any:
     """Return an operand for its shape and dtype. A traced Python float stays one."""
-    return x._raw if type(x) in (Array, Scalar) else host(x)
+    return x._raw if type(x) is Array or type(x) is Scalar else host(x)
 
 
-def _call(engine: Engine, name: str, function: Any, operands: Sequence[Any], params: Any, dtypes: Any) -> Call:
+def _call(
+    engine: Engine,
+    name: str,
+    function: Function,
+    operands: Sequence[Any],
+    params: Kwargs,
+    dtypes: tuple[numpy.dtype, ...],
+) -> Call:
     natives, on_host = [], []
     for x in operands:
         if type(x) is Array or type(x) is Scalar:
@@ -152,7 +161,7 @@ def run(
     return result, ""
 
 
-def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accumulate: bool) -> bool:
+def write(engine: Engine, target: Array, value: Operand, index: Sequence[Any], accumulate: bool) -> bool:
     """Write to `target` on the engine, and tell whether that could be done."""
     storage = target._storage
     if not engine.strided or not storage.belongs_on(engine, target._raw):
@@ -160,7 +169,7 @@ def write(engine: Engine, target: Array, value: Any, index: Sequence[Any], accum
     name, operands = "accumulate" if accumulate else "assign", (value, *index)
     try:
         engine.check(name, [target._raw, *map(_meta, operands)], {})
-        call = _call(engine, name, None, operands, {}, (target._raw.dtype,))
+        call = _call(engine, name, operator.setitem, operands, {}, (target._raw.dtype,))
         buffer = storage.buffer(engine)
         storage.written_on(engine, buffer)  # first, so that Ctrl-C cannot leave an old host copy marked current
         engine.write(engine.view(buffer, geometry_of(target)), call)

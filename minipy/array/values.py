@@ -1,10 +1,11 @@
 """The objects that users hold: arrays, and the scalars that come out of them.
 
-Their NumPy methods and operators are attached by `minipy.numpy`, which sits above this module.
+Members that need only the layout are here. The other methods, and the operators, are attached by `minipy.numpy`.
 """
 
+import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +97,13 @@ class Stored(Value):
         cards = [engine.device for engine in self._storage.copies or () if engine.device.kind == "gpu"]
         return Context(*cards[-1]) if cards else cpu()
 
+    def transpose(self, *axes: int | Sequence[int] | None) -> Any:
+        """Return a view with the axes permuted."""
+        data = self._raw.transpose(*axes)  # type: ignore[arg-type]
+        return over(data, self._storage) if type(self) is Array else self
+
+    T = property(transpose)
+
     def _host(self) -> Any:
         """Return what NumPy is given in this value's place."""
         if self._storage.stale:
@@ -103,17 +111,21 @@ class Stored(Value):
         return self._raw
 
 
+for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
+    setattr(Stored, _name, property(operator.attrgetter(f"_raw.{_name}")))
+
+
 class _ArrayClass(type):
     """Lets `Array` stand in for `numpy.ndarray` in `isinstance` and as a base class."""
 
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: object) -> Any:
         if any(isinstance(base, _ArrayClass) for base in bases):
             # A user's subclass relies on NumPy's own machinery, such as `__array_finalize__`.
             bases = tuple(numpy.ndarray if isinstance(base, _ArrayClass) else base for base in bases)
             return type(name, bases, namespace, **options)
         return super().__new__(cls, name, bases, namespace)
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return type(instance) is cls or isinstance(instance, numpy.ndarray)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
@@ -133,6 +145,9 @@ class Array(Stored, metaclass=_ArrayClass):
             kwargs["buffer"] = buffer(kwargs["buffer"])
         raw = numpy.ndarray(*args[:2], *map(buffer, args[2:3]), *args[3:], **kwargs)
         return fresh(raw) if raw.base is None else borrow(raw)
+
+    def __len__(self) -> int:
+        return len(self._raw)
 
 
 class Scalar(Stored):
@@ -167,7 +182,7 @@ class HostScalar(Value):
 
 
 class _NumberClass(type):
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, (HostScalar, Scalar))
 
 
@@ -189,13 +204,13 @@ class ScalarType(type):
 
     __base__: Any  # type: ignore[misc]
 
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: object) -> Any:
         if any(isinstance(base, ScalarType) for base in bases):  # a user's subclass, which has instances of its own
             bases = tuple(base.__base__ if isinstance(base, ScalarType) else base for base in bases)
             return type(name, bases, namespace, **options)
         return super().__new__(cls, name, bases, namespace)
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         if type(instance) is Scalar:
             return issubclass(instance._raw.dtype.type, cls.__base__)
         return isinstance(instance, cls.__base__)
@@ -238,7 +253,7 @@ def over(data: numpy.ndarray, storage: Storage, kind: type = Array) -> Any:
     return value
 
 
-def own(raw: Any) -> Any:
+def own(raw: numpy.ndarray | numpy.generic) -> Any:
     """Return a stored value over `raw`, a dense array or a NumPy scalar that nobody else refers to."""
     if type(raw) is numpy.ndarray:
         return over(raw, Storage(raw))
@@ -246,7 +261,7 @@ def own(raw: Any) -> Any:
     return over(raw, Storage(raw), Scalar)
 
 
-def fresh(raw: Any) -> Any:
+def fresh(raw: numpy.ndarray | numpy.generic) -> Any:
     """Like `own`, for data that came from Python objects and not out of a call: a trace's constant."""
     value = own(raw)
     observer = scope.current().observer
@@ -272,7 +287,7 @@ def geometry_of(x: Stored) -> layout.Geometry:
     return layout.geometry(x._raw, x._storage.root)
 
 
-def scalar(raw: Any) -> Any:
+def scalar(raw: object) -> Any:
     """Return a NumPy scalar that is neither tracked nor traced as a result of minipy."""
     kind = HOST_SCALARS.get(type(raw))
     if kind is not None:
@@ -280,12 +295,12 @@ def scalar(raw: Any) -> Any:
     return fresh(raw) if type(raw) is numpy.bool_ else raw
 
 
-def host(x: Any) -> Any:
+def host(x: object) -> Any:
     """Return what NumPy is given in place of `x`, without telling a trace. It must not be written to."""
     return x._host() if isinstance(x, Value) else x
 
 
-def peek(x: Any) -> Any:
+def peek(x: object) -> Any:
     """Like `host`, for a value that Python code will act on: a trace then holds only for that value."""
     if isinstance(x, Stored):
         observer = scope.current().observer
@@ -294,7 +309,7 @@ def peek(x: Any) -> Any:
     return host(x)
 
 
-def read_only(raw: Any) -> Any:
+def read_only(raw: object) -> Any:
     """Return a view of a NumPy array that cannot be written through; anything else as it is."""
     if isinstance(raw, numpy.ndarray):
         raw = raw.view()
@@ -302,13 +317,13 @@ def read_only(raw: Any) -> Any:
     return raw
 
 
-def from_other_library(x: Any) -> numpy.ndarray | None:
+def from_other_library(x: object) -> numpy.ndarray | None:
     """Return a host copy of an MXNet or CUDA array, which `numpy.asarray` cannot convert; else None."""
     mxnet, cupy = sys.modules.get("mxnet"), sys.modules.get("cupy")
     if mxnet is not None and hasattr(mxnet, "nd") and isinstance(x, mxnet.nd.NDArray):
         return x.asnumpy()
     if cupy is not None and isinstance(x, getattr(cupy, "ndarray", ())):
-        return x.get()  # type: ignore[union-attr]
+        return x.get()  # type: ignore[attr-defined]
     if not isinstance(x, (Value, type)) and type(getattr(x, "__cuda_array_interface__", None)) is dict:
         return cupy_engine(Device("gpu", 0)).xp.asarray(x).get()  # type: ignore[attr-defined]
     return None

@@ -9,7 +9,7 @@ import numpy.typing
 from minipy.array import offload
 from minipy.array.storage import known_storage
 from minipy.array.types import AnyArray, Kwargs, Operand
-from minipy.array.values import Array, Stored, fresh, geometry_of, host, view_of
+from minipy.array.values import Array, Scalar, Stored, fresh, geometry_of, host, view_of
 from minipy.autodiff import escapes, tape
 from minipy.autodiff.entries import Entry, Places, Step, Write
 from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR
@@ -112,6 +112,26 @@ def writable_host(target: Stored) -> numpy.ndarray:
     tape.protect(target._storage)
     target._storage.claim_for_host()
     return target._raw
+
+
+def update(ufunc: numpy.ufunc, x: Array, y: Any) -> bool:
+    """Do `ufunc(x, y, out=x)` for an augmented assignment, if it needs no temporary, and tell whether it was done."""
+    kind, data = type(y), x._raw
+    stored = kind is Array or kind is Scalar
+    if not (stored or kind is float or kind is int):
+        return False
+    scope = current()
+    if scope.plain and not tape.is_tracked(x) and not (stored and tape.is_tracked(y)):
+        other = y._host() if stored else y
+        ufunc(writable_host(x), other, out=data)
+    else:
+        # The reverse of adding in place leaves the target's shadow alone.
+        same = (y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())) if stored else True
+        if not (same and data.dtype.kind in "fc" and ufunc is numpy.add and scope.engine is None):
+            return False
+        write(x, y, accumulate=True)
+    scope.host_calls[ufunc.__name__] += 1
+    return True
 
 
 def share(x: Array) -> numpy.ndarray:

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.tape import is_tracked
-from minipy.dispatch.policy import get_global_policy, set_global_policy
+from minipy.dispatch.policy import Policy, get_global_policy, set_global_policy
 from minipy.errors import no_derivative, user_line
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import EXTRAS, lift, target
@@ -24,12 +25,12 @@ def show_op_stat() -> None:
     get_global_policy().show_op_stat()
 
 
-def set_policy(plc: Any) -> None:
+def set_policy(plc: Policy | str) -> None:
     """The same as `minipy.set_global_policy`."""
     set_global_policy(plc)
 
 
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: ArrayLike) -> Any:
     """Return `1 / (1 + exp(-x))`, without overflow."""
     x = convert.inexact(x)
     negative = x.real < 0
@@ -39,7 +40,7 @@ def sigmoid(x: Any) -> Any:
     return convert.as_result(lift(numpy.where)(negative, small, one) / (one + small))
 
 
-def onehot_encode(indices: Any, out: Any) -> Any:
+def onehot_encode(indices: ArrayLike, out: AnyArray) -> Any:
     """Set `out[i, indices[i]] = 1` in place, and return `out`. The indices may be whole floats."""
     indices, table = convert.array(indices), target(out)
     if table.ndim != 2 or indices.shape != table.shape[:1]:
@@ -51,18 +52,18 @@ def onehot_encode(indices: Any, out: Any) -> Any:
     return out
 
 
-def slice_axis(a: Any, axis: int, begin: int | None, end: int | None) -> Any:
+def slice_axis(a: ArrayLike, axis: int, begin: int | None, end: int | None) -> Any:
     """Return the view `begin:end` of `a` along `axis`."""
     a = convert.array(a)
     return a[convert.along(convert.axis_index(axis, a.ndim), slice(begin, end))]
 
 
-def _softmax(x: Any) -> Any:
+def _softmax(x: AnyArray) -> AnyArray:
     weights = numpy.exp(x - x.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _fixed_gradient(g: Any, slope: Any) -> Any:
+def _fixed_gradient(g: AnyArray, slope: AnyArray) -> AnyArray:
     if is_tracked(g):  # a rule that ignores its cotangent would give a forward product of zero
         raise no_derivative("The fixed gradient of softmax_output", user_line())
     return slope.copy()
@@ -71,7 +72,7 @@ def _fixed_gradient(g: Any, slope: Any) -> Any:
 _with_gradient = Primitive("with_gradient", WHOLE, lambda value, x, slope: value.copy(), None, _fixed_gradient, None)
 
 
-def softmax_output(x: Any, onehot: Any) -> Any:
+def softmax_output(x: ArrayLike, onehot: ArrayLike) -> Any:
     """Return the softmax of each row of `x`, as the last layer of a network.
 
     Whatever is done with the result, the gradient of `x` is `(softmax - onehot) / rows`: that of the mean

@@ -6,11 +6,12 @@ import importlib.machinery
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import Args, Function, Kwargs
 from minipy.array.values import Array
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
@@ -30,7 +31,7 @@ _KEEP_MEMORY = """ma ctypeslib asmatrix mat nested_iters rec.array char.asarray 
 _KEEPERS = tuple(f"{_PACKAGE}.{name}." for name in _KEEP_MEMORY.split())
 
 
-def _call_with_memory(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_with_memory(original: Function, args: Args, kwargs: Kwargs) -> Any:
     if not any(map(tape.is_tracked, stored_in((args, kwargs)))):
         lend = lambda x: handed_out(x, "This call") if type(x) is Array else x
         args, kwargs = map_nested(lend, args), map_nested(lend, kwargs)
@@ -50,19 +51,19 @@ class _KeepingClass:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stands_for"), name)
 
-    def __instancecheck__(self, instance: Any) -> bool:
+    def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, self._stands_for)
 
-    def __subclasscheck__(self, subclass: Any) -> bool:
+    def __subclasscheck__(self, subclass: type) -> bool:
         return issubclass(getattr(subclass, "_stands_for", subclass), self._stands_for)
 
-    def __mro_entries__(self, bases: Any) -> tuple[type]:
+    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type]:
         return (self._stands_for,)
 
-    def __getitem__(self, parameters: Any) -> Any:
+    def __getitem__(self, parameters: object) -> Any:
         return self._stands_for[parameters]  # type: ignore[index]
 
-    def __or__(self, other: Any) -> Any:
+    def __or__(self, other: object) -> Any:
         return self._stands_for | getattr(other, "_stands_for", other)
 
     __ror__ = __or__
@@ -135,7 +136,7 @@ def mirror(
     return __getattr__, lambda: sorted({*dir(module), *extras} - (_OWN - namespace.keys()))
 
 
-def _is_mirrored(module: Any, name: str) -> bool:
+def _is_mirrored(module: object, name: str) -> bool:
     public = not name.startswith("_") and name not in ("np", "numpy")
     return public and isinstance(module, types.ModuleType) and module.__name__.startswith("numpy.")
 
@@ -143,7 +144,9 @@ def _is_mirrored(module: Any, name: str) -> bool:
 class _Submodules:
     """Imports a mirror of each submodule of NumPy that has no file of its own in `minipy/numpy`."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
         parent, _, child = name.rpartition(".")
         if not name.startswith(f"{_PACKAGE}.") or child.startswith("_"):
             return None
@@ -157,7 +160,7 @@ class _Submodules:
         packaged = hasattr(original, "__path__")
         return importlib.machinery.ModuleSpec(name, self, loader_state=original, is_package=packaged)  # type: ignore[arg-type]
 
-    def create_module(self, spec: Any) -> None:
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: Any) -> None:

@@ -3,11 +3,12 @@
 That code may close over tracked values whatever the arguments are, so NumPy's own function never runs it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Function, ShapeLike
 from minipy.array.values import Array, fresh, host
 from minipy.autodiff.host_call import INERT, map_nested, stored_in
 from minipy.errors import Unsupported
@@ -16,14 +17,14 @@ from minipy.numpy._routing.creation import zeros_of
 from minipy.numpy._routing.registry import composite, direct
 
 
-def _argument(x: Any) -> Any:
+def _argument(x: ArrayLike) -> Any:
     if isinstance(x, numpy.ndarray) and type(x) not in (numpy.ndarray, numpy.memmap):
         raise Unsupported(f"NumPy keeps the subclass {type(x).__name__}")
     return convert.array(x)
 
 
 @composite(numpy.apply_along_axis, always=True, verify=False)
-def _apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: object, **kwargs: object) -> Any:
     x = _argument(arr)
     axis = convert.axis_index(axis, x.ndim)
     rows = numpy.moveaxis(x, axis, -1)
@@ -42,10 +43,11 @@ def _apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: An
 
 
 @composite(numpy.apply_over_axes, always=True, verify=False)
-def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
+def _apply_over_axes(func: Callable[..., Any], a: AnyArray, axes: ArrayLike) -> Any:
     ndim = a.ndim
     result = _argument(a)
-    for axis in axes if numpy.ndim(axes) else (axes,):
+    listed: Any = axes if numpy.ndim(axes) else (axes,)
+    for axis in listed:
         axis = axis + ndim if axis < 0 else axis
         result = func(result, axis)
         if result.ndim == ndim - 1:
@@ -56,7 +58,13 @@ def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
 
 
 @composite(numpy.piecewise, always=True, verify=False)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def _piecewise(
+    x: ArrayLike,
+    condlist: AnyArray | Sequence[ArrayLike],
+    funclist: Sequence[Function | ArrayLike],
+    *args: object,
+    **kw: object,
+) -> Any:
     x, conditions = _argument(x), convert.array(condlist, bool)
     if not conditions.ndim or (x.ndim and not isinstance(condlist[0], (list, Array))):
         conditions = conditions[None]
@@ -76,18 +84,25 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 @composite(numpy.fromfunction, always=True, verify=False)
 def _fromfunction(
-    function: Callable[..., Any], shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any
+    function: Callable[..., Any],
+    shape: ShapeLike,
+    *,
+    dtype: DTypeLike = float,
+    like: AnyArray | None = None,
+    **kwargs: object,
 ) -> Any:
-    result = function(*fresh(numpy.indices(convert.plain(shape), dtype)), **kwargs)
+    result = function(*fresh(numpy.indices(convert.plain(shape), numpy.dtype(dtype))), **kwargs)
     return convert.array(result) if type(result) is numpy.ndarray else result
 
 
 @direct(numpy.fromiter)  # a composite would get a flat iterator as a whole array, however far it had run
-def _fromiter(original: Any, /, iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
+def _fromiter(
+    original: Function, /, iter: Iterable[Any], dtype: DTypeLike, count: int = -1, *, like: AnyArray | None = None
+) -> Any:
     kind = numpy.dtype(dtype).base
     later = []
 
-    def screened(items: Iterator[Any]) -> Iterator[Any]:
+    def screened(items: Iterable[Any]) -> Iterator[Any]:
         """Let NumPy check each item, and keep minipy's to be written where tapes and traces see it."""
         for position, item in enumerate(items):
             if type(item) not in INERT and stored_in((item,)):

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import layout_of
+from minipy.array.types import DTypeLike, Function
 from minipy.array.values import Stored, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import stored_in
@@ -29,12 +31,12 @@ def _boxed(x: Stored) -> numpy.ndarray:
         return numpy.asarray(convert.plain(x)).astype(object)
     # Python's numbers have double precision.
     row = convert.array(x, numpy.promote_types(x.dtype, float)).reshape(-1)
-    boxes = numpy.empty_like(x._raw, object)
+    boxes = numpy.empty_like(layout_of(x), object)
     boxes.flat[:] = numpy.fromiter(row, object, row.size)
     return boxes
 
 
-def _unboxed(boxes: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+def _unboxed(boxes: Any, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     """Return what a loop over objects gave as an array of `dtype`. With no axes it gives the bare object."""
     members = boxes.tolist() if shape else boxes
     if numpy.dtype(dtype).kind in "biufc" and stored_in((members,)):
@@ -43,11 +45,13 @@ def _unboxed(boxes: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     return fresh(numpy.array(boxes, dtype))
 
 
-def _several(returned: Any) -> tuple[Any, ...]:
+def _several(returned: object) -> tuple[Any, ...]:
     return returned if isinstance(returned, tuple) else (returned,)
 
 
-def _by_element(function: Callable[..., Any], arrays: Sequence[Any], otypes: Any, cache: bool) -> list[Any]:
+def _by_element(
+    function: Callable[..., Any], arrays: Sequence[Any], otypes: Sequence[DTypeLike] | None, cache: bool
+) -> list[Any]:
     looped = function
     if otypes is None:
         if not all(x.size for x in arrays):
@@ -77,7 +81,9 @@ def _split_shape(shape: tuple[int, ...], names: list[str], lengths: dict[str, in
     return shape[:outer]
 
 
-def _by_signature(function: Callable[..., Any], arrays: Sequence[Any], otypes: Any, signature: str) -> list[Any]:
+def _by_signature(
+    function: Callable[..., Any], arrays: Sequence[Any], otypes: Sequence[DTypeLike] | None, signature: str
+) -> list[Any]:
     inputs, outputs = map(_core_axes, signature.split("->"))
     if len(arrays) != len(inputs):
         raise TypeError(f"The signature {signature!r} takes {len(inputs)} arguments, not {len(arrays)}.")
@@ -86,7 +92,7 @@ def _by_signature(function: Callable[..., Any], arrays: Sequence[Any], otypes: A
     outer = numpy.broadcast_shapes(*(_split_shape(x.shape, names, lengths) for x, names in pairs))
     arrays = [numpy.broadcast_to(x, outer + x.shape[x.ndim - len(names) :]) for x, names in pairs]
 
-    def allocate(dtypes: Any) -> list[Any]:
+    def allocate(dtypes: Sequence[DTypeLike]) -> list[Any]:
         shapes = [outer + tuple(lengths[name] for name in names) for names in outputs]
         return [zeros_of(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=False)]
 
@@ -106,7 +112,7 @@ def _by_signature(function: Callable[..., Any], arrays: Sequence[Any], otypes: A
         raise ValueError(
             "With an empty argument, `otypes` and the arguments must settle the results' shapes and dtypes."
         )
-    return allocate(otypes) if results is None else results
+    return allocate(otypes or ()) if results is None else results
 
 
 class vectorize(numpy.vectorize):
@@ -120,7 +126,7 @@ class vectorize(numpy.vectorize):
         if any(isinstance(given[key], numpy.ndarray) and type(given[key]) is not numpy.ndarray for key in looped):
             return super().__call__(*args, **kwargs)  # NumPy keeps the subclass
 
-        def with_the_rest(*elements: Any) -> Any:
+        def with_the_rest(*elements: object) -> Any:
             merged = given | dict(zip(looped, elements, strict=True))
             return self.pyfunc(*(merged[i] for i in range(len(args))), **{name: merged[name] for name in kwargs})
 
@@ -164,7 +170,7 @@ class _ObjectUfunc(Ufunc):
 
 
 @direct(numpy.frompyfunc)
-def _frompyfunc(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _frompyfunc(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _ObjectUfunc(original(*args, **kwargs))
 
 

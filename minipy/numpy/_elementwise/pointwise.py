@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 from numpy import conjugate, cos, cosh, exp, exp2, hypot, log, sin, sinh, sqrt
 
+from minipy.array.types import AnyArray, ArrayLike, Casting, DTypeLike, Missing, Operand
 from minipy.array.values import Value
 from minipy.autodiff import kinks
 from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE, SELECTION
@@ -20,24 +21,24 @@ from minipy.numpy._routing.ufuncs import lift_ufunc, pointwise
 LN2, LN10 = math.log(2), math.log(10)
 
 
-def like(x: Any, g: Any) -> Any:
+def like(x: Operand, g: AnyArray) -> Any:
     """Return an operand in the precision of `g`. On its own, NumPy takes the log of int8 in float16."""
     if not hasattr(x, "astype"):
         return g.dtype.type(x)
-    return x if x.dtype == g.dtype else x.astype(g.dtype)
+    return x if x.dtype == g.dtype else x.astype(g.dtype)  # type: ignore[union-attr]
 
 
 # Arithmetic
 
 
-def _power_by_base(g: Any, x: Any, y: Any) -> Any:
+def _power_by_base(g: AnyArray, x: Operand, y: Operand) -> Any:
     if type(y) in (int, float):
         return chain(g, y * (x if y == 2 else x ** (y - 1))) if y else chain(g, 0)
     y = like(y, g)
     return chain(g, chain(y, like(x, g) ** (y - 1)))
 
 
-def _power_by_exponent(g: Any, out: Any, x: Any) -> Any:
+def _power_by_exponent(g: AnyArray, out: AnyArray, x: Operand) -> Any:
     return chain(g, chain(out, log(like(x, g))))
 
 
@@ -83,7 +84,7 @@ pointwise(numpy.log10, lambda g, x: chain_over(g, LN10 * x))
 pointwise(numpy.log1p, lambda g, x: chain_over(g, 1 + x))
 
 
-def _gap(x: Any, y: Any) -> Any:
+def _gap(x: AnyArray | float, y: AnyArray | float) -> Any:
     """Return `y - x`, with zero for equal infinities."""
     return numpy.where(numpy.isinf(x) & (x == y), 0, y - x)
 
@@ -102,19 +103,19 @@ pointwise(
 # Trigonometry
 
 
-def _cathetus(x: Any) -> Any:
+def _cathetus(x: AnyArray) -> Any:
     """Return `sqrt(1 - x * x)`. A complex `x` is only subtracted from, which keeps its side of a branch cut."""
     return sqrt(-(x - 1)) * sqrt(x - -1) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x))
 
 
-def _cosine(x: Any, length: Any) -> Any:
+def _cosine(x: Operand, length: AnyArray) -> Any:
     """Return `x / length`, which is zero, to every order, where the length is."""
     if isinstance(length, Value):
         length = numpy.where(length == 0, length.dtype.type(math.inf), length)
     return chain_over(x, length)
 
 
-def _by_square(g: Any, x: Any) -> Any:
+def _by_square(g: AnyArray, x: AnyArray) -> Any:
     return chain(2 * g, conjugate(x))
 
 
@@ -147,17 +148,17 @@ for _ufunc in present(numpy.radians, numpy.deg2rad):
 # Signs and extremes
 
 
-def _absolute(g: Any, out: Any, x: Any) -> Any:
+def _absolute(g: AnyArray, out: AnyArray, x: AnyArray) -> Any:
     return chain(g, _cosine(conjugate(x), out) if x.dtype.kind == "c" else numpy.sign(x))
 
 
-def _sign(g: Any, out: Any, x: Any) -> Any:
+def _sign(g: AnyArray, out: AnyArray, x: AnyArray) -> Any:
     if x.dtype.kind != "c" or numpy.sign(1j) == 1:  # before NumPy 2 it is piecewise constant there too
         return None
     return chain_over(1j * conjugate(out) * (g * out).imag, abs(x))
 
 
-def _share(x: Any, y: Any, ignoring_nan: Any) -> Any:
+def _share(x: Operand, y: Operand, ignoring_nan: Operand) -> Any:
     """Return `step(x, y)` for `fmax` and `fmin`, which pick the operand that is a number."""
     return numpy.where(numpy.isnan(ignoring_nan), 0, step(x, y))
 
@@ -211,7 +212,7 @@ select = Primitive(
 
 
 @composite(numpy.where, verify=False)
-def _where(condition: Any, /, *choices: Any) -> Any:
+def _where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
     if not choices:
         return numpy.nonzero(convert.array(condition))
     x, y = choices
@@ -220,15 +221,15 @@ def _where(condition: Any, /, *choices: Any) -> Any:
 
 @composite(numpy.clip)
 def _clip(
-    a: Any,
-    a_min: Any = MISSING,
-    a_max: Any = MISSING,
-    out: Any = None,
+    a: ArrayLike,
+    a_min: ArrayLike | Missing | None = MISSING,
+    a_max: ArrayLike | Missing | None = MISSING,
+    out: None = None,
     *,
-    min: Any = None,
-    max: Any = None,
-    dtype: Any = None,
-    casting: Any = None,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    dtype: DTypeLike = None,
+    casting: Casting | None = None,
 ) -> Any:
     low, high = (new if old is MISSING else old for old, new in ((a_min, min), (a_max, max)))
     result = convert.stored(a, dtype)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.array.values import Array, wrap
 from minipy.autodiff.host_call import stored_in
 from minipy.errors import Unsupported
@@ -20,13 +21,13 @@ _rint, _isnan, _isinf, _isfinite = map(lift_ufunc, (numpy.rint, numpy.isnan, num
 constant(numpy.round, numpy.around, "round_", numpy.fix)
 
 
-def _to_decimals(x: Any, decimals: int) -> Any:
+def _to_decimals(x: AnyArray, decimals: int) -> Any:
     scale = x.dtype.type(10.0 ** abs(decimals))
     return _rint(x * scale) / scale if decimals > 0 else _rint(x / scale) * scale
 
 
 @composite(numpy.round, numpy.around, "round_", verify=False)
-def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+def _round(a: ArrayLike, decimals: int = 0, out: None = None) -> Any:
     x, decimals = convert.stored(a), operator.index(decimals)
     if abs(decimals) > _EXACT_DECIMALS or x.dtype == bool:
         raise Unsupported("only NumPy rounds booleans, or to so many decimals")
@@ -44,18 +45,24 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 
 @composite(numpy.fix, verify=False)
-def _fix(x: Any, out: Any = None) -> Any:
+def _fix(x: ArrayLike, out: None = None) -> Any:
     return lift_ufunc(numpy.trunc)(x)
 
 
-def nan_to_num(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+def nan_to_num(x: ArrayLike, nan: float, posinf: float | None, neginf: float | None) -> Any:
     """NumPy's function without its option to write, which a composite's arguments cannot declare."""
     return numpy.nan_to_num(x, True, nan, posinf, neginf)
 
 
 @direct(numpy.nan_to_num)
 def _nan_to_num(
-    original: Any, /, x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    original: Function,
+    /,
+    x: Any,
+    copy: bool | None = True,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Any:
     if not copy and not isinstance(x, Array):
         if not stored_in((x, nan, posinf, neginf)):
@@ -70,7 +77,7 @@ def _nan_to_num(
 
 
 @composite(nan_to_num)
-def _replaced(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
+def _replaced(x: ArrayLike, nan: ArrayLike, posinf: ArrayLike | None, neginf: ArrayLike | None) -> Any:
     result = convert.array(x).copy("K")
     if result.dtype.kind in "fc":
         limits = numpy.finfo(result.dtype)
@@ -83,7 +90,7 @@ def _replaced(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
 
 
 @composite(numpy.real_if_close, verify=False)
-def _real_if_close(a: Any, tol: Any = 100) -> Any:
+def _real_if_close(a: ArrayLike, tol: float = 100) -> Any:
     x = convert.array(a)
     if x.dtype.kind != "c":
         return x
@@ -91,7 +98,7 @@ def _real_if_close(a: Any, tol: Any = 100) -> Any:
 
 
 @composite(numpy.isclose, verify=False)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+def isclose(a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False) -> Any:
     x, y, rtol, atol = map(convert.operand, (a, b, rtol, atol))
     if hasattr(y, "dtype"):
         y = convert.inexact(y)
@@ -103,11 +110,13 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
 
 
 @composite(numpy.allclose, verify=False)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> bool:
+def _allclose(
+    a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-5, atol: ArrayLike = 1e-8, equal_nan: bool = False
+) -> bool:
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-def _comparable(a: Any, b: Any) -> tuple[Any, Any]:
+def _comparable(a: ArrayLike, b: ArrayLike) -> tuple[Any, Any]:
     try:
         x, y = convert.array(a), convert.array(b)
     except ValueError:
@@ -118,21 +127,21 @@ def _comparable(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 @composite(numpy.array_equal, verify=False)
-def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> bool:
+def _array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     x, y = _comparable(a1, a2)
     return x.shape == y.shape and bool(((x == y) | (_isnan(x) & _isnan(y)) if equal_nan else x == y).all())
 
 
 @composite(numpy.array_equiv, verify=False)
-def _array_equiv(a1: Any, a2: Any) -> bool:
+def _array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     x, y = _comparable(a1, a2)
     broadcasts = all(m == n or 1 in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1], strict=False))
     return broadcasts and bool((x == y).all())
 
 
-def _register_infinity(original: Any, infinity: float) -> None:
+def _register_infinity(original: Function, infinity: float) -> None:
     @composite(original, verify=False)
-    def test(x: Any, out: Any = None) -> Any:
+    def test(x: ArrayLike, out: None = None) -> Any:
         x = convert.stored(x)
         if x.dtype.kind == "c":
             raise TypeError("A complex infinity has no sign.")
@@ -144,11 +153,11 @@ _register_infinity(numpy.isneginf, -numpy.inf)
 
 
 @composite(numpy.isreal, verify=False)
-def _isreal(x: Any) -> Any:
+def _isreal(x: ArrayLike) -> Any:
     x = convert.array(x)
     return x.imag == 0 if x.dtype.kind == "c" else convert.as_result(numpy.ones_like(x, bool))
 
 
 @composite(numpy.iscomplex, verify=False)
-def _iscomplex(x: Any) -> Any:
+def _iscomplex(x: ArrayLike) -> Any:
     return ~_isreal(x)

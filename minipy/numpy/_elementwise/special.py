@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive
@@ -21,13 +22,13 @@ from minipy.numpy._routing.ufuncs import lift_ufunc
 
 
 @composite(numpy.angle, verify=False)
-def _angle(z: Any, deg: Any = False) -> Any:
+def _angle(z: ArrayLike, deg: bool = False) -> Any:
     z = convert.stored(z)
     radians = lift_ufunc(numpy.arctan2)(z.imag if z.dtype.kind == "c" else 0, z.real)
     return radians * (180 / math.pi) if deg else radians
 
 
-def _sinc_derivative(u: Any, *, order: int) -> Any:
+def _sinc_derivative(u: AnyArray, *, order: int) -> Any:
     """Return a derivative of `sin(u) / u`."""
     # Far out, by u f[n] + n f[n - 1] = sin[n], which cancels near zero; there, by Taylor's series.
     near = abs(u) < 1 + order / 2 if order else u == 0
@@ -54,11 +55,11 @@ SINC: Primitive = Primitive(
 
 
 @composite(numpy.sinc)
-def _sinc(x: Any) -> Any:
+def _sinc(x: ArrayLike) -> Any:
     return SINC.apply(math.pi * convert.inexact(x), order=0)
 
 
-def _bessel_series(q: Any, *, order: int) -> Any:
+def _bessel_series(q: AnyArray, *, order: int) -> Any:
     """Return the sum of `q**k / (k! (k + order)!)`, which is `I[order](x) / (x / 2)**order` at `q = x**2 / 4`."""
     limit = max(22, order * order // 2)  # of x; the asymptotic series converges to full precision beyond it
     near = q < limit * limit / 4
@@ -79,7 +80,7 @@ BESSEL: Primitive = Primitive(
 
 
 @composite(numpy.i0, verify=False)
-def _i0(x: Any) -> Any:
+def _i0(x: ArrayLike) -> Any:
     x = convert.inexact(x)
     if x.dtype.kind == "c":
         raise TypeError("i0 takes real values only.")
@@ -88,7 +89,7 @@ def _i0(x: Any) -> Any:
 
 
 @composite(numpy.kaiser)
-def _kaiser(M: Any, beta: Any) -> Any:
+def _kaiser(M: float | AnyArray, beta: ArrayLike) -> Any:
     if tape.is_tracked(M):
         raise Unsupported("its length is tracked")
     length, beta = convert.plain(M), convert.stored(beta, float)

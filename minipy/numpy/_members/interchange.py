@@ -5,17 +5,19 @@ import itertools
 import sys
 import traceback
 import weakref
-from typing import Any
+from typing import Any, Literal
 
 import numpy
 
+from minipy.array.access import is_writable, storage_behind
 from minipy.array.storage import Storage
+from minipy.array.types import Function
 from minipy.array.values import Array, HostScalar, Stored, Value, attach, borrow, geometry_of, over
 from minipy.autodiff import tape
 from minipy.basics import layout
 from minipy.dispatch.scope import current
 from minipy.engines import cupy_engine
-from minipy.engines.base import Device
+from minipy.engines.base import Device, Engine
 from minipy.numpy._members.memory import handed_out
 from minipy.numpy._members.protocols import refuse_if_tracked
 from minipy.numpy._routing.registry import direct
@@ -26,17 +28,17 @@ _lent: weakref.WeakKeyDictionary[Storage, dict[int, Any]] = weakref.WeakKeyDicti
 
 def _card_of(x: Stored) -> Any:
     """Return the engine that holds a current copy of `x` in CUDA memory that it can lend, or None."""
-    for engine, buffer in (x._storage.copies or {}).items():
-        if hasattr(type(buffer), "__cuda_array_interface__") and engine.holds(x._raw.dtype):
+    for engine, buffer in (storage_behind(x).copies or {}).items():
+        if hasattr(type(buffer), "__cuda_array_interface__") and engine.holds(x.dtype):
             return engine
     return None
 
 
-def _on_card(x: Array, engine: Any, what: str) -> Any:
+def _on_card(x: Array, engine: Engine, what: str) -> Any:
     refuse_if_tracked(x, what)
     if (observer := current().observer) is not None:
         observer.abandon("an array's memory was handed to other code")
-    return engine.view(x._storage.buffer(engine), geometry_of(x))
+    return engine.view(storage_behind(x).buffer(engine), geometry_of(x))
 
 
 @attach(Array)
@@ -60,7 +62,7 @@ def __dlpack__(self: Array, /, **options: Any) -> Any:
 
 
 def _cuda_array_interface(self: Array) -> dict[str, Any]:
-    engine, storage = _card_of(self), self._storage
+    engine, storage = _card_of(self), storage_behind(self)
     if engine is None:
         raise AttributeError("An array on the host has no __cuda_array_interface__.")
     with engine.card():
@@ -70,7 +72,7 @@ def _cuda_array_interface(self: Array) -> dict[str, Any]:
     buffer = storage.buffer(engine)
     storage.written_on(engine, buffer)
     _lent.setdefault(storage, {})[id(buffer)] = buffer
-    return interface | {"data": (interface["data"][0], not self._raw.flags.writeable)}
+    return interface | {"data": (interface["data"][0], not is_writable(self))}
 
 
 attach(Array, name="__cuda_array_interface__")(property(_cuda_array_interface))
@@ -101,7 +103,7 @@ def _kind_for_pandas(self: Array) -> str:
     Otherwise `iloc[mask]` takes True and False for positions. Anywhere else the tag would promise too much.
     """
     callers = itertools.islice(traceback.walk_stack(sys._getframe(1)), 3)
-    if self._raw.dtype == bool and any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers):
+    if self.dtype == bool and any(frame.f_code.co_name == "is_bool_indexer" for frame, _ in callers):
         return "extension"
     raise AttributeError("_typ")
 
@@ -109,7 +111,7 @@ def _kind_for_pandas(self: Array) -> str:
 attach(Array, name="_typ")(property(_kind_for_pandas))
 
 
-def _from_card(x: Any, number: int) -> Any:
+def _from_card(x: object, number: int) -> Any:
     """Return a copy of another library's CUDA array, made without leaving its card."""
     engine: Any = cupy_engine(Device("gpu", number))
     with engine.card():
@@ -124,7 +126,7 @@ def _from_card(x: Any, number: int) -> Any:
 
 
 @direct(numpy.from_dlpack)
-def _from_dlpack(original: Any, x: Any, /, **options: Any) -> Any:
+def _from_dlpack(original: Function, x: Any, /, **options: Any) -> Any:
     if type(x) is not Array and (observer := current().observer) is not None:
         observer.abandon("an array was imported through DLPack")
     kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (_DL_CPU, 0)
@@ -147,7 +149,7 @@ def __array_namespace__(self: Value, /, *, api_version: str | None = None) -> An
     return sys.modules["minipy.numpy"]
 
 
-def to_device(self: Stored, device: Any, /, *, stream: Any = None) -> Any:
+def to_device(self: Stored, device: Literal["cpu"], /, *, stream: int | None = None) -> Any:
     """Return the value itself for NumPy's only device, `"cpu"`. Contexts choose where calls run."""
     numpy.zeros(1).to_device(device, stream=stream)
     return self

@@ -2,14 +2,15 @@
 
 import gc
 import inspect
-import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from minipy.array.values import Array, Scalar, Stored, attach, geometry_of, over, own, peek, read_only
+from minipy.array.access import is_foreign, layout_of, rebind, same_storage, storage_behind, whole, with_layout
+from minipy.array.types import ArrayLike, DTypeLike, ShapeLike
+from minipy.array.values import Array, Scalar, Stored, attach, geometry_of, own, peek, read_only
 from minipy.autodiff import tape
 from minipy.autodiff.writes import share
 from minipy.dispatch.scope import current
@@ -25,25 +26,25 @@ _bases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary() 
 
 def handed_out(x: Stored, what: str) -> numpy.ndarray:
     """Return the memory of `x` for code that may keep it and write to it, or raise if `x` is tracked."""
-    refuse_if_tracked(x if x._raw.dtype.kind in "fc" else over(x._storage.root, x._storage), what)
+    refuse_if_tracked(x if x.dtype.kind in "fc" else whole(x), what)
     return share(x) if type(x) is Array else read_only(numpy.array(peek(x)))  # type: ignore[arg-type]
 
 
 def _check_reinterpretation(x: Stored, data: numpy.ndarray) -> None:
     """Raise if `data`, a view of the storage of `x`, holds tracked numbers where no tape can follow them."""
-    root = x._storage.root
-    if data.dtype.kind in "biu" or not tape.is_tracked(over(root, x._storage)):
+    root = storage_behind(x).root
+    if data.dtype.kind in "biu" or not tape.is_tracked(whole(x)):
         return
-    offset, _, strides, dtype = geometry_of(over(data, x._storage))
+    offset, _, strides, dtype = geometry_of(with_layout(x, data))
     if dtype.kind not in "fc" or any(n % root.real.itemsize for n in (offset, *strides)):
         raise no_derivative(f"Reading the memory of a {root.dtype} array as {dtype}", user_line())
 
 
 def _reinterpreted(x: Stored, change: Callable[[Any], Any]) -> Any:
     array = convert.array(x)
-    data = change(array._raw)
+    data = change(layout_of(array))
     _check_reinterpretation(array, data)
-    result = over(data, array._storage)
+    result = with_layout(array, data)
     return result if type(x) is Array else convert.as_result(result)
 
 
@@ -59,18 +60,18 @@ def view(self: Stored, dtype: Any = convert.MISSING, type: Any = None) -> Any:
     options = () if dtype is convert.MISSING else (dtype,)
     if kind in (None, Array, numpy.ndarray):
         return _reinterpreted(self, lambda data: data.view(*options))
-    self._raw.view(*options, type=kind)
+    layout_of(self).view(*options, type=kind)
     return handed_out(self, f"A view of type {kind.__name__}").view(*options, type=kind)
 
 
 @attach(Stored)
-def getfield(self: Stored, dtype: Any, offset: int = 0) -> Any:
+def getfield(self: Stored, dtype: DTypeLike, offset: int = 0) -> Any:
     """Return a view of the `dtype` that lies `offset` bytes into each element."""
     return _reinterpreted(self, lambda data: data.getfield(dtype, offset))
 
 
 @attach(Array)
-def setfield(self: Array, val: Any, /, dtype: Any, offset: int = 0) -> None:
+def setfield(self: Array, val: ArrayLike, /, dtype: DTypeLike, offset: int = 0) -> None:
     """Write `val` as a `dtype`, `offset` bytes into each element."""
     self.getfield(dtype, offset)[...] = val
 
@@ -100,10 +101,10 @@ attach(Array, name="ctypes")(property(lambda self: handed_out(self, "Reading .ct
 
 
 def _owns_memory(x: Stored) -> bool:
-    data, root = x._raw, x._storage.root
+    data, root = layout_of(x), storage_behind(x).root
     if _relaid_owners.get(id(x)) is x:
         return True
-    if x._storage.foreign and not data.flags.owndata:  # a plain NumPy array, which `x` stands for
+    if is_foreign(x) and not data.flags.owndata:  # a plain NumPy array, which `x` stands for
         return root.flags.owndata and geometry_of(x) == (0, root.shape, root.strides, root.dtype)
     return data is root or data.flags.owndata
 
@@ -113,17 +114,17 @@ def _others(x: Stored) -> list[Any]:
 
     The search is slow, but it spares every view and every result the cost of keeping a list.
     """
-    return [found for found in gc.get_referrers(x._storage) if type(found) is Array and found is not x]
+    return [found for found in gc.get_referrers(storage_behind(x)) if type(found) is Array and found is not x]
 
 
 def base(self: Stored) -> Any:
     """The array that owns the memory of a view; None for one that owns its own."""
     if type(self) is not Array or _owns_memory(self):
         return None
-    storage = self._storage
+    storage = storage_behind(self)
     found = _bases.get(id(storage))
-    if found is None or found._storage is not storage:
-        found = _bases[id(storage)] = next(filter(_owns_memory, _others(self)), over(storage.root, storage))
+    if found is None or not same_storage(found, self):
+        found = _bases[id(storage)] = next(filter(_owns_memory, _others(self)), whole(self))
     return found
 
 
@@ -134,8 +135,8 @@ def _changeable(x: Array) -> numpy.ndarray:
     """Return the host view of `x`, ready to have its layout or its flags changed in place."""
     if (observer := current().observer) is not None:
         observer.abandon("an array's layout or flags were changed in place")
-    tape.protect(x._storage)  # a rule needs its operand as it was
-    return x._raw
+    tape.protect(storage_behind(x))  # a rule needs its operand as it was
+    return layout_of(x)
 
 
 def _relaid(x: Array, data: numpy.ndarray) -> None:
@@ -143,17 +144,17 @@ def _relaid(x: Array, data: numpy.ndarray) -> None:
     _changeable(x)
     if _owns_memory(x):
         _relaid_owners[id(x)] = x
-    x._raw = data
+    rebind(x, with_layout(x, data))
 
 
 def _settable(name: str) -> property:
-    def set_(self: Array, value: Any) -> None:
-        value, probe = convert.plain(value), self._raw.view()
+    def set_(self: Array, value: ShapeLike | DTypeLike) -> None:
+        value, probe = convert.plain(value), layout_of(self).view()
         setattr(probe, name, value)
         _check_reinterpretation(self, probe)
         _relaid(self, probe)
 
-    return property(operator.attrgetter(f"_raw.{name}"), set_)
+    return vars(Stored)[name].setter(set_)
 
 
 for _name in ("shape", "dtype", "strides"):
@@ -178,22 +179,22 @@ class _Flags:
         object.__setattr__(self, "_array", array)
 
     def __getattr__(self, name: str) -> Any:
-        return _owns_memory(self._array) if name == "owndata" else getattr(self._array._raw.flags, name)
+        return _owns_memory(self._array) if name == "owndata" else getattr(layout_of(self._array).flags, name)
 
-    def __getitem__(self, key: Any) -> bool:
-        return self.owndata if key in ("O", "OWNDATA") else self._array._raw.flags[key]
+    def __getitem__(self, key: str) -> bool:
+        return self.owndata if key in ("O", "OWNDATA") else layout_of(self._array).flags[key]  # type: ignore[index]
 
     def __setattr__(self, name: str, value: bool) -> None:
         setattr(_changeable(self._array).flags, name, value)
 
-    def __setitem__(self, key: Any, value: bool) -> None:
-        _changeable(self._array).flags[key] = value
+    def __setitem__(self, key: str, value: bool) -> None:
+        _changeable(self._array).flags[key] = value  # type: ignore[index]
 
     def __eq__(self, other: object) -> bool:
-        return self._array._raw.flags == (other._array._raw.flags if isinstance(other, _Flags) else other)
+        return layout_of(self._array).flags == (layout_of(other._array).flags if isinstance(other, _Flags) else other)
 
     def __repr__(self) -> str:
-        return repr(self._array._raw.flags)
+        return repr(layout_of(self._array).flags)
 
 
 attach(Array, name="flags")(property(_Flags))
@@ -201,9 +202,9 @@ attach(Scalar, name="flags")(property(lambda self: self.dtype.type().flags))
 
 
 @attach(Array)
-def resize(self: Array, *new_shape: Any, refcheck: bool = True) -> None:
+def resize(self: Array, *new_shape: ShapeLike, refcheck: bool = True) -> None:
     """Change the shape in place. Elements keep their order in memory, and new ones are zero."""
-    data = self._raw
+    data = layout_of(self)
     blank = numpy.zeros_like(data) if data.flags.forc else data.view()
     blank.resize(*convert.plain(new_shape), refcheck=False)
     if blank.size == data.size:
@@ -211,9 +212,9 @@ def resize(self: Array, *new_shape: Any, refcheck: bool = True) -> None:
     _changeable(self)
     if not _owns_memory(self):
         raise ValueError("A view cannot be resized, since it does not own its memory. Use np.resize, or a copy.")
-    if self._storage.foreign or (refcheck and _others(self)):
+    if is_foreign(self) or (refcheck and _others(self)):
         raise ValueError("An array cannot be resized while another shares its memory. Use np.resize, or a copy.")
     resized, kept = own(blank), min(blank.size, data.size)
     ravel(resized, "K")[:kept] = ravel(self, "K")[:kept]
-    self._raw, self._storage = resized._raw, resized._storage
+    rebind(self, resized)
     return None

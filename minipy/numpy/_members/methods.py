@@ -1,16 +1,17 @@
 """The attributes and methods of NumPy's arrays and scalars."""
 
 import functools
-import operator
 import os
 import pickle
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy
 
-from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, attach, host, over, peek, wrap
+from minipy.array.access import layout_of, may_be_tracked, with_layout
+from minipy.array.types import AnyArray, ArrayLike, Function, Order, ShapeLike
+from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, Value, attach, host, peek, wrap
 from minipy.autodiff import escapes
 from minipy.autodiff.primitive import copy_of, hold
 from minipy.numpy._arranging import shapes
@@ -19,17 +20,14 @@ from minipy.numpy._routing import convert, creation
 from minipy.numpy._routing.registry import call
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
-for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
-    setattr(Stored, _name, property(operator.attrgetter(f"_raw.{_name}")))
-
 
 def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     """Give a method the name, the help text and the signature of NumPy's."""
     return functools.update_wrapper(method, getattr(numpy.ndarray, name), ("__name__", "__qualname__", "__doc__"), ())
 
 
-def _function_as_method(original: Any) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _function_as_method(original: Function) -> Callable[..., Any]:
+    def method(self: Value, *args: Any, **kwargs: Any) -> Any:
         return call(original, (self, *args), kwargs)
 
     return _described(method, original.__name__)
@@ -46,13 +44,13 @@ _HAS = functools.partial(hasattr, numpy.zeros((1, 1)))
 if _HAS("ptp"):
     Stored.ptp = _function_as_method(numpy.ptp)  # type: ignore[attr-defined]
 if _HAS("mT"):
-    attach(Array, name="mT")(property(lambda self: over(self._raw.mT, self._storage)))
+    attach(Array, name="mT")(property(lambda self: with_layout(self, layout_of(self).mT)))
 
 
 @attach(Stored)
-def item(self: Stored, *args: Any) -> Any:
+def item(self: Stored, *args: int | tuple[int, ...]) -> Any:
     """Return one element as a Python number. No gradient flows through it."""
-    if self._storage.nodes:
+    if may_be_tracked(self):
         escapes.refuse_in_search(self, sys._getframe(1))
     return peek(self).item(*args)
 
@@ -65,13 +63,13 @@ def tolist(self: Stored) -> Any:
 
 
 @attach(Stored)
-def copy(self: Stored, order: Any = "C") -> Any:
+def copy(self: Stored, order: Order | None = "C") -> Any:
     """Return a copy."""
     return copy_of(self, order=order or "C") if type(self) is Array else self
 
 
 @attach(Stored, HostScalar)
-def reshape(self: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+def reshape(self: Value, *shape: ShapeLike, order: Order | None = "C", copy: bool | None = None) -> Any:
     """Return the same elements in a new shape: a view if possible."""
     if not shape:
         raise TypeError("reshape() needs a shape.")
@@ -80,38 +78,30 @@ def reshape(self: Any, *shape: Any, order: Any = "C", copy: bool | None = None) 
 
 
 @attach(Stored, HostScalar)
-def ravel(self: Any, order: Any = "C") -> Any:
+def ravel(self: Value, order: Order | None = "C") -> Any:
     """Return the elements as one contiguous row: a view if possible."""
     return shapes.ravel(convert.array(self), order)
 
 
 @attach(Stored, HostScalar)
-def flatten(self: Any, order: Any = "C") -> Any:
+def flatten(self: Value, order: Order | None = "C") -> Any:
     """Return a copy of the elements as one row."""
     return shapes.ravel(convert.array(self), order, copy=True)
 
 
-@attach(Stored)
-def transpose(self: Stored, *axes: Any) -> Any:
-    """Return a view with the axes permuted."""
-    data = self._raw.transpose(*axes)
-    return over(data, self._storage) if type(self) is Array else self
-
-
-attach(Stored, name="T")(property(transpose))
-attach(Array, name="swapaxes")(lambda self, a, b, /: over(self._raw.swapaxes(a, b), self._storage))
+attach(Array, name="swapaxes")(lambda self, a, b, /: with_layout(self, layout_of(self).swapaxes(a, b)))
 
 
 def _part(name: str) -> property:
     def get(self: Stored) -> Any:
-        if name == "real" and self._raw.dtype.kind != "c":
+        if name == "real" and self.dtype.kind != "c":
             return self
         return shapes.view(getattr(numpy, name), self)
 
-    def set_(self: Stored, value: Any) -> None:
+    def set_(self: Stored, value: ArrayLike) -> None:
         if type(self) is not Array:
             raise AttributeError("A scalar cannot be written to.")
-        if name == "imag" and self._raw.dtype.kind != "c":
+        if name == "imag" and self.dtype.kind != "c":
             raise TypeError("A real array has no imaginary part to set.")
         get(self)[...] = value
 
@@ -124,20 +114,22 @@ Stored.real, Stored.imag = _part("real"), _part("imag")  # type: ignore[attr-def
 @attach(Stored)
 def conjugate(self: Stored) -> Any:
     """Return the complex conjugate; a real array is returned itself."""
-    return lift_ufunc(numpy.conjugate)(self) if self._raw.dtype.kind in "cO" else self
+    return lift_ufunc(numpy.conjugate)(self) if self.dtype.kind in "cO" else self
 
 
 attach(Stored, name="conj")(conjugate)
 
 
 @attach(Stored)
-def clip(self: Stored, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+def clip(
+    self: Stored, min: ArrayLike | None = None, max: ArrayLike | None = None, out: AnyArray | None = None, **kwargs: Any
+) -> Any:
     """Return the elements limited to `[min, max]`."""
     return call(numpy.clip, (self, min, max, out), kwargs)
 
 
 @attach(Array)
-def fill(self: Array, value: Any) -> None:
+def fill(self: Array, value: ArrayLike) -> None:
     """Set every element to `value`."""
     numpy.empty(1, self.dtype).fill(host(value))
     self[...] = value
@@ -146,7 +138,7 @@ def fill(self: Array, value: Any) -> None:
 def _other_method(name: str) -> Callable[..., Any]:
     original = getattr(numpy.ndarray, name)
 
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Value, *args: Any, **kwargs: Any) -> Any:
         return call(original, (convert.array(self), *args), kwargs)
 
     return _described(method, name)
@@ -169,13 +161,13 @@ for _name in filter(_HAS, ("tobytes", "tostring")):
 
 
 @attach(Stored, HostScalar)
-def dumps(self: Any) -> bytes:
+def dumps(self: Value) -> bytes:
     """Return the pickle."""
     return pickle.dumps(self)
 
 
 @attach(Stored, HostScalar)
-def dump(self: Any, file: Any) -> None:
+def dump(self: Value, file: str | os.PathLike[str] | BinaryIO) -> None:
     """Write the pickle to a path or an open file."""
     content = self.dumps()
     if hasattr(file, "write"):
@@ -222,7 +214,7 @@ for _name in ("as_integer_ratio", "bit_count", "denominator", "hex", "is_integer
 def _kept_ours(name: str) -> Any:
     """Return a member of host scalars: NumPy's own, with its result as one of minipy's."""
 
-    def ours(result: Any) -> Any:
+    def ours(result: object) -> Any:
         if type(result) is tuple:
             return tuple(map(ours, result))
         return wrap(result) if type(result) in HOST_SCALARS or type(result) in (numpy.bool_, numpy.ndarray) else result

@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import may_be_tracked
+from minipy.array.types import ArrayLike
 from minipy.array.values import Array, HostScalar, Scalar, Stored, Value, attach, host, scalar
 from minipy.autodiff import escapes
 from minipy.autodiff.host_call import stored_in
 from minipy.autodiff.shortcut import shortcut
+from minipy.autodiff.writes import update
 from minipy.numpy._elementwise import pointwise
 from minipy.numpy._linalg import products
 from minipy.numpy._members.protocols import refuse_if_tracked
 from minipy.numpy._routing.registry import pass_through, rehearse, store
-from minipy.numpy._routing.ufuncs import SIMPLE, lift_ufunc, update
+from minipy.numpy._routing.ufuncs import SIMPLE, lift_ufunc
 
 _ARITHMETIC = {
     "add": numpy.add,
@@ -54,14 +57,14 @@ def _python_operator(name: str) -> Callable[..., Any]:
     return divmod if name == "divmod" else getattr(operator, f"__{name}__")
 
 
-def _defers_to(self: Any, other: Any, name: str) -> bool:
+def _defers_to(self: Value, other: object, name: str) -> bool:
     """Tell whether the other operand should get the call, as it would from NumPy."""
     if name == "mul" and isinstance(other, (list, tuple, str)) and type(self) is Scalar and self.dtype.kind in "iu":
         return True  # repetition
     return getattr(other, "__array_ufunc__", True) is None
 
 
-def _has_own_arithmetic(x: Any) -> bool:
+def _has_own_arithmetic(x: object) -> bool:
     """Tell whether NumPy would give the result the type of `x`, whose operators and methods differ from an array's."""
     if isinstance(x, numpy.ndarray):
         return isinstance(x, (numpy.matrix, numpy.ma.MaskedArray))
@@ -72,7 +75,7 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
     ufunc, python = lift_ufunc(original), _python_operator(name)
     apply = _OWN_PRIMITIVES.get(name, ufunc.apply)
 
-    def unusual(self: Any, other: Any) -> Any:
+    def unusual(self: Value, other: object) -> Any:
         if _defers_to(self, other, name):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
@@ -85,10 +88,10 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
             refuse_if_tracked(self, f"Arithmetic with a {type(other).__name__}", "Convert that with np.asarray first")
         return pass_through(python, operands, {})
 
-    def forward(self: Any, other: Any) -> Any:
+    def forward(self: Value, other: object) -> Any:
         return apply(self, other) if type(other) in SIMPLE else unusual(self, other)
 
-    def backward(self: Any, other: Any) -> Any:
+    def backward(self: Value, other: object) -> Any:
         return apply(other, self) if type(other) in SIMPLE else unusual(self, other)
 
     return backward if reflected else forward
@@ -100,7 +103,7 @@ def _watched(compare: Callable[[Value, object], object], equality: bool) -> Call
     def method(self: Value, other: object) -> object:
         result = compare(self, other)
         for x in (self, other):
-            if isinstance(x, Scalar) and x._storage.nodes:
+            if isinstance(x, Scalar) and may_be_tracked(x):
                 escapes.refuse_in_search(x, sys._getframe(1))
                 if equality:
                     escapes.warn_if_keys_match(self, other, result)
@@ -114,7 +117,7 @@ def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) 
     """Return the operator of host scalars: NumPy's own scalar arithmetic, with the result wrapped."""
     python = _python_operator(name)
 
-    def method(self: HostScalar, other: Any) -> Any:
+    def method(self: HostScalar, other: object) -> Any:
         if isinstance(other, Stored) or type(other) is numpy.ndarray or (type(other) is list and stored_in(other)):
             return stored_version(self, other)
         a, b = self._host(), host(other)
@@ -126,10 +129,10 @@ def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) 
 
 def _in_place(original: numpy.ufunc) -> Callable[..., Any]:
     ufunc = lift_ufunc(original)
-    return lambda self, other: update(ufunc, self, other)
+    return lambda self, other: self if update(original, self, other) else ufunc(self, other, out=self)
 
 
-def _multiply_in_place(self: Array, other: Any) -> Any:
+def _multiply_in_place(self: Array, other: ArrayLike) -> Any:
     if self.ndim and numpy.ndim(other) < 2:
         raise ValueError("`@=` needs a matrix on its right, since the product must have the shape of the target.")
     product = self @ other

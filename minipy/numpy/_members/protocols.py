@@ -3,11 +3,13 @@
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy
 
+from minipy.array.access import layout_of, storage_behind
+from minipy.array.types import Args, ArrayLike, DTypeLike, Function, Key, Kwargs
 from minipy.array.values import Array, Scalar, Stored, attach, host, peek, read_only
 from minipy.autodiff import escapes, tape
 from minipy.autodiff.host_call import map_nested
@@ -21,10 +23,10 @@ from minipy.numpy._routing.ufuncs import lift_ufunc
 
 
 def refuse_if_tracked(
-    x: Any, what: str, remedy: str = "Use the minipy.numpy function instead, wrap the code in minipy.customop"
+    x: object, what: str, remedy: str = "Use the minipy.numpy function instead, wrap the code in minipy.customop"
 ) -> None:
     """Raise if handing `x` to code that knows no tape would lose a gradient."""
-    if tape.is_tracked(x):
+    if isinstance(x, Stored) and tape.is_tracked(x):
         escapes.refuse_in_solver(x)
         raise TrackedValueError(
             f"{what} would drop the gradient of a tracked array ({user_line()}).\n{remedy}, or call "
@@ -33,7 +35,7 @@ def refuse_if_tracked(
 
 
 @attach(Stored)
-def __array__(self: Stored, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
+def __array__(self: Stored, dtype: DTypeLike = None, copy: bool | None = None) -> numpy.ndarray:
     if dtype is None or numpy.dtype(dtype).kind not in "biu":  # whole numbers have no gradient to lose
         refuse_if_tracked(self, "Conversion to a plain NumPy array")
     data = numpy.asarray(peek(self))
@@ -41,7 +43,7 @@ def __array__(self: Stored, dtype: Any = None, copy: bool | None = None) -> nump
         if copy is False:
             raise ValueError(f"Conversion to {dtype} needs a copy, which copy=False forbids.")
         return numpy.array(data, dtype)
-    self._storage.publish()
+    storage_behind(self).publish()
     return read_only(data)
 
 
@@ -51,19 +53,19 @@ def _called_by_compiled_library() -> bool:
     return caller is not None and caller.f_globals.get("__name__", "").startswith(("scipy.", "sklearn."))
 
 
-def _plain(result: Any, kwargs: dict[str, Any]) -> Any:
+def _plain(result: object, kwargs: Kwargs) -> Any:
     """Return a result as NumPy's own, unless a tape or a trace follows it or it is the caller's `out`."""
     if current().observer is not None or kwargs.get("out") is not None:
         return result
 
-    def plain(x: Any) -> Any:
+    def plain(x: object) -> Any:
         return x if tape.is_tracked(x) else share(x) if type(x) is Array else host(x)
 
     return map_nested(plain, result)
 
 
 @attach(Stored)
-def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: ArrayLike, **kwargs: Any) -> Any:
     result = getattr(lift_ufunc(ufunc), method)(*inputs, **kwargs)
     if ufunc is numpy.equal and method == "__call__":  # as when a key is one of NumPy's scalars
         escapes.warn_if_keys_match(inputs[0], inputs[1], result)
@@ -71,12 +73,12 @@ def __array_ufunc__(self: Stored, ufunc: numpy.ufunc, method: str, *inputs: Any,
 
 
 @attach(Stored)
-def __array_function__(self: Stored, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def __array_function__(self: Stored, function: Function, types: Collection[type], args: Args, kwargs: Kwargs) -> Any:
     result = call(function, args, kwargs)
     return _plain(result, kwargs) if _called_by_compiled_library() else result
 
 
-def warn_if_tracked(x: Any, what: str) -> None:
+def warn_if_tracked(x: Stored, what: str) -> None:
     """Warn if `what` turns `x` into Python objects that a computation could go on with."""
     if tape.is_tracked(x):
         escapes.refuse_in_solver(x)
@@ -102,7 +104,7 @@ def _exact(conversion: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _text(conversion: Callable[..., str]) -> Callable[..., str]:
-    def method(self: Stored, *args: Any) -> str:
+    def method(self: Stored, *args: str) -> str:
         observer = current().observer
         if observer is not None:
             observer.saw_text(self)
@@ -143,24 +145,19 @@ def __round__(self: Scalar, ndigits: int | None = None) -> Any:
 
 
 @attach(Array)
-def __len__(self: Array) -> int:
-    return len(self._raw)
-
-
-@attach(Array)
 def __iter__(self: Array) -> Iterator[Any]:
-    if not self._raw.ndim:
+    if not self.ndim:
         raise TypeError("iteration over a 0-d array")
-    return (getitem(self, position) for position in range(len(self._raw)))
+    return (getitem(self, position) for position in range(len(self)))
 
 
 @attach(Array)
-def __contains__(self: Array, value: Any) -> bool:
+def __contains__(self: Array, value: object) -> bool:
     return bool(numpy.any(self == value))
 
 
 @attach(Array)
-def __delitem__(self: Array, key: Any) -> None:
+def __delitem__(self: Array, key: Key) -> None:
     raise ValueError("cannot delete array elements")
 
 
@@ -170,18 +167,18 @@ def __copy__(self: Stored) -> Any:
 
 
 @attach(Stored)
-def __deepcopy__(self: Stored, memo: Any) -> Any:
-    if self._raw.dtype.hasobject:
+def __deepcopy__(self: Stored, memo: dict[int, object]) -> Any:
+    if self.dtype.hasobject:
         return call(numpy.ndarray.__deepcopy__, (self, memo), {})
     return self.copy(order="K")
 
 
 @attach(Stored)
 def __sizeof__(self: Stored) -> int:
-    return self._raw.__sizeof__()
+    return layout_of(self).__sizeof__()
 
 
 @attach(Stored)
-def __reduce_ex__(self: Stored, protocol: Any) -> Any:
+def __reduce_ex__(self: Stored, protocol: int) -> Any:
     refuse_if_tracked(self, "Pickling")
     return self.__reduce__()

@@ -7,24 +7,26 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import layout_of
+from minipy.array.types import AnyArray, Args, ArrayLike, Kwargs, ShapeLike
 from minipy.array.values import Array
 from minipy.dispatch.scope import current
-from minipy.numpy._random.draws import detached, draw, refusing, tracked_in
+from minipy.numpy._random.draws import Source, detached, draw, refusing, tracked_in
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.registry import store, target
 
 
-def _is_followed(x: Any) -> bool:
+def _is_followed(x: object) -> bool:
     """Tell whether a tape, a trace or an engine should see the values of `x` move."""
     return bool(tracked_in(x)) or (type(x) is Array and current().observed and x.dtype.kind in "biufc")
 
 
-def _is_legacy(source: Any) -> bool:
+def _is_legacy(source: Source) -> bool:
     return isinstance(source, numpy.random.RandomState)
 
 
-def _axis(source: Any, name: str, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+def _axis(source: Source, name: str, x: AnyArray, args: Args, kwargs: Kwargs) -> int:
     """Return the `axis` argument of `shuffle` or `permutation`, which only a `Generator` has."""
     if len(args) + len(kwargs) > (not _is_legacy(source)) or kwargs.keys() - {"axis"}:
         raise TypeError(f"{type(source).__name__}.{name}() does not take these arguments.")
@@ -32,7 +34,13 @@ def _axis(source: Any, name: str, x: Any, args: tuple[Any, ...], kwargs: dict[st
 
 
 def _choice(
-    source: Any, a: Any, size: Any = None, replace: Any = True, p: Any = None, *args: Any, **kwargs: Any
+    source: Source,
+    a: ArrayLike,
+    size: ShapeLike | None = None,
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    *args: int,
+    **kwargs: int,
 ) -> Any:
     x = convert.array(a) if _is_followed(a) else None
     if x is None or not x.ndim or (x.ndim > 1 and _is_legacy(source)):
@@ -49,14 +57,14 @@ def _choice(
     return refusing(picked, "numpy.random.choice, in its probabilities,", p) if hasattr(picked, "dtype") else picked
 
 
-def _permutation(source: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+def _permutation(source: Source, x: ArrayLike, *args: int, **kwargs: int) -> Any:
     if not _is_followed(x) or not (values := convert.array(x)).ndim:
         return draw(source, "permutation", x, *args, **kwargs)
     axis = _axis(source, "permutation", values, args, kwargs)
     return values[along(axis, draw(source, "permutation", values.shape[axis]))]
 
 
-def _shuffle(source: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+def _shuffle(source: Source, x: Any, *args: int, **kwargs: int) -> Any:
     if isinstance(x, (list, collections.deque)):
         draw(source, "shuffle", [], *args, **kwargs)  # checks the other arguments
         order, members = draw(source, "permutation", len(x)).tolist(), list(x)
@@ -71,7 +79,7 @@ def _shuffle(source: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         draw(source, "shuffle", x, *args, **kwargs)
 
 
-def _permuted(source: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
+def _permuted(source: Source, x: ArrayLike, *, axis: int | None = None, out: AnyArray | None = None) -> Any:
     if not _is_followed(x):
         return draw(source, "permuted", x, axis=axis, out=out)
     values = convert.array(x)
@@ -81,7 +89,7 @@ def _permuted(source: Any, x: Any, *, axis: Any = None, out: Any = None) -> Any:
     if not numpy.can_cast(values.dtype, model.dtype):
         raise TypeError(f"{values.dtype} cannot be cast safely to out's {model.dtype}.")
     # With no axis NumPy shuffles in memory order, so the positions are laid out as its result would be.
-    columns_first = (numpy.empty_like(model._raw) if out is None else model._raw).flags.fnc
+    columns_first = (numpy.empty_like(layout_of(model)) if out is None else layout_of(model)).flags.fnc
     positions = numpy.arange(math.prod(model.shape)).reshape(model.shape).copy("F" if columns_first else "C")
     result = convert.array(values.ravel()[draw(source, "permuted", convert.stored(positions), axis=axis)])
     return result if out is None else store(out, result)

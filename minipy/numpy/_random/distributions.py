@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Operand, ShapeLike
 from minipy.autodiff import tape
-from minipy.numpy._random.draws import detached, draw, refusing
+from minipy.numpy._random.draws import Source, detached, draw, refusing
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _exp, _sqrt = lift_ufunc(numpy.exp), lift_ufunc(numpy.sqrt)
 
 
-def _shape(size: Any) -> tuple[int, ...]:
-    size = convert.plain(size)
-    return tuple(size) if numpy.iterable(size) else (size,)
+def _shape(size: ShapeLike) -> tuple[int, ...]:
+    lengths = convert.plain(size)
+    return tuple(lengths) if numpy.iterable(lengths) else (lengths,)
 
 
-def _prepare(source: Any, name: str, size: Any, *parameters: Any) -> tuple[Any, ...]:
+def _prepare(source: Source, name: str, size: ShapeLike | None, *parameters: ArrayLike) -> tuple[Any, ...]:
     """Return the result's shape and the parameters as float64, or raise what NumPy raises for them."""
     values = [convert.stored(x) for x in parameters]
     common = numpy.broadcast_shapes(*(x.shape for x in values))
@@ -33,12 +34,12 @@ def _prepare(source: Any, name: str, size: Any, *parameters: Any) -> tuple[Any, 
     return shape, *(convert.stored(x, float) for x in values)
 
 
-def _finished(result: Any, size: Any) -> Any:
+def _finished(result: Operand, size: ShapeLike | None) -> Any:
     return convert.as_result(result) if size is None else convert.array(result)
 
 
 def _location_and_scale(name: str) -> Callable[..., Any]:
-    def method(source: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def method(source: Source, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: ShapeLike | None = None) -> Any:
         shape, loc, scale = _prepare(source, name, size, loc, scale)
         return _finished(loc + scale * draw(source, name, size=shape), size)
 
@@ -46,29 +47,31 @@ def _location_and_scale(name: str) -> Callable[..., Any]:
 
 
 def _scale_only(name: str) -> Callable[..., Any]:
-    def method(source: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    def method(source: Source, scale: ArrayLike = 1.0, size: ShapeLike | None = None) -> Any:
         shape, scale = _prepare(source, name, size, scale)
         return _finished(scale * draw(source, name, size=shape), size)
 
     return method
 
 
-def _lognormal(source: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+def _lognormal(source: Source, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: ShapeLike | None = None) -> Any:
     shape, mean, sigma = _prepare(source, "lognormal", size, mean, sigma)
     return _finished(_exp(mean + sigma * draw(source, "standard_normal", shape)), size)
 
 
-def _uniform(source: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def _uniform(source: Source, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: ShapeLike | None = None) -> Any:
     shape, low, high = _prepare(source, "uniform", size, low, high)
     return _finished(low + (high - low) * draw(source, "random", shape), size)
 
 
-def _gamma(source: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+def _gamma(source: Source, shape: ArrayLike, scale: ArrayLike = 1.0, size: ShapeLike | None = None) -> Any:
     lengths, shape, scale = _prepare(source, "gamma", size, shape, scale)
     return _finished(scale * draw(source, "gamma", shape, 1.0, lengths), size)
 
 
-def _triangular(source: Any, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+def _triangular(
+    source: Source, left: ArrayLike, mode: ArrayLike, right: ArrayLike, size: ShapeLike | None = None
+) -> Any:
     shape, left, mode, right = _prepare(source, "triangular", size, left, mode, right)
     share, base = draw(source, "random", shape), right - left
     rising = left + _sqrt(share * ((mode - left) * base))
@@ -76,7 +79,7 @@ def _triangular(source: Any, left: Any, mode: Any, right: Any, size: Any = None)
     return _finished(numpy.where(convert.array(share <= (mode - left) / base), rising, falling), size)
 
 
-def _factor(cov: Any, method: str, by_rows: bool) -> Any:
+def _factor(cov: AnyArray, method: str, by_rows: bool) -> Any:
     """Return NumPy's choice of `f` with `f.T @ f == cov`."""
     if method == "cholesky":
         return numpy.linalg.cholesky(cov).T
@@ -96,7 +99,14 @@ def _factor(cov: Any, method: str, by_rows: bool) -> Any:
     return factor
 
 
-def _multivariate_normal(source: Any, mean: Any, cov: Any, size: Any = None, *checks: Any, **options: Any) -> Any:
+def _multivariate_normal(
+    source: Source,
+    mean: ArrayLike,
+    cov: ArrayLike,
+    size: ShapeLike | None = None,
+    *checks: str | float,
+    **options: Any,
+) -> Any:
     mean, cov = convert.array(mean), convert.array(cov)
     if not tape.is_tracked(cov):  # NumPy's own factor, whose signs another engine might choose differently
         return mean + draw(source, "multivariate_normal", numpy.zeros(mean.shape), cov, size, *checks, **options)

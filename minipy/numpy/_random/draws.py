@@ -1,13 +1,19 @@
 """One call to a plain NumPy generator, as a step that a compiled function repeats."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy
+
+from minipy.array.types import Operand
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import pass_through, store
+
+Source: TypeAlias = numpy.random.Generator | numpy.random.RandomState
+"""A plain generator of NumPy's."""
 
 # NumPy 1 gives its methods no signatures in which to look this up.
 _OUT_POSITION = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}
@@ -16,17 +22,17 @@ _EITHER = Primitive("either", POINTWISE, lambda x, y: x.copy(), lambda g: g, lam
 """One of two equal values, with the cotangent sent to both."""
 
 
-def tracked_in(*values: Any) -> list[Any]:
+def tracked_in(*values: object) -> list[Any]:
     """Return the tracked values among `values`, looking inside sequences and dicts."""
     return [x for x in stored_in(values) if tape.is_tracked(x)]
 
 
-def detached(x: Any) -> Any:
+def detached(x: object) -> Any:
     """Return `x` with each tracked value in it replaced by a copy through which no gradient flows."""
     return map_nested(lambda v: copy_of(v, kind=type(v), detach=True) if tape.is_tracked(v) else v, x)
 
 
-def refusing(result: Any, what: str, sources: Any) -> Any:
+def refusing(result: Operand, what: str, sources: object) -> Any:
     """Return a floating `result` such that the backward pass raises if a gradient of `sources` needs it."""
     tracked = tracked_in(sources)
     if not tracked or type(result) is int or (value := convert.stored(result)).dtype.kind not in "fc":
@@ -36,7 +42,7 @@ def refusing(result: Any, what: str, sources: Any) -> Any:
     return _EITHER.apply(value, refusal) if tape.is_tracked(value) else refusal
 
 
-def draw(source: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def draw(source: Source, name: str, /, *args: object, **kwargs: Any) -> Any:
     """Call a method of `source`. The result has no derivative with respect to any tracked argument."""
     if len(args) - 1 == _OUT_POSITION.get(name) and "out" not in kwargs and hasattr(source, "integers"):
         args, kwargs = args[:-1], kwargs | {"out": args[-1]}

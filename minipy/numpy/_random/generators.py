@@ -7,16 +7,19 @@ through a plain twin, `_plain`, on the same bit generator.
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy
 
+from minipy.array.types import Args, ArrayLike, Kwargs
 from minipy.autodiff.host_call import Exchange, map_nested, stored_in
 from minipy.dispatch.scope import current
 from minipy.numpy._random.arrangements import ARRANGEMENTS
 from minipy.numpy._random.distributions import DISTRIBUTIONS
-from minipy.numpy._random.draws import draw, tracked_in
+from minipy.numpy._random.draws import Source, draw, tracked_in
 from minipy.numpy._routing.registry import pass_through
+
+Seed: TypeAlias = ArrayLike | numpy.random.SeedSequence | numpy.random.BitGenerator | Source | None
 
 _MODULE = "minipy.numpy.random"
 _GLOBAL = numpy.random.mtrand._rand
@@ -26,7 +29,7 @@ _PLAIN_CALLERS = frozenset({"numpy", "scipy", "sklearn", "pandas", "matplotlib",
 """Packages that get plain arrays from a generator they were handed, since their compiled code takes no other."""
 
 
-def _call(source: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(source: Source, name: str, args: Args, kwargs: Kwargs) -> Any:
     if name in ARRANGEMENTS:
         return ARRANGEMENTS[name](source, *args, **kwargs)
     if name in DISTRIBUTIONS and tracked_in(args, kwargs):
@@ -42,7 +45,7 @@ def _stay_eager(reason: str) -> None:
 
 def _method(base: type, name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(base, name), assigned=("__name__", "__qualname__", "__doc__"), updated=())
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: "Generator | RandomState", /, *args: Any, **kwargs: Any) -> Any:
         package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
         if package in _PLAIN_CALLERS and not stored_in((args, kwargs)):
             _stay_eager(f"{package} drew from a random generator")
@@ -52,18 +55,18 @@ def _method(base: type, name: str) -> Callable[..., Any]:
     return method
 
 
-def _bits(generator: Any) -> Any:
+def _bits(generator: Source) -> Any:
     return generator.bit_generator if isinstance(generator, numpy.random.Generator) else generator._bit_generator
 
 
-def _seeded(make: Callable[[Any], Any], seed: Any) -> Any:
+def _seeded(make: Callable[[Any], Any], seed: Seed) -> Any:
     """Return the plain generator `make(seed)`. A compiled function seeds it again on each run."""
     plain = make(map_nested(Exchange().unwrap, seed))
     if isinstance(seed, _STATEFUL):
         _stay_eager("a random generator was made from another one's state")
     elif current().observer is not None:
 
-        def restart(seed: Any) -> None:
+        def restart(seed: Seed) -> None:
             if isinstance(plain, numpy.random.Generator):
                 plain.bit_generator.state = make(seed).bit_generator.state
             else:
@@ -73,16 +76,16 @@ def _seeded(make: Callable[[Any], Any], seed: Any) -> Any:
     return plain
 
 
-def _around(cls: Any, plain: Any) -> Any:
+def _around(cls: type[Source], plain: Source) -> Any:
     """Return an instance of `cls` that draws through `plain`."""
-    generator = cls.__new__(cls)
+    generator: Any = cls.__new__(cls)
     base: Any = numpy.random.Generator if isinstance(plain, numpy.random.Generator) else numpy.random.RandomState
     base.__init__(generator, _bits(plain))
     generator._plain = plain
     return generator
 
 
-def _unpickle(cls: type, plain: Any) -> Any:
+def _unpickle(cls: type, plain: Source) -> Any:
     """Rebuild a pickled generator. Stored pickles name this function, so it keeps its name and its module."""
     _stay_eager("a random generator was copied")
     return _around(cls, plain)
@@ -91,7 +94,7 @@ def _unpickle(cls: type, plain: Any) -> Any:
 class _GeneratorClass(type):
     """Lets NumPy's own generators pass `isinstance` with minipy's classes."""
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return type.__instancecheck__(cls.__mro__[1] if cls in (Generator, RandomState) else cls, instance)
 
 
@@ -107,8 +110,8 @@ class Generator(numpy.random.Generator, metaclass=_GeneratorClass):
     def __reduce__(self) -> Any:
         return _unpickle, (type(self), self._plain), _own_attributes(self)
 
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state)
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        vars(self).update(state or {})
 
 
 class RandomState(numpy.random.RandomState, metaclass=_GeneratorClass):
@@ -116,7 +119,7 @@ class RandomState(numpy.random.RandomState, metaclass=_GeneratorClass):
 
     __module__ = _MODULE
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Seed = None) -> None:
         self._plain = _seeded(numpy.random.RandomState, seed)
         super().__init__(_bits(self._plain))
 
@@ -124,7 +127,7 @@ class RandomState(numpy.random.RandomState, metaclass=_GeneratorClass):
     __setstate__ = Generator.__setstate__  # type: ignore[assignment]
 
 
-def _own_attributes(generator: Any) -> dict[str, Any] | None:
+def _own_attributes(generator: Source) -> dict[str, Any] | None:
     return {name: value for name, value in vars(generator).items() if name != "_plain"} or None
 
 
@@ -134,10 +137,10 @@ for _class in (Generator, RandomState):
             setattr(_class, _name, _method(_class.__mro__[1], _name))
 
 
-def default_rng(seed: Any = None) -> Generator:
+def default_rng(seed: Seed = None) -> Generator:
     """Return a `Generator` for `seed`, as `numpy.random.default_rng` does; for a generator, one on its state."""
     if Generator in type(seed).__mro__:
-        return seed
+        return seed  # type: ignore[return-value]
     if isinstance(seed, numpy.random.Generator):
         return _around(Generator, seed)
     return _around(Generator, _seeded(numpy.random.default_rng, seed))

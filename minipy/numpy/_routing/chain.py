@@ -10,35 +10,36 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, Function, Operand
 from minipy.array.values import Value
 from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE
 from minipy.autodiff.primitive import Primitive
 
-_vdot = getattr(numpy.vdot, "__wrapped__", numpy.vdot)  # without the dispatch, which would double its cost
+_vdot: Function = getattr(numpy.vdot, "__wrapped__", numpy.vdot)  # without the dispatch, which would double its cost
 
 
-def _has_nan(x: Any) -> bool:
+def _has_nan(x: numpy.ndarray | numpy.generic) -> bool:
     if x.ndim:
         line = x if x.ndim == 1 else x.ravel("K")
         x = _vdot(line, line)  # one fast pass with no temporary; infinities alone cannot make it NaN
     return x != x
 
 
-def _chain(g: Any, d: Any) -> Any:
-    out = g * d
+def _chain(g: Operand, d: Operand) -> Any:
+    out: Any = g * d
     if (type(d) is float and 0 < abs(d) < math.inf) or not _has_nan(out):
         return out
     return numpy.where((g == 0) | (d == 0), 0, out).astype(out.dtype, copy=False)[()]
 
 
-def _chain_over(g: Any, d: Any) -> Any:
+def _chain_over(g: Operand, d: Operand) -> Any:
     out = numpy.divide(g, d)
     if (type(d) is float and 0 < abs(d) < math.inf) or not _has_nan(out):
         return out
     return numpy.where((g == 0) | numpy.isinf(d), 0, out).astype(out.dtype, copy=False)[()]
 
 
-def chain(g: Any, d: Any) -> Any:
+def chain(g: Operand, d: Operand) -> Any:
     """Return `g * d`, but zero wherever either factor is zero."""
     if type(d) is float and type(g) is numpy.ndarray and 0 < abs(d) < math.inf:
         return g * d
@@ -47,7 +48,7 @@ def chain(g: Any, d: Any) -> Any:
     return _chain(g, d)
 
 
-def chain_over(g: Any, d: Any) -> Any:
+def chain_over(g: Operand, d: Operand) -> Any:
     """Return `chain(g, 1 / d)`, in one step."""
     if isinstance(g, Value) or isinstance(d, Value):
         return CHAIN_OVER.apply(g, d)
@@ -65,7 +66,7 @@ CHAIN_OVER = Primitive(
 )
 
 
-def chained_form(form: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def chained_form(form: Callable[[Any, Any], Any], a: numpy.ndarray, b: numpy.ndarray) -> Any:
     """Return `form(a, b)`, a sum of products of raw arrays' elements, with each product taken as `chain` takes it.
 
     A zero times inf or NaN shows as a NaN in the result, so the usual call pays for one look at that.
@@ -77,7 +78,7 @@ def chained_form(form: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if finite_a.all() and finite_b.all():
         return out
 
-    def count(wild_a: Any, all_a: Any, wild_b: Any, all_b: Any) -> Any:
+    def count(wild_a: numpy.ndarray, all_a: numpy.ndarray, wild_b: numpy.ndarray, all_b: numpy.ndarray) -> Any:
         wild_a, all_a, wild_b, all_b = (x.astype(float) for x in (wild_a, all_a, wild_b, all_b))
         return numpy.rint(form(wild_a, all_b) + form(all_a, wild_b))  # a form may go through the FFT
 
@@ -91,7 +92,7 @@ def chained_form(form: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     return numpy.where(wild_terms == 0, tame, out).astype(tame.dtype, copy=False)[()]
 
 
-def _step(x: Any, y: Any) -> Any:
+def _step(x: AnyArray | float, y: AnyArray | float) -> Any:
     out = numpy.logical_not(x <= y).astype(numpy.result_type(x, y))
     ties = numpy.equal(x, y)
     return (numpy.where(ties, out.dtype.type(0.5), out) if ties.any() else out)[()]

@@ -2,12 +2,14 @@
 
 import collections
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, SupportsIndex
 
 import numpy
 
+from minipy.array.access import with_layout
 from minipy.array.types import MISSING as MISSING
+from minipy.array.types import ArrayLike, Axes, DTypeLike, Key, Operand
 from minipy.array.values import (
     PYTHON_SCALARS,
     Array,
@@ -17,7 +19,6 @@ from minipy.array.values import (
     borrow,
     fresh,
     from_other_library,
-    over,
     peek,
 )
 from minipy.autodiff import tape
@@ -31,13 +32,13 @@ AxisError = numpy.exceptions.AxisError
 _SEQUENCES = (list, tuple, collections.deque)
 
 
-def stored(x: Any, dtype: Any = None) -> Any:
+def stored(x: object, dtype: DTypeLike = None) -> Any:
     """Return `x` as an array or a stored scalar, of `dtype` if one is given, copying only if it must."""
     if isinstance(x, Stored):
         if dtype is None and type(x) in (Array, Scalar):
             return x
-        dtype = x._raw.dtype if dtype is None else numpy.dtype(dtype)
-        if x._raw.dtype == dtype and type(x) in (Array, Scalar):
+        dtype = x.dtype if dtype is None else numpy.dtype(dtype)
+        if x.dtype == dtype and type(x) in (Array, Scalar):
             return x
         return copy_of(x, dtype, kind=Array if type(x) is Array else Scalar)
     if isinstance(x, numpy.ndarray):
@@ -55,7 +56,7 @@ def stored(x: Any, dtype: Any = None) -> Any:
     return fresh(raw[()] if raw.ndim == 0 and raw.dtype.kind in "biufc" else raw)
 
 
-def array(x: Any, dtype: Any = None) -> Any:
+def array(x: object, dtype: DTypeLike = None) -> Any:
     """Like `stored`, but a scalar becomes a 0-d array, so that views of it can be taken and written to."""
     if type(x) is Array and dtype is None:
         return x
@@ -63,27 +64,27 @@ def array(x: Any, dtype: Any = None) -> Any:
     return x if type(x) is Array else copy_of(x)
 
 
-def operand(x: Any) -> Any:
+def operand(x: ArrayLike) -> Any:
     """Like `stored`, but numbers stay as they are, so that Python's keep their weak promotion."""
     if type(x) in PYTHON_SCALARS or isinstance(x, (Stored, HostScalar, numpy.number, numpy.bool_)):
         return x
     return stored(x)
 
 
-def inexact(x: Any) -> Any:
+def inexact(x: ArrayLike) -> Any:
     """Like `stored`, with integers and booleans as float64."""
     x = stored(x)
     return x if x.dtype.kind in "fc" else stored(x, float)
 
 
-def as_result(x: Any) -> Any:
+def as_result(x: Operand) -> Any:
     """Return a 0-d array as a scalar, as most NumPy functions do."""
-    if type(x) is Array and not x._raw.ndim:
+    if type(x) is Array and not x.ndim:
         x = copy_of(x, kind=Scalar)
     return settle(x)
 
 
-def plain(x: Any) -> Any:
+def plain(x: object) -> Any:
     """Return an option, such as a shape or a pad width, with minipy's values in it as NumPy's.
 
     No gradient flows through it, and a compiled function holds only for these values.
@@ -91,12 +92,12 @@ def plain(x: Any) -> Any:
     return map_nested(peek, x)
 
 
-def _assemble(nested: Any, dtype: Any) -> Any:
+def _assemble(nested: Sequence[Any], dtype: DTypeLike) -> Any:
     """Return the array of nested sequences, some of whose members are stored values."""
 
-    def stand_in(x: Any) -> Any:
+    def stand_in(x: object) -> Any:
         if isinstance(x, Stored):
-            return numpy.broadcast_to(numpy.zeros((), x._raw.dtype), x._raw.shape) if x.ndim else x.dtype.type()
+            return numpy.broadcast_to(numpy.zeros((), x.dtype), x.shape) if x.ndim else x.dtype.type()
         return x
 
     raw: Any = numpy.array(map_nested(stand_in, nested), dtype)
@@ -104,11 +105,11 @@ def _assemble(nested: Any, dtype: Any) -> Any:
         raise Unsupported(f"the result has dtype {raw.dtype}")
     result = fresh(raw)
     for index, x in _members(nested, ()):
-        write(over(raw[(*index, ...)], result._storage), x)
+        write(with_layout(result, raw[(*index, ...)]), x)
     return result
 
 
-def _members(nested: Any, index: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Stored]]:
+def _members(nested: Sequence[Any], index: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Stored]]:
     for position, x in enumerate(nested):
         if isinstance(x, Stored):
             yield (*index, position), x
@@ -116,7 +117,7 @@ def _members(nested: Any, index: tuple[int, ...]) -> Iterator[tuple[tuple[int, .
             yield from _members(x, (*index, position))
 
 
-def axis_index(axis: Any, ndim: int) -> int:
+def axis_index(axis: SupportsIndex, ndim: int) -> int:
     """Return an axis counted from the front."""
     if type(axis) is bool:
         raise TypeError("An axis must be an integer, not a bool.")
@@ -126,7 +127,7 @@ def axis_index(axis: Any, ndim: int) -> int:
     return axis % ndim
 
 
-def axis_tuple(axis: Any, ndim: int) -> tuple[int, ...]:
+def axis_tuple(axis: Axes, ndim: int) -> tuple[int, ...]:
     """Return None, an axis or a tuple of them as a tuple of distinct axes counted from the front."""
     if axis is None:
         return tuple(range(ndim))
@@ -138,6 +139,6 @@ def axis_tuple(axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def along(axis: int, key: Any) -> tuple[Any, ...]:
+def along(axis: int, key: Key) -> tuple[Any, ...]:
     """Return the index that applies `key` to one axis, counted from the front."""
     return (slice(None),) * axis + (key,)

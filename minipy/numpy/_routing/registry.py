@@ -19,6 +19,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy
 
 from minipy.array import offload
+from minipy.array.access import is_stale, is_writable, layout_of, may_be_tracked, storage_behind
+from minipy.array.types import AnyArray, Args, Function, Kwargs, Operand
 from minipy.array.values import Array, Scalar, Stored, Value, borrow, host
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import (
@@ -77,7 +79,7 @@ EXTRAS: dict[str, Any] = {}
 """Members of `minipy.numpy` that replace NumPy's outright, or that NumPy lacks."""
 
 
-def present(*originals: Any) -> list[Any]:
+def present(*originals: Function | str | None) -> list[Any]:
     """Return the functions that the installed NumPy has. A string is a dotted name inside `numpy`."""
     found = []
     for original in originals:
@@ -90,7 +92,7 @@ def present(*originals: Any) -> list[Any]:
 
 
 def composite(
-    *originals: Any,
+    *originals: Function | str | None,
     verify: bool = True,
     always: bool = False,
     creates: bool = False,
@@ -121,7 +123,7 @@ def composite(
     return register
 
 
-def direct(*originals: Any) -> Callable[[F], F]:
+def direct(*originals: Function | str | None) -> Callable[[F], F]:
     """Register a function that takes every call to `originals`, with the original as its first argument."""
 
     def register(implementation: F) -> F:
@@ -132,12 +134,12 @@ def direct(*originals: Any) -> Callable[[F], F]:
     return register
 
 
-def constant(*originals: Any) -> None:
+def constant(*originals: Function | str | None) -> None:
     """Declare that the floating results of these functions have no derivative by nature, or a zero one."""
     CONSTANT.update(present(*originals))
 
 
-def name_of(original: Any, args: tuple[Any, ...] = ()) -> str:
+def name_of(original: Function, args: Args = ()) -> str:
     """Return the name that errors and statistics give a function."""
     if getattr(original, "__objclass__", None) is numpy.ufunc:
         return args[0].__name__ + ("" if original.__name__ == "__call__" else f".{original.__name__}")
@@ -149,7 +151,7 @@ def name_of(original: Any, args: tuple[Any, ...] = ()) -> str:
     return ".".join([*parts, name])
 
 
-def _full_name(original: Any, args: tuple[Any, ...]) -> str:
+def _full_name(original: Function, args: Args) -> str:
     owner = args[0] if getattr(original, "__objclass__", None) is numpy.ufunc else original
     package = (getattr(owner, "__module__", None) or "numpy").split(".")[0]
     if isinstance(owner, numpy.ufunc) and getattr(numpy, owner.__name__, None) is not owner:
@@ -168,7 +170,7 @@ def lift(original: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any], past_direct: bool = False) -> Any:
+def call(original: Function, args: Args, kwargs: Kwargs, past_direct: bool = False) -> Any:
     """Run minipy's version of `original`. A `direct` function hands a call on with `past_direct`."""
     if tape.aliased:
         args, kwargs = with_tracked_aliases((args, kwargs))
@@ -191,9 +193,9 @@ def call(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any], past_dire
     return pass_through(original, args, kwargs)
 
 
-def _observed(entry: Composite, found: list[Stored], args: tuple[Any, ...]) -> bool:
+def _observed(entry: Composite, found: list[Stored], args: Args) -> bool:
     """Tell whether an engine or a trace has work to see in this call."""
-    if not current().observed or any(x._raw.dtype.kind not in "biufc" for x in found):
+    if not current().observed or any(x.dtype.kind not in "biufc" for x in found):
         return False
     if any(
         isinstance(x, numpy.ndarray) and (type(x) is not numpy.ndarray or x.dtype.kind not in "biufc") for x in args
@@ -204,7 +206,7 @@ def _observed(entry: Composite, found: list[Stored], args: tuple[Any, ...]) -> b
     return bool(found) or entry.creates or any(type(x) is numpy.ndarray for x in args)
 
 
-def _run_composite(original: Any, entry: Composite, found: list[Stored], args: Any, kwargs: Any) -> Any:
+def _run_composite(original: Function, entry: Composite, found: list[Stored], args: Args, kwargs: Kwargs) -> Any:
     expected = None
     if entry.verify and _cheap_on_host(found):
         expected = rehearse(original, args, kwargs)
@@ -244,23 +246,23 @@ def _run_composite(original: Any, entry: Composite, found: list[Stored], args: A
 def _cheap_on_host(found: list[Stored]) -> bool:
     if current().engine is None:
         return True
-    return all(not x._storage.stale and x._raw.size <= _VERIFY_ON_ENGINES_UP_TO for x in found)
+    return all(not is_stale(x) and x.size <= _VERIFY_ON_ENGINES_UP_TO for x in found)
 
 
-def _raise_numpys_error(original: Any, args: Any, kwargs: Any) -> None:
+def _raise_numpys_error(original: Function, args: Args, kwargs: Kwargs) -> None:
     try:
         rehearse(original, args, kwargs)
     except Exception as error:
         raise error from None
 
 
-def _check_out(original: Any, result: Any, out: Any, args: Any, kwargs: Any) -> None:
+def _check_out(original: Function, result: AnyArray, out: object, args: Args, kwargs: Kwargs) -> None:
     """Let NumPy judge an `out` that is not exactly what the result needs."""
     if not isinstance(out, Array) or (out.shape, out.dtype) != (result.shape, result.dtype):
         rehearse(original, args, kwargs)
 
 
-def rehearse(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def rehearse(original: Function, args: Args, kwargs: Kwargs) -> Any:
     """Return what NumPy gives for this call, or raise what it raises, leaving every argument as it was."""
     copies = {id(x): _scratch(x) for x in _targets(original, args, kwargs)}
     exchange = Exchange(copies)
@@ -273,13 +275,13 @@ def rehearse(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         raise
 
 
-def _scratch(x: Any) -> numpy.ndarray:
+def _scratch(x: Array | numpy.ndarray) -> numpy.ndarray:
     copy = host(x).copy(order="K")
-    copy.setflags(write=(x._raw if type(x) is Array else x).flags.writeable)
+    copy.setflags(write=is_writable(x))
     return copy
 
 
-def _conform(result: Any, expected: Any) -> Any:
+def _conform(result: Any, expected: object) -> Any:
     """Give a composite's result the container, the dtype and the scalar-or-array kind of NumPy's."""
     if isinstance(expected, (tuple, list)) and isinstance(result, (tuple, list)):
         members = [_conform(a, b) for a, b in zip(result, expected, strict=True)]
@@ -294,7 +296,7 @@ def _conform(result: Any, expected: Any) -> Any:
     return settle(copy_of(hold(result), expected.dtype, kind=Array if is_array else Scalar))
 
 
-def target(x: Any, *values: Any) -> Array:
+def target(x: object, *values: object) -> Array:
     """Return an argument that `values` are about to be written to, as an array."""
     if type(x) is Array:
         return x
@@ -308,14 +310,14 @@ def target(x: Any, *values: Any) -> Array:
     return borrow(x)
 
 
-def store(out: Any, result: Any) -> Any:
+def store(out: object, result: Operand) -> Any:
     """Write `result` to the caller's `out`, and return that."""
     write(target(out, result), result if isinstance(result, Value) else hold(result))
     return out
 
 
 @functools.lru_cache(maxsize=1024)  # bounded, since bound methods come here too
-def _out_position(original: Any) -> int | None:
+def _out_position(original: Function) -> int | None:
     if original in COMPOSITES:
         return COMPOSITES[original].out_position
     try:
@@ -330,7 +332,7 @@ def _out_position(original: Any) -> int | None:
     return None
 
 
-def _targets(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+def _targets(original: Function, args: Args, kwargs: Kwargs) -> list[Any]:
     """Return the arrays that a call writes to."""
     candidates = [kwargs.get("out")]
     if len(args) > 1 and (position := _out_position(original)) is not None:
@@ -342,13 +344,11 @@ def _targets(original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> li
     return [x for x in flat if isinstance(x, Array)]
 
 
-def pass_through(
-    original: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str = "", effects: Any = None
-) -> Any:
+def pass_through(original: Function, args: Args, kwargs: Kwargs, reason: str = "", effects: object = None) -> Any:
     """Run NumPy's own function on the host. `effects` is as for `call_on_host`."""
     scope = current()
     found = stored_in(kwargs.values(), stored_in(args))
-    tracked = [x for x in found if x._storage.nodes and tape.is_tracked(x)]
+    tracked = [x for x in found if may_be_tracked(x) and tape.is_tracked(x)]
     targets = _targets(original, args, kwargs)
     if targets and (tracked or scope.observed):
         return _write_indirectly(original, args, kwargs, targets, reason, effects)
@@ -361,7 +361,7 @@ def pass_through(
     if tracked and original not in CONSTANT:
         _poison(_full_name(original, args) + (f" ({reason})" if reason else ""), tracked, result, exchange.made)
     for x in targets:
-        if type(x) is not Array and type(result) is Array and result._raw.base is not None:
+        if type(x) is not Array and type(result) is Array and layout_of(result).base is not None:
             return x  # NumPy returns `out` itself
     return settle(result)
 
@@ -371,18 +371,20 @@ def _shared(x: numpy.ndarray) -> numpy.ndarray:
     return x
 
 
-def _write_indirectly(original: Any, args: Any, kwargs: Any, targets: list[Any], reason: str, effects: Any) -> Any:
+def _write_indirectly(
+    original: Function, args: Args, kwargs: Kwargs, targets: list[Any], reason: str, effects: object
+) -> Any:
     """Let NumPy write to copies, then assign those, so that tapes, traces and engines see the write."""
 
     @functools.wraps(original, updated=())
-    def on_copies(written: list[Any], args: Any, kwargs: Any) -> Any:
+    def on_copies(written: list[Any], args: Args, kwargs: Kwargs) -> Any:
         copies = [raw.copy(order="K") for raw in written]
         swap = {id(raw): copy for raw, copy in zip(written, copies, strict=True)}
         args, kwargs = (map_nested(lambda x: swap.get(id(x), x), part) for part in (args, kwargs))
         return original(*args, **kwargs), copies
 
     on_copies.__name__ = name_of(original, args)
-    if not all((x._raw if type(x) is Array else x).flags.writeable for x in targets):
+    if not all(is_writable(x) for x in targets):
         rehearse(original, args, kwargs)
     scope, exchange = current(), Exchange()
     result, copies = call_on_host(on_copies, (targets, args, kwargs), {}, exchange, effects)
@@ -392,15 +394,15 @@ def _write_indirectly(original: Any, args: Any, kwargs: Any, targets: list[Any],
     tracked = [x for x in stored_in((args, kwargs)) if tape.is_tracked(x)]
     if tracked and original not in CONSTANT:
         _poison(_full_name(original, args), tracked, (result, copies), exchange.made)
-    originals = {id(copy._storage): store(x, copy) for x, copy in zip(targets, copies, strict=True)}
-    return settle(map_nested(lambda x: originals.get(id(getattr(x, "_storage", None)), x), result))
+    originals = {storage_behind(copy): store(x, copy) for x, copy in zip(targets, copies, strict=True)}
+    return settle(map_nested(lambda x: originals.get(storage_behind(x), x) if isinstance(x, Stored) else x, result))
 
 
-def _poison(name: str, tracked: list[Stored], result: Any, made: list[Stored]) -> None:
+def _poison(name: str, tracked: list[Stored], result: object, made: list[Stored]) -> None:
     """Make each floating result raise in the backward pass. Raise now for one that a tape cannot follow."""
 
-    def check(x: Any) -> Any:
-        followed = isinstance(x, Stored) and x._raw.dtype.kind in "biufcSUMm"
+    def check(x: object) -> Any:
+        followed = isinstance(x, Stored) and x.dtype.kind in "biufcSUMm"
         if not followed and not isinstance(x, (numpy.dtype, numpy.str_, slice)):
             raise no_derivative(name, user_line())
         return x
@@ -408,4 +410,4 @@ def _poison(name: str, tracked: list[Stored], result: Any, made: list[Stored]) -
     map_nested(check, result)
     if any(type(x) in (float, complex) for x in (result if isinstance(result, (tuple, list)) else (result,))):
         raise no_derivative(name, user_line())
-    tape.record_no_derivative(name, tracked, tuple({id(x._storage): x for x in made}.values()))
+    tape.record_no_derivative(name, tracked, tuple({storage_behind(x): x for x in made}.values()))

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import layout_of
+from minipy.array.types import Operand
 from minipy.array.values import ScalarType, Stored
 from minipy.autodiff.host_call import stored_in
 from minipy.numpy._routing import convert
 
 
-def _convert_to(cls: Any, *args: Any, **kwargs: Any) -> Any:
+def _convert_to(cls: ScalarType, *args: Operand, **kwargs: Any) -> Any:
     plain = cls.__base__
     found = stored_in(args)
-    if kwargs or not found or any(x._raw.dtype.kind not in "biufc" for x in found):
+    if kwargs or not found or any(layout_of(x).dtype.kind not in "biufc" for x in found):
         return plain(*args, **kwargs)
     if len(args) == 1:
         return convert.as_result(convert.stored(args[0], plain))

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, DTypeLike
 from minipy.array.values import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored, Value
-from minipy.autodiff import tape
 from minipy.autodiff.entries import Rule
 from minipy.autodiff.kinds import POINTWISE, PrimitiveKind
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.shortcut import shortcut
-from minipy.autodiff.writes import writable_host, write
 from minipy.basics.stable_names import publish
-from minipy.dispatch.scope import current
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import CONSTANT, call, composite, rehearse, store, target
@@ -110,11 +108,13 @@ def pointwise(original: numpy.ufunc, *rules: Rule | None, kind: PrimitiveKind = 
     return primitive
 
 
-def _loop_operands(ufunc: numpy.ufunc, operands: list[Any], dtype: Any, signature: Any) -> list[Any]:
+def _loop_operands(
+    ufunc: numpy.ufunc, operands: list[Any], dtype: DTypeLike, signature: str | tuple[DTypeLike, ...] | None
+) -> list[Any]:
     """Cast the operands to the loop that `dtype` or `signature` asks for."""
     kinds = tuple(type(x) if type(x) in (int, float, complex) else convert.stored(x).dtype for x in operands)
     signature = signature or (None,) * ufunc.nin + (dtype,) * ufunc.nout
-    loop = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, signature=signature, casting="unsafe")
+    loop = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, signature=signature, casting="unsafe")  # type: ignore[arg-type]
     return [convert.stored(x, wanted) for x, wanted in zip(operands, loop, strict=False)]
 
 
@@ -132,7 +132,7 @@ def _along_core_axes(ufunc: numpy.ufunc, operands: list[Any], options: dict[str,
     return numpy.moveaxis(result, range(-len(core), 0), core) if core else result
 
 
-def _makes_own_results(x: Any) -> bool:
+def _makes_own_results(x: object) -> bool:
     if isinstance(x, (Value, numpy.ndarray)) or not hasattr(x, "__array_ufunc__"):
         return False
     return type(x).__module__.split(".")[0] not in ("cupy", "mxnet", "minipy")
@@ -180,33 +180,13 @@ def _call(ufunc: numpy.ufunc, *args: Any, **kwargs: Any) -> Any:
     return tuple(finished) if ufunc.nout > 1 else finished[0]
 
 
-def _fits(result: Any, out: Any) -> bool:
+def _fits(result: AnyArray, out: object) -> bool:
     """Tell whether `out` is beyond doubt a valid place for `result`."""
     return (
         isinstance(out, Array)
         and result.shape in (out.shape, ())
         and numpy.can_cast(result.dtype, out.dtype, "same_kind")
     )
-
-
-def update(ufunc: Ufunc, x: Any, y: Any) -> Any:
-    """Do `ufunc(x, y, out=x)`, for an augmented assignment."""
-    kind, data = type(y), x._raw
-    if kind is Array or kind is Scalar or kind is float or kind is int:
-        stored = kind is Array or kind is Scalar
-        scope = current()
-        if scope.plain and not tape.is_tracked(x) and not (stored and tape.is_tracked(y)):
-            other = y._host() if stored else y
-            ufunc.original(writable_host(x), other, out=data)
-            scope.host_calls[ufunc.__name__] += 1
-            return x
-        # Adding in place needs no temporary, and its reverse leaves the target's shadow alone.
-        same = (y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())) if stored else True
-        if same and data.dtype.kind in "fc" and ufunc.original is numpy.add and scope.engine is None:
-            write(x, y, accumulate=True)
-            scope.host_calls["add"] += 1
-            return x
-    return ufunc(x, y, out=x)
 
 
 publish("minipy.numpy._ufuncs", lift_ufunc)
