@@ -23,6 +23,9 @@ Operand: TypeAlias = AnyArray | numpy.number | numpy.bool_ | complex
 """An array or a number. A Python number promotes weakly, and has no `shape` or `dtype`."""
 ArrayLike: TypeAlias = Value | numpy.typing.ArrayLike
 """Whatever NumPy makes an array of, nested sequences included."""
+Results: TypeAlias = tuple[AnyArray, ...]
+Cotangents: TypeAlias = tuple[AnyArray | None, ...]
+"""One for each of several results or operands. None stands where no gradient flows."""
 
 DTypeLike: TypeAlias = numpy.typing.DTypeLike | None
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

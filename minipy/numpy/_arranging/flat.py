@@ -2,12 +2,14 @@
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeAlias
 
 import numpy
 
-from minipy.array.values import Array, HostScalar, Stored, attach, fresh, geometry_of, view_of
+from minipy.array.access import layout_of, same_storage, storage_behind, whole
+from minipy.array.types import AnyArray, Args, ArrayLike, DTypeLike, Function, Key, Kwargs
+from minipy.array.values import Array, HostScalar, Stored, Value, attach, fresh, geometry_of, view_of
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Proxy, stored_in, without_proxies
 from minipy.autodiff.writes import gather, write
@@ -19,39 +21,41 @@ from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import WRITTEN, call, pass_through, rehearse
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
+Positions: TypeAlias = AnyArray | int | slice
 
-def locate(x: Array, key: Any) -> tuple[Any, Any]:
+
+def locate(x: Array, key: Positions) -> tuple[Array, Key]:
     """Return a view of `x`, and the key into it that picks a flat position, an array of them or a slice."""
-    if x.ndim == 1 or x._raw.flags.c_contiguous:
+    if x.ndim == 1 or layout_of(x).flags.c_contiguous:
         return x.reshape(-1), key
     return x, unravelled(numpy.arange(*key.indices(x.size)) if type(key) is slice else key, x.shape)
 
 
-def write_cycled(x: Array, key: Any, values: Array) -> None:
+def write_cycled(x: Array, key: AnyArray | slice, values: Array) -> None:
     """Write `values`, as often as it takes, to a slice or a row of flat positions."""
-    count = len(range(x.size)[key]) if type(key) is slice else key.size
+    count = len(range(x.size)[key]) if isinstance(key, slice) else key.size
     if values.size and count:
         view, index = locate(x, key)
         view[index] = values.reshape(()) if values.size == 1 else cycled(values, count)
 
 
-def overlaps(x: Array, values: Any) -> bool:
+def overlaps(x: Array, values: Array) -> bool:
     """Tell whether NumPy would read `values` straight from memory that a write to `x` can change."""
     return (
         type(values) is Array
-        and values._storage is x._storage
+        and same_storage(values, x)
         and values.dtype == x.dtype
-        and numpy.may_share_memory(values._raw, x._raw)
+        and numpy.may_share_memory(layout_of(values), layout_of(x))
     )
 
 
-def write_overlapping(action: Callable[[Any, Any], Any], x: Array, values: Array) -> None:
+def write_overlapping(action: Callable[[numpy.ndarray, numpy.ndarray], None], x: Array, values: Array) -> None:
     """Do `action(x, values)`, a write of NumPy's that reads elements it has just changed.
 
     NumPy acts on a model of the storage in which each element is its own position, which shows what ends up where.
     """
     size = x.itemsize
-    labels = numpy.arange(x._storage.root.nbytes // size)
+    labels = numpy.arange(whole(x).nbytes // size)
 
     def model(view: Array) -> numpy.ndarray:
         offset, shape, strides, _ = geometry_of(view)
@@ -63,26 +67,26 @@ def write_overlapping(action: Callable[[Any, Any], Any], x: Array, values: Array
     write(x, gather.apply(everything, fresh(model(x).copy())))
 
 
-def _get_flat(a: Any, key: Any) -> Any:
-    return a.flat[key]
+def _get_flat(a: numpy.ndarray, key: Key) -> Any:
+    return a.flat[key]  # type: ignore[index]
 
 
-def _set_flat(a: Any, key: Any, value: Any) -> None:
-    a.flat[key] = value
+def _set_flat(a: numpy.ndarray, key: Key, value: ArrayLike) -> None:
+    a.flat[key] = value  # type: ignore[index]
 
 
 WRITTEN[_set_flat] = (0, "a")
 
 
-def _left_to_numpy(x: Array, value: Any = None) -> bool:
+def _left_to_numpy(x: Array, value: ArrayLike | None = None) -> bool:
     if x.dtype.kind not in "biufc":
         return True
     return not current().observed and not any(map(tape.is_tracked, stored_in((x, value))))
 
 
-def _flat_key(x: Array, key: Any) -> Any:
+def _flat_key(x: Array, key: Key) -> Positions:
     """Return a key of `x.flat` as a position, a slice or an array of positions."""
-    if type(key) in (int, slice):
+    if type(key) is int or type(key) is slice:
         return key
     if key is ...:
         return slice(None)
@@ -96,7 +100,7 @@ def _flat_key(x: Array, key: Any) -> Any:
     return sum(positions * math.prod(shape[axis + 1 :]) for axis, positions in enumerate(picked))
 
 
-def assign_flat(x: Array, key: Any, value: Any) -> None:
+def assign_flat(x: Array, key: Key, value: ArrayLike) -> None:
     """Do `x.flat[key] = value`."""
     key, value = without_proxies((key, value))
     if _left_to_numpy(x, value):
@@ -104,7 +108,7 @@ def assign_flat(x: Array, key: Any, value: Any) -> None:
     if not x.flags.writeable or type(key) is tuple:
         rehearse(_set_flat, (x, key, value), {})
     where, values = _flat_key(x, key), convert.array(value, x.dtype)
-    if type(where) is not slice and not getattr(where, "ndim", 0):
+    if isinstance(where, int) or not (isinstance(where, slice) or where.ndim):
         if values.ndim:
             rehearse(_set_flat, (numpy.zeros(1, x.dtype), 0, value), {})
         view, index = locate(x, where)
@@ -113,7 +117,7 @@ def assign_flat(x: Array, key: Any, value: Any) -> None:
         key = convert.plain(key)
         write_overlapping(lambda a, v: _set_flat(a, key, v), x, values)
     else:
-        write_cycled(x, where if type(where) is slice else where.reshape(-1), values)
+        write_cycled(x, where if isinstance(where, slice) else where.reshape(-1), values)
     return None
 
 
@@ -123,8 +127,8 @@ class FlatIterator(Proxy):
     __slots__ = ("_raw", "_storage", "base", "index")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, base: Any) -> None:
-        self.base, self._raw, self._storage = base, base._raw, base._storage
+    def __init__(self, base: Array) -> None:
+        self.base, self._raw, self._storage = base, layout_of(base), storage_behind(base)
         self.index = 0
 
     @property  # type: ignore[misc]
@@ -137,7 +141,7 @@ class FlatIterator(Proxy):
         shape = self.base.shape
         return unravelled(self.index, shape)[: len(shape)] if self.base.size else (0,) * len(shape)
 
-    def copy(self) -> Any:
+    def copy(self) -> Array:
         """Return the elements as a new row."""
         return self.base.flatten()
 
@@ -154,7 +158,7 @@ class FlatIterator(Proxy):
         self.index += 1
         return element
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Any:
         x, key, self.index = self.base, without_proxies(key), 0
         if _left_to_numpy(x):
             return pass_through(_get_flat, (x, key), {})
@@ -162,20 +166,20 @@ class FlatIterator(Proxy):
         picked = view[index]
         return picked.copy() if type(index) is slice else picked
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Key, value: ArrayLike) -> None:
         self.index = 0
         assign_flat(self.base, key, value)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: Key) -> None:
         raise TypeError("The elements of an array cannot be deleted.")
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray:
-        return self.copy().__array__(dtype, copy=True)
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> numpy.ndarray:
+        return self.base.flatten().__array__(dtype, copy=True)
 
     def __array_ufunc__(self, ufunc: numpy.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return getattr(lift_ufunc(ufunc), method)(*without_proxies(inputs), **without_proxies(kwargs))
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, function: Function, types: Collection[type], args: Args, kwargs: Kwargs) -> Any:
         return call(function, *without_proxies((args, kwargs)))
 
 
@@ -187,12 +191,12 @@ for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
     setattr(FlatIterator, _name, _comparison(getattr(operator, _name)))
 
 
-def _flat(self: Any) -> FlatIterator:
+def _flat(self: Value) -> FlatIterator:
     """An iterator over the elements in C order, which can also be indexed and assigned to."""
     return FlatIterator(convert.array(self))
 
 
-def _fill_flat(self: Any, value: Any) -> None:
+def _fill_flat(self: Value, value: ArrayLike) -> None:
     if type(self) is not Array:
         raise AttributeError("A scalar cannot be written to.")
     assign_flat(self, slice(None), value)

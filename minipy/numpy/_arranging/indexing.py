@@ -1,11 +1,13 @@
 """`x[key]` and `x[key] = value`. Basic keys give views; the rest come down to `gather` and `write`."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy
 
-from minipy.array.values import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, over, scalar
+from minipy.array.access import is_stale, layout_of, may_be_tracked, with_layout
+from minipy.array.types import AnyArray, ArrayLike, Key, Operand
+from minipy.array.values import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, Value, scalar
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, map_nested, settle, stored_in, with_tracked_aliases, without_proxies
 from minipy.autodiff.kinds import DATA_MOVEMENT
@@ -24,15 +26,15 @@ NONZERO = Primitive("nonzero", DATA_MOVEMENT, lambda x: x.nonzero())
 
 
 @composite(numpy.nonzero, verify=False)
-def _nonzero(a: Any) -> Any:
+def _nonzero(a: ArrayLike) -> tuple[AnyArray, ...]:
     return NONZERO.apply(convert.array(a))
 
 
-def _is_integer(item: Any) -> bool:
+def _is_integer(item: Key) -> bool:
     return hasattr(item, "__index__") and not isinstance(item, (bool, numpy.bool_, Stored, numpy.ndarray))
 
 
-def _basic(key: Any, ndim: int, reading: bool) -> tuple[Any, ...] | None:
+def _basic(key: Key, ndim: int, reading: bool) -> tuple[Any, ...] | None:
     """Return `key` as a tuple if it picks a view or one element, else None."""
     items = tuple(key) if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):
@@ -47,13 +49,13 @@ def _basic(key: Any, ndim: int, reading: bool) -> tuple[Any, ...] | None:
     return tuple(item if type(item) in _BASIC else operator.index(item) for item in items)
 
 
-def _is_field(x: Array, key: Any) -> bool:
-    return x._raw.dtype.names is not None and (
+def _is_field(data: numpy.ndarray, key: Key) -> TypeGuard[str | list[str]]:
+    return data.dtype.names is not None and (
         isinstance(key, str) or (isinstance(key, list) and bool(key) and isinstance(key[0], str))
     )
 
 
-def _unobserved(x: Array, *others: Any) -> bool:
+def _unobserved(x: Array, *others: ArrayLike) -> bool:
     return not current().observed and not tape.is_tracked(x) and not any(map(tape.is_tracked, stored_in(others)))
 
 
@@ -61,7 +63,7 @@ class _Selection(NamedTuple):
     """An advanced key as integer arrays into the leading axes of a view."""
 
     view: Array
-    arrays: list[Any]
+    arrays: list[Stored]
     lead: int
     """How many axes the index arrays broadcast to."""
     position: int
@@ -74,12 +76,12 @@ class _Selection(NamedTuple):
         return [*rest[: self.position], *lead, *rest[self.position :]]
 
 
-def _unmasked(x: Any) -> Any:
+def _unmasked(x: ArrayLike) -> ArrayLike:
     """Return a subclass of NumPy's array as the bare array, which is all that indexing looks at."""
     return numpy.asarray(x) if isinstance(x, numpy.ndarray) else x
 
 
-def _index_array(item: Any) -> Any:
+def _index_array(item: ArrayLike) -> Stored:
     array = convert.stored(_unmasked(item))
     if not array.size and not isinstance(item, Array):
         array = convert.stored(array, numpy.intp)
@@ -88,7 +90,7 @@ def _index_array(item: Any) -> Any:
     return array
 
 
-def _select(x: Array, key: Any) -> _Selection:
+def _select(x: Array, key: Key) -> _Selection:
     items = [
         item if type(item) in _BASIC else operator.index(item) if _is_integer(item) else _index_array(item)
         for item in (key if isinstance(key, tuple) else (key,))
@@ -116,24 +118,24 @@ def _select(x: Array, key: Any) -> _Selection:
         axes += range(axis, axis + len(arrays))
         index += arrays
         axis += len(arrays)
-    data = x._raw[(*basic, ...) if not any(item is ... for item in basic) else tuple(basic)]
+    data = layout_of(x)[(*basic, ...) if not any(item is ... for item in basic) else tuple(basic)]
     if any(data.shape[start : start + len(shape)] != shape for start, shape in masks):
         raise IndexError("A mask's shape differs from the array's.")
-    view = over(data.transpose(axes + [a for a in range(data.ndim) if a not in axes]), x._storage)
+    view = with_layout(x, data.transpose(axes + [a for a in range(data.ndim) if a not in axes]))
     adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
     return _Selection(view, index, max(i.ndim for i in index), position if adjacent else 0)
 
 
-def getitem(x: Array, key: Any) -> Any:
+def getitem(x: Array, key: Key) -> Any:
     """Return `x[key]`."""
-    data, storage = x._raw, x._storage
+    data = layout_of(x)
     if type(key) is slice:
-        return over(data[key], storage)
+        return with_layout(x, data[key])
     items = _basic(key, data.ndim, reading=True)
     if items is not None:
-        return _element_or_view(x, items)
-    if _is_field(x, key):
-        return over(data[key], storage)
+        return _element_or_view(x, data, items)
+    if _is_field(data, key):
+        return with_layout(x, data[key])
     key = without_proxies(key)
     if _unobserved(x) or data.dtype.kind not in "biufc":
         return pass_through(operator.getitem, (x, key), {})
@@ -146,27 +148,26 @@ def getitem(x: Array, key: Any) -> Any:
     return result.transpose(selection.order) if selection.position and selection.lead else result
 
 
-def _element_or_view(x: Array, items: tuple[Any, ...]) -> Any:
-    data, storage = x._raw, x._storage
+def _element_or_view(x: Array, data: numpy.ndarray, items: tuple[Any, ...]) -> Any:
     picked = data[items]
     if type(picked) is numpy.ndarray and (data.dtype.kind != "O" or not _picks_one(items, data.ndim)):
-        return over(picked, storage)
+        return with_layout(x, picked)
     if data.dtype.names is not None:
         return share(x)[items]  # a record is a view, which NumPy writes through
     if data.dtype.kind not in "biufc":
         return convert.plain(x)[items]
-    if current().observed or (storage.nodes and tape.is_tracked(x)):
-        return settle(copy_of(over(data[(*items, ...)], storage), kind=Scalar))
-    return scalar(x._host()[items] if storage.stale else picked)
+    if current().observed or (may_be_tracked(x) and tape.is_tracked(x)):
+        return settle(copy_of(with_layout(x, data[(*items, ...)]), kind=Scalar))
+    return scalar(x._host()[items] if is_stale(x) else picked)
 
 
 def _picks_one(items: tuple[Any, ...], ndim: int) -> bool:
     return len(items) == ndim and all(type(item) is int for item in items)
 
 
-def setitem(x: Array, key: Any, value: Any) -> None:
+def setitem(x: Array, key: Key, value: Any) -> None:
     """Do `x[key] = value`."""
-    data = x._raw
+    data = layout_of(x)
     if data.dtype.kind == "O" and isinstance(value, (Scalar, HostScalar, Array)):
         items = _basic(key, data.ndim, reading=True)
         if items is not None and _picks_one(items, data.ndim):
@@ -178,8 +179,8 @@ def setitem(x: Array, key: Any, value: Any) -> None:
         unwrap = Exchange().unwrap
         key, value = map_nested(unwrap, key), map_nested(unwrap, value)
         writable_host(x)[key] = value
-    elif _is_field(x, key):
-        setitem(over(data[key], x._storage), ..., value)
+    elif _is_field(data, key):
+        setitem(with_layout(x, data[key]), ..., value)
     elif data.dtype.kind not in "biufc":
         pass_through(operator.setitem, (x, key, value), {})
     else:
@@ -192,8 +193,8 @@ def setitem(x: Array, key: Any, value: Any) -> None:
             raise
 
 
-def _assign(x: Array, key: Any, given: Any) -> None:
-    data, value = x._raw, given
+def _assign(x: Array, key: Key, given: Any) -> None:
+    data, value = layout_of(x), given
     if not isinstance(value, Stored):
         value = value if type(value) in PYTHON_SCALARS else convert.stored(_unmasked(value), data.dtype)
     items = _basic(key, data.ndim, reading=False)
@@ -205,9 +206,9 @@ def _assign(x: Array, key: Any, given: Any) -> None:
             picked = data[(*items, ...)]
         elif isinstance(given, (list, tuple)) and value.ndim > picked.ndim:  # only an array sheds leading axes
             rehearse(operator.setitem, (numpy.empty_like(picked), ..., given), {})
-        return write(over(picked, x._storage), value)
+        return write(with_layout(x, picked), value)
     if (
-        type(key) in (Array, numpy.ndarray)
+        (type(key) is Array or type(key) is numpy.ndarray)
         and key.dtype == bool
         and key.shape == data.shape
         and not getattr(value, "ndim", 0)
@@ -217,11 +218,11 @@ def _assign(x: Array, key: Any, given: Any) -> None:
     return scatter(x, key, value, accumulate=False)
 
 
-def scatter(x: Array, key: Any, value: Any, accumulate: bool) -> None:
+def scatter(x: Array, key: Key, value: Operand, accumulate: bool) -> None:
     """Write through an advanced key; with `accumulate`, as `numpy.add.at` does. `value` is an operand."""
     selection = _select(x, key)
     order = selection.order
-    if getattr(value, "ndim", 0):
+    if isinstance(value, (Value, numpy.ndarray)) and value.ndim:
         extra = value.ndim - len(order)
         if extra > 0 and (any(n != 1 for n in value.shape[:extra]) or getattr(key, "dtype", None) == bool):
             raise ValueError("The value has more axes than the selection.")

@@ -1,11 +1,11 @@
 """`pad`: the array is written into a larger one, whose margins are then filled one axis after another."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.array.values import Array
 from minipy.autodiff.host_call import stored_in
 from minipy.numpy._arranging.ranges import linspace
@@ -16,7 +16,12 @@ from minipy.numpy._routing.registry import call, composite, direct
 
 Pair = tuple[int, int]
 
-_STATISTICS: dict[str, Any] = {"maximum": numpy.max, "minimum": numpy.min, "mean": numpy.mean, "median": numpy.median}
+_STATISTICS: dict[str, Function] = {
+    "maximum": numpy.max,
+    "minimum": numpy.min,
+    "mean": numpy.mean,
+    "median": numpy.median,
+}
 _KEYWORDS = {
     "constant": {"constant_values"},
     "linear_ramp": {"end_values"},
@@ -26,24 +31,24 @@ _KEYWORDS = {
 }
 
 
-def _pairs(given: Any, ndim: int) -> Any:
+def _pairs(given: ArrayLike, ndim: int) -> Any:
     """Return an option as a value for each side of each axis."""
     return numpy.broadcast_to(convert.array(given) if stored_in((given,)) else given, (ndim, 2))
 
 
-def _lengths(given: Any, ndim: int) -> list[Pair]:
+def _lengths(given: numpy.ndarray, ndim: int) -> list[Pair]:
     if (given < 0).any():
         raise ValueError("A width or a length cannot be negative.")
     return [(before, after) for before, after in _pairs(given, ndim).tolist()]
 
 
-def _widths(pad_width: Any, ndim: int) -> list[Pair]:
-    pad_width = convert.plain(pad_width)
-    if isinstance(pad_width, dict):
-        numpy.pad(numpy.empty((0,) * ndim), pad_width, "empty")  # older versions take no dict
-        by_axis = {axis % ndim: numpy.broadcast_to(width, 2) for axis, width in pad_width.items()}
-        pad_width = [by_axis.get(axis, (0, 0)) for axis in range(ndim)]
-    widths = numpy.asarray(pad_width)
+def _widths(pad_width: ArrayLike | dict[int, int | Pair], ndim: int) -> list[Pair]:
+    given = convert.plain(pad_width)
+    if isinstance(given, dict):
+        numpy.pad(numpy.empty((0,) * ndim), given, "empty")  # older versions take no dict
+        by_axis = {axis % ndim: numpy.broadcast_to(width, 2) for axis, width in given.items()}
+        given = [by_axis.get(axis, (0, 0)) for axis in range(ndim)]
+    widths = numpy.asarray(given)
     if widths.dtype.kind != "i":
         raise TypeError("`pad_width` must hold signed integers.")
     return _lengths(widths, ndim)
@@ -55,7 +60,7 @@ def _frame(x: Array, widths: list[Pair]) -> tuple[list[int], tuple[slice, ...]]:
     return [n + sum(pair) for n, pair in sides], tuple(slice(before, before + n) for n, (before, _) in sides)
 
 
-def _statistic(mode: str, chunk: Any) -> Any:
+def _statistic(mode: str, chunk: AnyArray) -> AnyArray:
     value = _STATISTICS[mode](chunk, axis=0, keepdims=True)
     return numpy.rint(value) if chunk.dtype.kind in "iu" and value.dtype.kind == "f" else value
 
@@ -67,7 +72,7 @@ def _mirrors_whole_periods() -> bool:
     return bool((row[4:] == row[:-4]).all())
 
 
-def _mirror(rows: Any, start: int, stop: int, repeat_edge: bool, odd: bool) -> None:
+def _mirror(rows: AnyArray, start: int, stop: int, repeat_edge: bool, odd: bool) -> None:
     """Fill `rows` outwards from `rows[start:stop]`, by reflecting what is there about its ends."""
     skip = 0 if repeat_edge else 1
     period = stop - start - skip
@@ -82,7 +87,7 @@ def _mirror(rows: Any, start: int, stop: int, repeat_edge: bool, odd: bool) -> N
         start, stop = start - before, stop + after
 
 
-def _fill_margins(rows: Any, width: Pair, mode: str, option: Any) -> None:
+def _fill_margins(rows: AnyArray, width: Pair, mode: str, option: Any) -> None:
     """Fill both ends of the first axis of `rows`. `option` is the mode's keyword: for this axis, if it varies."""
     start, stop = width[0], len(rows) - width[1]
     core = rows[start:stop]
@@ -119,13 +124,15 @@ def _options(mode: str, keywords: dict[str, Any], ndim: int) -> Any:
     return [(None, None)] * ndim if lengths is None else _lengths(numpy.round(lengths).astype(numpy.intp), ndim)
 
 
-def pad(*args: Any, **kwargs: Any) -> Any:
+def pad(*args: Any, **kwargs: Any) -> AnyArray:
     """NumPy's function, for the modes that have a name. Unlike the others, they call no user code."""
     return numpy.pad(*args, **kwargs)
 
 
 @composite(pad, verify=False)
-def _pad_by_name(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Any:
+def _pad_by_name(
+    array: ArrayLike, pad_width: ArrayLike | dict[int, int | Pair], mode: str = "constant", **kwargs: Any
+) -> AnyArray:
     x = convert.array(array)
     widths, options = _widths(pad_width, x.ndim), _options(mode, kwargs, x.ndim)
     shape, centre = _frame(x, widths)
@@ -145,7 +152,9 @@ def _pad_by_name(array: Any, pad_width: Any, mode: str = "constant", **kwargs: A
     return result
 
 
-def _pad_by_function(array: Any, pad_width: Any, mode: Callable[..., Any], **kwargs: Any) -> Any:
+def _pad_by_function(
+    array: ArrayLike, pad_width: ArrayLike | dict[int, int | Pair], mode: Function, **kwargs: Any
+) -> AnyArray:
     x = convert.array(numpy.asarray(array) if isinstance(array, numpy.ndarray) else array)
     widths = _widths(pad_width, x.ndim)
     shape, centre = _frame(x, widths)
@@ -159,7 +168,7 @@ def _pad_by_function(array: Any, pad_width: Any, mode: Callable[..., Any], **kwa
 
 
 @direct(numpy.pad)
-def _pad(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _pad(original: Function, /, *args: Any, **kwargs: Any) -> AnyArray:
     if callable(args[2] if len(args) > 2 else kwargs.get("mode")):
         return _pad_by_function(*args, **kwargs)
     return call(pad, args, kwargs)

@@ -1,9 +1,8 @@
 """Functions that write to chosen elements of an array. Where an index repeats, its last value stays."""
 
-from typing import Any
-
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Casting
 from minipy.array.values import PYTHON_SCALARS, Array, Stored
 from minipy.autodiff.writes import write
 from minipy.numpy._arranging.flat import assign_flat, overlaps, write_cycled, write_overlapping
@@ -14,7 +13,7 @@ from minipy.numpy._routing.creation import numeric
 from minipy.numpy._routing.registry import composite, rehearse, target
 
 
-def _destination(a: Any, values: Any) -> Any:
+def _destination(a: AnyArray, values: ArrayLike) -> Array:
     x = target(a, values)
     numeric(x.dtype)
     if not x.flags.writeable:
@@ -23,7 +22,7 @@ def _destination(a: Any, values: Any) -> Any:
 
 
 @composite(numpy.put, verify=False)
-def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
+def _put(a: AnyArray, ind: int, v: ArrayLike, mode: str = "raise") -> None:
     x = _destination(a, v)
     positions = bounded(integers(ind).reshape(-1), x.size, mode)
     if positions.size and not x.size:
@@ -32,7 +31,7 @@ def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
 
 
 @composite(numpy.put_along_axis, verify=False)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def _put_along_axis(arr: AnyArray, indices: AnyArray, values: ArrayLike, axis: int | None) -> None:
     x = _destination(arr, values)
     if axis is None:
         if not x.flags.c_contiguous or numpy.shape(values) not in ((), indices.shape):
@@ -42,7 +41,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
         x[index_along(x.shape, indices, axis)] = values
 
 
-def _mask_and_values(x: Any, mask: Any, values: Any) -> tuple[Any, Any]:
+def _mask_and_values(x: Array, mask: ArrayLike, values: ArrayLike) -> tuple[Array, Array]:
     mask = convert.array(mask, bool)
     if mask.size != x.size:
         raise ValueError(f"The mask has {mask.size} elements, and the array has {x.size}.")
@@ -52,7 +51,7 @@ def _mask_and_values(x: Any, mask: Any, values: Any) -> tuple[Any, Any]:
 
 
 @composite(numpy.putmask, verify=False)
-def _putmask(a: Any, /, mask: Any, values: Any) -> None:
+def _putmask(a: AnyArray, /, mask: ArrayLike, values: ArrayLike) -> None:
     x = _destination(a, values)
     mask, values = _mask_and_values(x, mask, values)
     if values.size:
@@ -61,7 +60,7 @@ def _putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @composite(numpy.place, verify=False)
-def _place(arr: Any, mask: Any, vals: Any) -> None:
+def _place(arr: AnyArray, mask: ArrayLike, vals: ArrayLike) -> None:
     x = _destination(arr, vals)
     mask, values = _mask_and_values(x, mask, vals)
     if values.size == 1:
@@ -76,7 +75,7 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 @composite(numpy.copyto, verify=False)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def _copyto(dst: AnyArray, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True) -> None:
     x = _destination(dst, src)
     value = src if type(src) in PYTHON_SCALARS else convert.stored(src)
     if not isinstance(value, Stored) or not numpy.can_cast(value.dtype, x.dtype, casting):
@@ -92,7 +91,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 
 @composite(numpy.fill_diagonal, verify=False)
-def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
+def _fill_diagonal(a: AnyArray, val: ArrayLike, wrap: bool = False) -> None:
     x = _destination(a, val)
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError("The array must be a matrix, or have more axes that are all of one length.")

@@ -1,10 +1,12 @@
 """Evenly spaced values, and the grids and tables built from rows."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Operand
 from minipy.array.values import Array, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
@@ -16,7 +18,7 @@ from minipy.numpy._routing.registry import composite
 _SIGN_IS_PHASE = numpy.sign(1j) == 1j  # from NumPy 2 on
 
 
-def progression(start: Any, step: Any, count: int, dtype: Any) -> Any:
+def progression(start: Operand, step: Operand, count: int, dtype: numpy.dtype) -> AnyArray:
     """Return `start`, `start + step` and so on, along a new first axis."""
     start, step = convert.stored(start, dtype), convert.stored(step, dtype)
     counts = fresh(numpy.arange(count, dtype=dtype))
@@ -24,7 +26,7 @@ def progression(start: Any, step: Any, count: int, dtype: Any) -> Any:
 
 
 @composite(numpy.arange, verify=False)
-def _arange(*args: Any, **kwargs: Any) -> Any:
+def _arange(*args: Any, **kwargs: Any) -> AnyArray:
     values = numpy.arange(*convert.plain(args), **convert.plain(kwargs))
     given = dict(zip(("start", "stop", "step"), args, strict=False)) | kwargs
     start = given.get("start", 0) if given.get("stop") is not None else 0
@@ -39,15 +41,15 @@ def _arange(*args: Any, **kwargs: Any) -> Any:
 
 @composite(numpy.linspace, verify=False)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: Any = True,
-    retstep: Any = False,
-    dtype: Any = None,
-    axis: Any = 0,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: int = 0,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Any:
     check_device(device)
     count = operator.index(num)
@@ -66,15 +68,21 @@ def linspace(
     return (result, convert.as_result(step) if gaps > 0 else numpy.nan) if retstep else result
 
 
-def _require_inexact(dtype: Any) -> None:
+def _require_inexact(dtype: DTypeLike) -> None:
     if dtype is not None and numpy.dtype(dtype).kind not in "fc":
         raise Unsupported("whole numbers depend on NumPy's own rounding")
 
 
 @composite(numpy.logspace, verify=False)
 def _logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None, axis: Any = 0
-) -> Any:
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike = None,
+    axis: int = 0,
+) -> AnyArray:
     _require_inexact(dtype)
     start, stop, base = map(convert.operand, (start, stop, base))
     models = dtype_model(start), dtype_model(stop)
@@ -89,7 +97,7 @@ def _logspace(
     )
 
 
-def _direction(start: Any, stop: Any) -> Any:
+def _direction(start: AnyArray, stop: AnyArray) -> AnyArray:
     """Return the factor that NumPy takes out of both ends. It decides which way a complex spiral turns."""
     if _SIGN_IS_PHASE:
         return numpy.sign(start)
@@ -98,7 +106,9 @@ def _direction(start: Any, stop: Any) -> Any:
 
 
 @composite(numpy.geomspace, verify=False)
-def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0) -> Any:
+def _geomspace(
+    start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
+) -> AnyArray:
     _require_inexact(dtype)
     natural = numpy.geomspace(dtype_model(start), dtype_model(stop), 2).dtype
     dtype = natural if dtype is None else dtype
@@ -115,7 +125,9 @@ def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype
 
 
 @composite(numpy.meshgrid, verify=False)
-def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+def _meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
+) -> Sequence[AnyArray]:
     container = type(numpy.meshgrid(*[0] * len(xi), copy=copy, sparse=sparse, indexing=indexing))
     axes = list(range(len(xi)))
     if indexing == "xy":
@@ -130,7 +142,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "
 
 
 @composite(numpy.vander, verify=False)
-def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+def _vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> AnyArray:
     x = convert.array(x)
     if x.ndim != 1:
         raise ValueError("`x` must have one axis.")

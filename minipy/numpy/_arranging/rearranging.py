@@ -2,10 +2,11 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, ShapeLike
 from minipy.array.values import Array
 from minipy.autodiff.primitive import copy_of
 from minipy.autodiff.writes import write
@@ -17,7 +18,7 @@ from minipy.numpy._routing.creation import filled, in_order, own_order
 from minipy.numpy._routing.registry import composite
 
 
-def _rolled(x: Any, shift: int, axis: int) -> Any:
+def _rolled(x: Array, shift: int, axis: int) -> AnyArray:
     cut = -shift % max(x.shape[axis], 1)
     if not cut:
         return copy_of(x)
@@ -28,7 +29,7 @@ def _rolled(x: Any, shift: int, axis: int) -> Any:
 
 
 @composite(numpy.roll, verify=False)
-def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def _roll(a: ArrayLike, shift: int | Sequence[int], axis: Axes = None) -> AnyArray:
     x = convert.array(a)
     if axis is None:
         return _roll(x.reshape(-1), shift, 0).reshape(x.shape)
@@ -45,7 +46,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return x if totals else copy_of(x)
 
 
-def _lengths(given: Any) -> tuple[int, ...]:
+def _lengths(given: ShapeLike) -> tuple[int, ...]:
     given = convert.plain(given)
     lengths = tuple(map(operator.index, given if numpy.iterable(given) else (given,)))
     if any(n < 0 for n in lengths):
@@ -54,7 +55,7 @@ def _lengths(given: Any) -> tuple[int, ...]:
 
 
 @composite(numpy.tile, verify=False)
-def _tile(A: Any, reps: Any) -> Any:
+def _tile(A: ArrayLike, reps: ShapeLike) -> AnyArray:
     x, counts = convert.array(A), _lengths(reps)
     ndim = max(x.ndim, len(counts))
     shape, counts = (1,) * (ndim - x.ndim) + x.shape, (1,) * (ndim - len(counts)) + counts
@@ -67,7 +68,7 @@ def _tile(A: Any, reps: Any) -> Any:
 
 
 @composite(numpy.repeat, verify=False)
-def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def _repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> AnyArray:
     x, axis = with_axis(a, axis)
     repeats = convert.plain(repeats)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -78,7 +79,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     return spread.reshape((*before, length * count, *after))
 
 
-def cycled(values: Array, count: int) -> Any:
+def cycled(values: Array, count: int) -> Array:
     """Return `count` elements in one row, by running through `values` as often as it takes. It may be a view."""
     row = values.reshape(-1)
     if row.size < count:
@@ -87,26 +88,26 @@ def cycled(values: Array, count: int) -> Any:
 
 
 @composite(numpy.resize, verify=False)
-def _resize(a: Any, new_shape: Any) -> Any:
+def _resize(a: ArrayLike, new_shape: ShapeLike) -> AnyArray:
     x, shape = convert.array(a), _lengths(new_shape)
     return filled(cycled(x, math.prod(shape)).reshape(shape) if x.size else 0, shape, x.dtype)
 
 
-def _edited(arr: Any, axis: Any) -> tuple[Any, int]:
+def _edited(arr: ArrayLike, axis: int | None) -> tuple[Array, int]:
     """Like `with_axis`, for the functions that give a scalar no axis."""
     x = convert.array(arr)
     return with_axis(x, None if axis is None else convert.axis_index(axis, x.ndim))
 
 
 @composite(numpy.delete, verify=False)
-def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def _delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> AnyArray:
     x, axis = _edited(arr, axis)
     kept = numpy.delete(numpy.arange(x.shape[axis]), convert.plain(obj))
     return in_order(x[along(axis, kept)], own_order(x))
 
 
 @composite(numpy.insert, verify=False)
-def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def _insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None) -> AnyArray:
     x, axis = _edited(arr, axis)
     obj, new, length = convert.plain(obj), convert.array(values, x.dtype), x.shape[axis]
     is_new = numpy.insert(numpy.zeros(length, bool), obj, True)

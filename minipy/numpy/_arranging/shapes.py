@@ -1,11 +1,14 @@
 """Views and reshaping. NumPy works out the strides on the host view, whose values are never read."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, cast
 
 import numpy
 
+from minipy.array.access import is_stale, layout_of, with_layout
 from minipy.array.storage import owner_of
-from minipy.array.values import Array, Scalar, Stored, Value, fresh, host, over
+from minipy.array.types import AnyArray, ArrayLike, Function, Order, ShapeLike
+from minipy.array.values import Array, Scalar, Stored, Value, fresh, host
 from minipy.autodiff.host_call import map_nested, settle, stored_in
 from minipy.autodiff.primitive import copy_of
 from minipy.basics import layout
@@ -21,29 +24,29 @@ QUERIES = """shape ndim size result_type can_cast common_type iscomplexobj isrea
     may_share_memory shares_memory"""
 
 
-def _rewrap(raw: Any, arrays: list[Array]) -> Any:
+def _rewrap(raw: numpy.ndarray | numpy.generic | Sequence[numpy.ndarray], arrays: list[Array]) -> Any:
     if isinstance(raw, (tuple, list)):
         return type(raw)(_rewrap(member, arrays) for member in raw)
     if not isinstance(raw, numpy.ndarray):  # a 0-d array came back as a scalar
         return convert.as_result(arrays[0].reshape(()))
     for x in arrays:
-        if raw is x._raw:
+        if raw is layout_of(x):
             return x
     owner = owner_of(raw)
     for x in arrays:
-        if owner is owner_of(x._raw):
-            return over(raw, x._storage)
+        if owner is owner_of(layout_of(x)):
+            return with_layout(x, raw)
     return fresh(raw)  # the imaginary part of a real array
 
 
-def _is_ours(x: Any) -> bool:
+def _is_ours(x: object) -> bool:
     if isinstance(x, float) and isinstance(x, Stored):
         return False  # a traced Python float, which NumPy may hand back as one
     return type(x) is numpy.ndarray or bool(stored_in((x,)))
 
 
 @direct(*VIEWS.split())
-def view(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def view(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Run a function that returns views of its first argument."""
     if not args:
         first = next((name for name in ("a", "m", "x", "val", "ary", "array") if name in kwargs), None)
@@ -51,7 +54,7 @@ def view(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not args or not _is_ours(args[0]):
         return pass_through(original, args, kwargs)
     x, rest, options = convert.array(args[0]), convert.plain(args[1:]), convert.plain(kwargs)
-    result = _rewrap(original(x._raw, *rest, **options), [x])
+    result = _rewrap(original(layout_of(x), *rest, **options), [x])
     if isinstance(args[0], Stored) and type(args[0]) is not Array and type(result) is Array:
         stays_scalar = not isinstance(original(x.dtype.type(), *rest, **options), numpy.ndarray)
         return convert.as_result(result) if stays_scalar else result
@@ -59,24 +62,24 @@ def view(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @direct(numpy.atleast_1d, numpy.atleast_2d, numpy.atleast_3d, numpy.broadcast_arrays)
-def _view_of_each(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _view_of_each(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not any(map(_is_ours, args)) or any(type(x) is not numpy.ndarray and isinstance(x, numpy.ndarray) for x in args):
         return pass_through(original, args, kwargs)
     arrays = [convert.array(x) for x in args]
-    return _rewrap(original(*(x._raw for x in arrays), **kwargs), arrays)
+    return _rewrap(original(*(layout_of(x) for x in arrays), **kwargs), arrays)
 
 
 @direct(*QUERIES.split())
-def _query(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def stand_in(x: Any) -> Any:
-        if type(x) is Scalar and x._storage.stale:
+def _query(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def stand_in(x: object) -> Any:
+        if type(x) is Scalar and is_stale(x):
             return x.dtype.type()
-        return x._raw if type(x) is Array else host(x)
+        return layout_of(x) if type(x) is Array else host(x)
 
     return original(*map_nested(stand_in, args), **map_nested(stand_in, kwargs))
 
 
-def _reshaped_view(data: numpy.ndarray, shape: Any, order: Any) -> numpy.ndarray | None:
+def _reshaped_view(data: numpy.ndarray, shape: ShapeLike, order: Literal["C", "F"]) -> numpy.ndarray | None:
     """Return `data` in a new shape if strides can express that. Raises if the shape is invalid."""
     if data.flags[order]:
         return data.reshape(shape, order=order)
@@ -91,27 +94,27 @@ def _reshaped_view(data: numpy.ndarray, shape: Any, order: Any) -> numpy.ndarray
         return None
 
 
-def reshape(x: Array, shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+def reshape(x: Array, shape: ShapeLike, order: Order | None = "C", copy: bool | None = None) -> Array:
     """Return `x` in a new shape: a view where NumPy gives one, else a copy."""
-    data = x._raw
+    data = layout_of(x)
     if order == "C" and not copy and data.flags.c_contiguous and type(shape) is not Array:
-        return over(data.reshape(shape), x._storage)
-    numpy.empty(1).reshape(1, order=order)
-    order = (order or "C").upper()
+        return with_layout(x, data.reshape(shape))
+    numpy.empty(1).reshape(1, order=order)  # type: ignore[arg-type]
+    order = cast(Order, (order or "C").upper())
     if order == "A":
         order = "F" if data.flags.fnc else "C"
     shape = convert.plain(shape)
     viewed = _reshaped_view(data, shape, order)
     if viewed is not None and not copy:
-        return over(viewed, x._storage)
+        return with_layout(x, viewed)
     if copy is False:
         raise ValueError("This reshape needs a copy, which copy=False forbids.")
     x = copy_of(x, order=order)
-    return over(x._raw.reshape(shape, order=order), x._storage)
+    return with_layout(x, layout_of(x).reshape(shape, order=order))
 
 
 @direct(numpy.reshape)
-def _reshape(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _reshape(original: Function, /, *args: Any, **kwargs: Any) -> AnyArray:
     a = args[0] if args else kwargs.get("a")
     if not _is_ours(a):
         return pass_through(original, args, kwargs)
@@ -127,27 +130,27 @@ def _reshape(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result if type(a) is Array or not isinstance(a, Value) else convert.as_result(result)
 
 
-def ravel(x: Array, order: Any = "C", copy: bool = False) -> Any:
+def ravel(x: Array, order: Order | None = "C", copy: bool = False) -> Array:
     """Return the elements of `x` as one contiguous row: a view where NumPy gives one and `copy` is not set."""
     if order != "C":
         numpy.empty(1).ravel(order)
-        order = (order or "C").upper()
+        order = cast(Order, (order or "C").upper())
         if order == "K":
-            x = x.transpose(layout.axis_order(numpy.empty_like(x._raw).strides))
-        elif order == "F" or (order == "A" and x._raw.flags.fnc):
+            x = x.transpose(layout.axis_order(numpy.empty_like(layout_of(x)).strides))
+        elif order == "F" or (order == "A" and layout_of(x).flags.fnc):
             x = x.T
-    if copy or not x._raw.flags.c_contiguous:
+    if copy or not layout_of(x).flags.c_contiguous:
         x = copy_of(x, order="C")
-    return over(x._raw.reshape(-1), x._storage)
+    return with_layout(x, layout_of(x).reshape(-1))
 
 
 @direct(numpy.ravel)
-def _ravel(original: Any, /, a: Any, order: Any = "C") -> Any:
+def _ravel(original: Function, /, a: ArrayLike, order: Order | None = "C") -> AnyArray:
     return ravel(convert.array(a), order) if _is_ours(a) else pass_through(original, (a, order), {})
 
 
 @direct("unstack")
-def _unstack(original: Any, x: Any, /, *, axis: int = 0) -> Any:
+def _unstack(original: Function, x: Array, /, *, axis: int = 0) -> tuple[AnyArray, ...]:
     if not _is_ours(x) or not x.ndim:
         return pass_through(original, (x,), {"axis": axis})
     return settle(tuple(view(numpy.moveaxis, x, axis, 0)))

@@ -1,10 +1,12 @@
 """Functions that read chosen elements into a new array."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Missing
 from minipy.array.values import Array
 from minipy.autodiff.writes import write
 from minipy.basics import layout
@@ -15,7 +17,7 @@ from minipy.numpy._routing.creation import dtype_model, filled, in_order, numeri
 from minipy.numpy._routing.registry import composite, rehearse
 
 
-def with_axis(a: Any, axis: Any) -> tuple[Any, int]:
+def with_axis(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     """Return an array and an axis counted from the front; for None or a scalar, its elements as one row."""
     x = convert.array(a)
     if axis is None or not x.ndim:
@@ -24,7 +26,7 @@ def with_axis(a: Any, axis: Any) -> tuple[Any, int]:
 
 
 @composite(numpy.take, verify=False)
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: None = None, mode: str = "raise") -> AnyArray:
     x, axis = with_axis(a, axis)
     if not x.size:  # NumPy checks no position unless it reads there
         return filled(None, rehearse(numpy.take, (x, indices, axis), {"mode": mode}).shape, x.dtype)
@@ -34,8 +36,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 
 
 @composite(numpy.take_along_axis, verify=False)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = MISSING) -> Any:
-    if axis is MISSING:
+def _take_along_axis(arr: AnyArray, indices: AnyArray, axis: int | None | Missing = MISSING) -> AnyArray:
+    if isinstance(axis, Missing):
         numpy.take_along_axis(numpy.zeros(1), numpy.zeros(1, int))  # older versions have no default
         axis = -1
     if not isinstance(arr, Array):
@@ -45,7 +47,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = MISSING) -> Any:
 
 
 @composite(numpy.compress, verify=False)
-def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+def _compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: None = None) -> AnyArray:
     condition = convert.array(condition)
     if condition.ndim != 1:
         raise ValueError("The condition must have one axis.")
@@ -53,17 +55,17 @@ def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
 
 
 @composite(numpy.ndarray.compress, verify=False)
-def _compress_method(a: Any, /, condition: Any, axis: Any = None, out: Any = None) -> Any:
+def _compress_method(a: ArrayLike, /, condition: ArrayLike, axis: int | None = None, out: None = None) -> AnyArray:
     return _compress(condition, a, axis)
 
 
 @composite(numpy.extract, verify=False)
-def _extract(condition: Any, arr: Any) -> Any:
+def _extract(condition: ArrayLike, arr: ArrayLike) -> AnyArray:
     return _compress(convert.array(condition).ravel(), arr)
 
 
 @composite(numpy.choose, verify=False)
-def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
+def _choose(a: ArrayLike, choices: Sequence[ArrayLike] | Array, out: None = None, mode: str = "raise") -> AnyArray:
     if isinstance(choices, Array):
         table = convert.array(choices)
         numeric(table.dtype)
@@ -79,7 +81,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
 
 
 @composite(numpy.select, verify=False)
-def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> AnyArray:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("There must be as many choices as conditions, and at least one.")
     conditions = [convert.array(condition) for condition in condlist]
@@ -95,19 +97,21 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @composite(numpy.trim_zeros, verify=False)
-def _trim_zeros(filt: Any, *args: Any, **kwargs: Any) -> Any:
+def _trim_zeros(filt: AnyArray | Sequence[complex], *args: Any, **kwargs: Any) -> AnyArray | Sequence[complex]:
     # NumPy trims a mask, and where that view lies in the mask tells what to keep.
     mask = numpy.array(convert.plain(convert.array(filt) != 0), order="C")
     kept = numpy.trim_zeros(mask, *convert.plain(args), **convert.plain(kwargs))
     if not mask.ndim:
         return filt
     corner = numpy.unravel_index(layout.geometry(kept, mask).offset, mask.shape) if kept.size else (0,) * mask.ndim
-    key = tuple(slice(start, start + length) for start, length in zip(corner, kept.shape, strict=True))
+    key: tuple[slice, ...] = tuple(
+        slice(start, start + length) for start, length in zip(corner, kept.shape, strict=True)
+    )
     return filt[key[0]] if mask.ndim == 1 else convert.array(filt)[key]
 
 
 @composite(numpy.diagflat, verify=False)
-def _diagflat(v: Any, k: Any = 0) -> Any:
+def _diagflat(v: ArrayLike, k: int = 0) -> AnyArray:
     x, k = convert.array(v).reshape(-1), operator.index(k)
     side = len(x) + abs(k)
     result = filled(0, (side, side), x.dtype)
@@ -116,25 +120,25 @@ def _diagflat(v: Any, k: Any = 0) -> Any:
 
 
 @composite(numpy.diag, verify=False)
-def _diag(v: Any, k: Any = 0) -> Any:
+def _diag(v: ArrayLike, k: int = 0) -> AnyArray:
     x = convert.array(v)
     if x.ndim not in (1, 2):
         raise ValueError("The array must have one axis or two.")
     return _diagflat(x, k) if x.ndim == 1 else numpy.diagonal(x, k)
 
 
-def _on_or_below(x: Any, diagonal: Any) -> Any:
+def _on_or_below(x: AnyArray, diagonal: int) -> AnyArray:
     """Return the mask of a lower triangle. A single axis counts as the rows of a square."""
     return numpy.tri(*x.shape[-2:], k=diagonal, dtype=bool)  # type: ignore[call-overload]
 
 
 @composite(numpy.tril, verify=False)
-def _tril(m: Any, k: Any = 0) -> Any:
+def _tril(m: ArrayLike, k: int = 0) -> AnyArray:
     x = convert.array(m)
     return numpy.where(_on_or_below(x, convert.plain(k)), x, x.dtype.type(0))
 
 
 @composite(numpy.triu, verify=False)
-def _triu(m: Any, k: Any = 0) -> Any:
+def _triu(m: ArrayLike, k: int = 0) -> AnyArray:
     x = convert.array(m)
     return numpy.where(_on_or_below(x, convert.plain(k) - 1), x.dtype.type(0), x)

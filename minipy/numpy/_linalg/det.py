@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Cotangents, Function, Results
 from minipy.autodiff.kinds import STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._linalg.solve import INV, matrices
@@ -15,7 +16,7 @@ from minipy.numpy._routing.chain import chain, chain_over
 from minipy.numpy._routing.registry import composite
 
 
-def _at_diagonal(diagonal: Any, directions: list[Any], identity: Any) -> Any:
+def _at_diagonal(diagonal: AnyArray, directions: list[AnyArray], identity: AnyArray) -> AnyArray:
     """Return the mixed derivative of the cofactors along `directions`, at an invertible diagonal matrix.
 
     It differentiates `a.T @ cofactors = det * identity` along ever larger subsets of the directions.
@@ -31,7 +32,7 @@ def _at_diagonal(diagonal: Any, directions: list[Any], identity: Any) -> Any:
     return found[tuple(range(len(directions)))]
 
 
-def _cofactors_along(a: Any, directions: Any) -> Any:
+def _cofactors_along(a: AnyArray, directions: AnyArray | tuple[()]) -> AnyArray:
     """Return the mixed derivative of the cofactors along a stack of directions, at any matrix.
 
     The result is a polynomial in the singular values that divides by none. So the smallest are raised to the
@@ -58,7 +59,7 @@ def _cofactors_along(a: Any, directions: Any) -> Any:
     return numpy.where(finite, phase * (left @ total @ right), math.nan).astype(a.dtype)
 
 
-def _cofactors_along_rule(g: Any, wanted: tuple[bool, ...], a: Any, directions: Any) -> Any:
+def _cofactors_along_rule(g: AnyArray, wanted: tuple[bool, ...], a: AnyArray, directions: AnyArray) -> Cotangents:
     # These are derivatives of `det`, which are symmetric in their directions, the cotangent being one more.
     given = list(directions)
     by_a = COFACTORS_ALONG(a, numpy.stack([*given, g])) if wanted[0] else None
@@ -68,7 +69,7 @@ def _cofactors_along_rule(g: Any, wanted: tuple[bool, ...], a: Any, directions: 
     return by_a, numpy.stack([COFACTORS_ALONG(a, stack) for stack in others])
 
 
-def _cofactors(a: Any) -> Any:
+def _cofactors(a: AnyArray) -> AnyArray:
     # The errors of the determinant and of the inverse cancel, so only exact singularity needs the slow route.
     with contextlib.suppress(numpy.linalg.LinAlgError), numpy.errstate(all="ignore"):
         det = numpy.linalg.det(a)[..., None, None]
@@ -78,7 +79,7 @@ def _cofactors(a: Any) -> Any:
     return _cofactors_along(a, ())
 
 
-def _slogdet_rule(g: Any, out: Any, a: Any) -> Any:
+def _slogdet_rule(g: Cotangents, out: Results, a: AnyArray) -> AnyArray | None:
     sign, weight = out[0], g[1]
     if g[0] is not None and a.dtype.kind == "c":
         turn = numpy.multiply((g[0] * sign).imag, a.dtype.type(1j))  # `1j * x` is Python's complex for a scalar
@@ -97,16 +98,16 @@ DET = Primitive("det", STACKED, lambda a: numpy.linalg.det(a), lambda g, a: chai
 SLOGDET = Primitive("slogdet", STACKED, lambda a: tuple(numpy.linalg.slogdet(a)), _slogdet_rule)
 
 
-def named_tuple(name: str) -> Any:
+def named_tuple(name: str) -> Function:
     """Return the class of one of `numpy.linalg`'s results, which NumPy does not export."""
     return numpy.linalg.svd.__wrapped__.__globals__[name]  # type: ignore[attr-defined]
 
 
 @composite(numpy.linalg.det, verify=False)
-def _det(a: Any) -> Any:
+def _det(a: ArrayLike) -> AnyArray:
     return DET.apply(matrices(a, square=True))
 
 
 @composite(numpy.linalg.slogdet, verify=False)
-def _slogdet(a: Any) -> Any:
+def _slogdet(a: ArrayLike) -> Results:
     return named_tuple("SlogdetResult")(*SLOGDET.apply(matrices(a, square=True)))

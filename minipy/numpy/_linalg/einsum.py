@@ -5,11 +5,15 @@ import math
 import operator
 import re
 import string
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy
 
-from minipy.array.values import over
+from minipy.array.access import layout_of, same_storage, with_layout
+from minipy.array.types import AnyArray, ArrayLike
+from minipy.array.values import Array
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.products import matmul
 from minipy.numpy._routing import convert
@@ -25,18 +29,18 @@ _COMPARE_PAIRS_UP_TO = 16  # operands; comparing all pairs at each step takes cu
 class _Term(NamedTuple):
     """An array with a distinct label for each axis."""
 
-    array: Any
+    array: Array
     labels: str
 
 
-def _spelled(sublist: Any) -> str:
+def _spelled(sublist: Iterable[SupportsIndex | EllipsisType]) -> str:
     items = [item if item is ... else operator.index(item) for item in sublist]
     if any(item is not ... and not 0 <= item < len(_LETTERS) for item in items):
         raise ValueError(f"A subscript must be an ellipsis or a number below {len(_LETTERS)}.")
     return "".join("..." if item is ... else _LETTERS[item] for item in items)
 
 
-def _split(arguments: tuple[Any, ...]) -> tuple[str, list[Any]]:
+def _split(arguments: tuple[Any, ...]) -> tuple[str, list[ArrayLike]]:
     """Return the subscripts as a string, and the operands, from either form of the call."""
     if isinstance(arguments[0], (str, bytes)):
         subscripts, *operands = arguments
@@ -59,7 +63,7 @@ def _labels(subscript: str, ndim: int | None = None, broadcast: int = 0) -> str:
     return labels
 
 
-def _parse(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
+def _parse(subscripts: str, arrays: list[Array]) -> tuple[list[str], str]:
     given, arrow, result = subscripts.partition("->")
     inputs = [_labels(subscript, x.ndim) for subscript, x in zip(given.split(","), arrays, strict=True)]
     used = "".join(inputs)
@@ -71,7 +75,7 @@ def _parse(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
     return inputs, output
 
 
-def _view(x: Any, labels: str, wanted: str) -> Any:
+def _view(x: Array, labels: str, wanted: str) -> Array:
     """Return the view of `x` with the axes `wanted`. A repeated label takes a diagonal; others have length one."""
     if labels == wanted:
         return x
@@ -81,14 +85,14 @@ def _view(x: Any, labels: str, wanted: str) -> Any:
             raise ValueError("Axes of one operand that share a subscript differ in length.")
         steps[label] += stride
     shape, strides = [lengths.get(c, 1) for c in wanted], [steps.get(c, 0) for c in wanted]
-    return over(numpy.lib.stride_tricks.as_strided(x._raw, shape, strides), x._storage)
+    return with_layout(x, numpy.lib.stride_tricks.as_strided(layout_of(x), shape, strides))
 
 
-def _among(labels: str, others: Any) -> str:
+def _among(labels: str, others: Container[str]) -> str:
     return "".join(label for label in labels if label in others)
 
 
-def _summed(term: _Term, needed: Any) -> _Term:
+def _summed(term: _Term, needed: Container[str]) -> _Term:
     """Sum over the axes whose labels are not `needed`."""
     axes = tuple(axis for axis, label in enumerate(term.labels) if label not in needed)
     if not axes:
@@ -105,7 +109,7 @@ def _product(a: _Term, b: _Term, needed: set[str], lengths: dict[str, int]) -> _
         labels = a.labels + columns
         return _summed(_Term(convert.array(_view(*a, labels) * _view(*b, labels)), labels), needed)
 
-    def as_matrices(term: _Term, *groups: str) -> Any:
+    def as_matrices(term: _Term, *groups: str) -> Array:
         shape = [math.prod(lengths[label] for label in group) for group in (*batch, *groups)]
         return _view(*term, batch + "".join(groups)).reshape(shape)
 
@@ -133,13 +137,15 @@ def _contract(terms: list[_Term], output: str, lengths: dict[str, int]) -> _Term
     return _summed(terms[0], output)
 
 
-def _common_dtype(arrays: list[Any]) -> numpy.dtype:
+def _common_dtype(arrays: list[Array]) -> numpy.dtype:
     # NumPy 1 lets a 0-d operand yield to the others, which its value on a card must not decide.
     return numpy.result_type(*(x.dtype if x.ndim else x.dtype.type() for x in arrays))
 
 
 @composite(numpy.einsum, verify=False)
-def _einsum(*arguments: Any, out: Any = None, optimize: Any = False, **options: Any) -> Any:
+def _einsum(
+    *arguments: Any, out: None = None, optimize: bool | str | Sequence[str | tuple[int, ...]] = False, **options: Any
+) -> AnyArray:
     subscripts, operands = _split(arguments)
     arrays = [convert.array(x) for x in operands]
     inputs, output = _parse(subscripts, arrays)
@@ -166,7 +172,7 @@ def _einsum(*arguments: Any, out: Any = None, optimize: Any = False, **options: 
     order = (options.get("order") or "K").upper()
     if order == "A":
         order = "F" if all(x.flags.f_contiguous for x in arrays) else "C"
-    if any(result._storage is x._storage for x in arrays) or (order != "K" and not result.flags[order]):
+    if any(same_storage(result, x) for x in arrays) or (order != "K" and not result.flags[order]):
         result = result.copy(order)
     # NumPy's optimised route leaves a 0-d array, which can be written to, where the plain one gives a scalar.
     return result if optimize and (_NUMPY_1 or (len(arrays) > 1 and lengths)) else convert.as_result(result)

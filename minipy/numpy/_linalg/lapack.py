@@ -39,7 +39,7 @@ def available(dtype: numpy.dtype) -> bool:
     return dtype.char in _PREFIXES and all(_routine(name, dtype.char) for name in ("trsm", "getrf", "getrs"))
 
 
-def _call(name: str, dtype: numpy.dtype, *arguments: Any) -> None:
+def _call(name: str, dtype: numpy.dtype, *arguments: numpy.ndarray | int | bytes) -> None:
     """Call a routine as Fortran does: all by reference, then the length of each letter."""
     held: list[Any] = [numpy.array(x, _library()[1]) if type(x) is int else x for x in arguments]
     pointers = [x if type(x) is bytes else ctypes.c_void_p(layout.address(x)) for x in held]

@@ -1,11 +1,11 @@
 """Norms of vectors and matrices, and condition numbers."""
 
 import math
-from typing import Any
 
 import numpy
 from numpy.linalg import LinAlgError
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, Operand
 from minipy.autodiff import kinks, tape
 from minipy.autodiff.kinds import POINTWISE, REDUCTION
 from minipy.autodiff.primitive import Primitive, copy_of
@@ -13,7 +13,7 @@ from minipy.numpy._linalg.det import SLOGDET
 from minipy.numpy._linalg.solve import INV, matrices
 from minipy.numpy._linalg.spectra import singular_values
 from minipy.numpy._linalg.triangular import identity_like
-from minipy.numpy._reducing.reductions import Axes, unreduced
+from minipy.numpy._reducing.reductions import Reduced, unreduced
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.numpy._routing.registry import composite, rehearse
@@ -22,12 +22,12 @@ from minipy.numpy._routing.ufuncs import lift_ufunc
 _power = lift_ufunc(numpy.power)
 
 
-def squared(x: Any) -> Any:
+def squared(x: AnyArray) -> AnyArray:
     """Return `abs(x) ** 2`, smoothly."""
     return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
-def _length_rule(g: Any, out: Any, x: Any, *, axis: Axes) -> Any:
+def _length_rule(g: AnyArray, out: AnyArray, x: AnyArray, *, axis: Reduced) -> AnyArray:
     g, out, limits = unreduced(g, axis, False), unreduced(out, axis, False), numpy.finfo(out.dtype)
     least = numpy.sqrt(limits.tiny / limits.eps)
     if x.dtype.kind == "c":
@@ -46,7 +46,7 @@ def _length_rule(g: Any, out: Any, x: Any, *, axis: Axes) -> Any:
     return chain(g, chain_over(x, numpy.where(length == 0, length.dtype.type(math.inf), length)))
 
 
-def _all_between(least: Any, lengths: Any) -> bool:
+def _all_between(least: numpy.floating, lengths: AnyArray) -> bool:
     return bool(lengths.size and least < lengths.min() and lengths.max() < math.inf)
 
 
@@ -59,7 +59,7 @@ _ROOT = Primitive("power", POINTWISE, numpy.power, lambda g, out, x, y: chain(g,
 kinks.declare(_ROOT, None)
 
 
-def _of_order(x: Any, ord: Any, reciprocal: Any, axes: Axes) -> Any:
+def _of_order(x: AnyArray, ord: float, reciprocal: Operand, axes: Reduced) -> AnyArray:
     """Return a norm of any order. Tracked vectors whose powers are out of range are scaled first."""
     sizes = abs(x)
     if not (tape.is_tracked(x) and x.size and ord > 0):
@@ -74,13 +74,13 @@ def _of_order(x: Any, ord: Any, reciprocal: Any, axes: Axes) -> Any:
     return _ROOT.apply(((sizes / unreduced(scale, axes, False)) ** ord).sum(axis=axes), reciprocal) * scale
 
 
-def _extreme(sizes: Any, largest: bool, axes: Any) -> Any:
+def _extreme(sizes: AnyArray, largest: bool, axes: Axes) -> AnyArray:
     if not largest:
         return sizes.min(axis=axes)
     return sizes.max(axis=axes) if sizes.size else sizes.sum(axis=axes)
 
 
-def _of_vectors(x: Any, ord: Any, axes: Any) -> Any:
+def _of_vectors(x: AnyArray, ord: float | str | None, axes: Reduced) -> AnyArray:
     if tape.is_tracked(ord) and ord not in (0, math.inf, -math.inf):
         ord = convert.stored(ord, x.real.dtype)
         return _power((abs(x) ** ord).sum(axis=axes), numpy.reciprocal(ord))
@@ -98,7 +98,7 @@ def _of_vectors(x: Any, ord: Any, axes: Any) -> Any:
     return _of_order(x, float(ord), x.real.dtype.type(1 / ord), axes)
 
 
-def _of_matrices(x: Any, ord: Any) -> Any:
+def _of_matrices(x: AnyArray, ord: float | str | None) -> AnyArray:
     if ord in (None, "fro", "f"):
         return _of_vectors(x, 2, (-2, -1))
     if ord == "nuc":
@@ -110,12 +110,12 @@ def _of_matrices(x: Any, ord: Any) -> Any:
     raise ValueError(f"Matrices have no norm of order {ord!r}.")
 
 
-def _shaped(result: Any, x: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
+def _shaped(result: AnyArray, x: AnyArray, axes: tuple[int, ...], keepdims: bool) -> AnyArray:
     return result.reshape([1 if a in axes else n for a, n in enumerate(x.shape)]) if keepdims else result
 
 
 @composite(numpy.linalg.norm, verify=False)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+def _norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> AnyArray:
     x = convert.array(convert.inexact(x))
     if not x.size:  # NumPy's versions differ on which norms an empty array has
         rehearse(numpy.linalg.norm, (x, ord, axis), {})
@@ -130,12 +130,14 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
 
 
 @composite("linalg.matrix_norm", verify=False)
-def _matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+def _matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: float | str | None = "fro") -> AnyArray:
     return _norm(x, ord, (-2, -1), keepdims)
 
 
 @composite("linalg.vector_norm", verify=False)
-def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+def _vector_norm(
+    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float | str | None = 2
+) -> AnyArray:
     x = convert.array(convert.inexact(x))
     if not x.size:
         rehearse(numpy.linalg.vector_norm, (x,), {"axis": axis, "ord": ord})
@@ -144,7 +146,7 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any
 
 
 @composite(numpy.linalg.cond, verify=False)
-def _cond(x: Any, p: Any = None) -> Any:
+def _cond(x: ArrayLike, p: float | str | None = None) -> AnyArray:
     x, p = matrices(convert.inexact(x)), convert.plain(p)
     if 0 in x.shape[-2:]:
         raise LinAlgError("An empty matrix has no condition number.")

@@ -1,11 +1,11 @@
 """Systems of any shape and rank: `pinv`, `lstsq` and `matrix_rank`."""
 
 import math
-from typing import Any
 
 import numpy
 from numpy.linalg import LinAlgError
 
+from minipy.array.types import AnyArray, ArrayLike, Cotangents, Missing, Results
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import LINEAR, STACKED
 from minipy.autodiff.primitive import Primitive, copy_of
@@ -21,13 +21,13 @@ from minipy.numpy._routing.registry import composite, rehearse
 _NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 
 
-def _pinv(a: Any, rcond: Any) -> Any:
+def _pinv(a: AnyArray, rcond: AnyArray) -> tuple[AnyArray, AnyArray]:
     u, s, vh = numpy.linalg.svd(a, full_matrices=False)
     kept = s > rcond * s[..., :1]
     return (adjoint(vh) / numpy.where(kept, s, math.inf)[..., None, :]) @ adjoint(u), kept
 
 
-def _constant_rank_rule(g: Any, out: Any, a: Any) -> Any:
+def _constant_rank_rule(g: AnyArray, out: AnyArray, a: AnyArray) -> AnyArray:
     # Bracketed so that a tall matrix never meets a square one of its height.
     p, a, back = out.conj(), a.conj(), adjoint(g)
     rows = back @ (p @ adjoint(p))
@@ -35,12 +35,12 @@ def _constant_rank_rule(g: Any, out: Any, a: Any) -> Any:
     return rows - a @ (p @ rows) + columns - columns @ (p @ a) - adjoint(p) @ (g @ adjoint(p))
 
 
-def _projector(a: Any, kept: Any) -> Any:
+def _projector(a: AnyArray, kept: AnyArray) -> AnyArray:
     vh = numpy.linalg.svd(a, full_matrices=False)[2]
     return (adjoint(vh) * kept[..., None, :]) @ vh
 
 
-def _across(m: Any, gram: Any, mirror: Any, a: Any, kept: Any) -> Any:
+def _across(m: AnyArray, gram: AnyArray, mirror: AnyArray, a: AnyArray, kept: AnyArray) -> AnyArray:
     # Only pairs of a kept and a dropped value count, so repeats within either group do no harm.
     _, s, vh = numpy.linalg.svd(a, full_matrices=False)
     across = kept[..., None] != kept[..., None, :]
@@ -48,7 +48,16 @@ def _across(m: Any, gram: Any, mirror: Any, a: Any, kept: Any) -> Any:
     return adjoint(vh) @ ((vh @ m @ adjoint(vh)) / gaps) @ vh
 
 
-def _across_rule(g: Any, wanted: tuple[bool, ...], out: Any, m: Any, gram: Any, mirror: Any, a: Any, kept: Any) -> Any:
+def _across_rule(
+    g: AnyArray,
+    wanted: tuple[bool, ...],
+    out: AnyArray,
+    m: AnyArray,
+    gram: AnyArray,
+    mirror: AnyArray,
+    a: AnyArray,
+    kept: AnyArray,
+) -> Cotangents:
     # From the equations that define `out`, which need no singular vectors:
     # out + mirror out mirror = 0 and mirror (gram out - out gram) = (m - mirror m mirror) / 2.
     g = transposed(g)
@@ -58,7 +67,7 @@ def _across_rule(g: Any, wanted: tuple[bool, ...], out: Any, m: Any, gram: Any, 
     return transposed(y), transposed(by_gram), transposed(by_mirror), None, None
 
 
-def _projector_rule(g: Any, out: Any, a: Any, kept: Any) -> Any:
+def _projector_rule(g: AnyArray, out: AnyArray, a: AnyArray, kept: AnyArray) -> AnyArray:
     a, mirror = a.conj(), 2 * out.conj() - identity_like(out)
     return a @ ACROSS(g + adjoint(g), adjoint(a) @ a, mirror, a, kept)
 
@@ -76,7 +85,7 @@ PROJECTOR = Primitive("projector", STACKED, _projector, _projector_rule, None)
 """The projector on the `kept` right singular vectors of a matrix that is not wide."""
 
 
-def _pseudo_inverse(a: Any, rcond: Any) -> tuple[Any, Any]:
+def _pseudo_inverse(a: AnyArray, rcond: ArrayLike) -> tuple[AnyArray, AnyArray]:
     if a.shape[-2] < a.shape[-1]:
         inverse, kept = _pseudo_inverse(transposed(a), rcond)
         return transposed(inverse), kept
@@ -89,7 +98,9 @@ def _pseudo_inverse(a: Any, rcond: Any) -> tuple[Any, Any]:
 
 
 @composite(numpy.linalg.pinv, verify=False)
-def _pinv_composite(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = MISSING) -> Any:
+def _pinv_composite(
+    a: ArrayLike, rcond: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | Missing | None = MISSING
+) -> AnyArray:
     a = matrices(a, square=bool(hermitian))
     if rtol is not MISSING:
         if rcond is not None or _NUMPY_1:
@@ -103,7 +114,7 @@ def _pinv_composite(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: 
 
 
 @composite(numpy.linalg.lstsq, verify=False)
-def _lstsq(a: Any, b: Any, rcond: Any = MISSING) -> Any:
+def _lstsq(a: ArrayLike, b: ArrayLike, rcond: float | Missing | None = MISSING) -> Results:
     if rcond is MISSING and _NUMPY_1:
         rehearse(numpy.linalg.lstsq, (a, b), {})  # for its warning about this default
         rcond = -1
@@ -125,7 +136,9 @@ def _lstsq(a: Any, b: Any, rcond: Any = MISSING) -> Any:
 
 
 @composite(numpy.linalg.matrix_rank, verify=False)
-def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+def _matrix_rank(
+    A: ArrayLike, tol: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | None = None
+) -> AnyArray:
     a = convert.array(A)
     if a.ndim < 2 or not a.size or (rtol is not None and (tol is not None or _NUMPY_1)):
         raise Unsupported("there is no matrix to decompose, or the tolerances conflict")

@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Function, Operand
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import BILINEAR, STACKED
 from minipy.autodiff.primitive import Primitive
@@ -19,12 +21,12 @@ from minipy.numpy._routing.ufuncs import lift_ufunc
 _BLOCK = 4096  # terms
 
 
-def _times_vector(g: Any, vector: Any) -> Any:
+def _times_vector(g: AnyArray, vector: AnyArray) -> AnyArray:
     # As a scalar, `g` would be narrowed to the vector's precision by NumPy 1.
     return chain(g[..., None] if g.ndim or g.dtype != vector.dtype else g, vector)
 
 
-def _by_left(g: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
+def _by_left(g: AnyArray, b: AnyArray, *, ndims: tuple[int, int], chained: bool = False) -> AnyArray:
     if ndims[1] == 1:
         return _times_vector(g, b)
     if ndims[0] == 1:
@@ -32,7 +34,7 @@ def _by_left(g: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) -
     return chain_matmul(g, b.swapaxes(-1, -2))
 
 
-def _by_right(g: Any, a: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
+def _by_right(g: AnyArray, a: AnyArray, *, ndims: tuple[int, int], chained: bool = False) -> AnyArray:
     if ndims[0] == 1:
         return _times_vector(g, a) if ndims[1] == 1 else chain(a[:, None], g[..., None, :])
     if ndims[1] > 2:
@@ -42,7 +44,7 @@ def _by_right(g: Any, a: Any, *, ndims: tuple[int, int], chained: bool = False) 
     return chain_matmul(a.reshape(rows, a.shape[-1]).T, g.reshape((rows, *g.shape[ndims[0] - 1 :])))
 
 
-def _long_product(a: Any, b: Any) -> Any:
+def _long_product(a: AnyArray, b: AnyArray) -> AnyArray:
     """Return `a @ b`. BLAS's single-precision sums drift by 2% over a million terms, so long ones go in blocks."""
     inner = a.shape[-1]
     if inner <= 4 * _BLOCK or (dtype := numpy.result_type(a.dtype, b.dtype)).char not in "fF":
@@ -53,21 +55,21 @@ def _long_product(a: Any, b: Any) -> Any:
     return total.astype(dtype)
 
 
-def _matmul(a: Any, b: Any, *, ndims: tuple[int, int], chained: bool = False) -> Any:
+def _matmul(a: AnyArray, b: AnyArray, *, ndims: tuple[int, int], chained: bool = False) -> AnyArray:
     return chained_form(_long_product, a, b) if chained else numpy.matmul(a, b)
 
 
 MATMUL = Primitive("matmul", STACKED | BILINEAR, _matmul, _by_left, _by_right)
 
 
-def chain_matmul(a: Any, b: Any) -> Any:
+def chain_matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """Return `a @ b` for a rule: a term with a factor of zero is zero, whatever its other factor."""
     if type(a) is type(b) is numpy.ndarray:
         return chained_form(_long_product, a, b)
     return MATMUL(a, b, ndims=(a.ndim, b.ndim), chained=True)
 
 
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: Operand, b: Operand) -> AnyArray:
     """Return `a @ b` for arrays."""
     return MATMUL.apply(a, b, ndims=(getattr(a, "ndim", 0), getattr(b, "ndim", 0)))
 
@@ -76,7 +78,7 @@ lift_ufunc(numpy.matmul).apply = matmul
 
 
 @composite(numpy.dot, verify=False)
-def _dot(a: Any, b: Any, out: Any = None) -> Any:
+def _dot(a: ArrayLike, b: ArrayLike, out: None = None) -> AnyArray:
     a, b = convert.stored(a), convert.stored(b)
     if not a.ndim or not b.ndim:
         dtype = numpy.promote_types(a.dtype, b.dtype)  # here even NumPy 1 lets a scalar widen an array
@@ -84,7 +86,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
     return matmul(a, b) if b.ndim <= 2 else _contract(a, b, [a.ndim - 1], [b.ndim - 2])
 
 
-def _contract(a: Any, b: Any, inner_a: list[int], inner_b: list[int]) -> Any:
+def _contract(a: AnyArray, b: AnyArray, inner_a: list[int], inner_b: list[int]) -> AnyArray:
     if [a.shape[i] for i in inner_a] != [b.shape[i] for i in inner_b]:
         raise ValueError("The axes to sum over differ in length.")
     outer_a = [i for i in range(a.ndim) if i not in inner_a]
@@ -97,7 +99,7 @@ def _contract(a: Any, b: Any, inner_a: list[int], inner_b: list[int]) -> Any:
 
 
 @composite(numpy.tensordot, verify=False)
-def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def _tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[int | Sequence[int]] = 2) -> AnyArray:
     a, b, axes = convert.array(a), convert.array(b), convert.plain(axes)
     left, right = axes if numpy.iterable(axes) else (range(-axes, 0), range(axes))
     inner_a, inner_b = (
@@ -108,18 +110,18 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @composite(numpy.inner, verify=False)
-def _inner(a: Any, b: Any, /) -> Any:
+def _inner(a: ArrayLike, b: ArrayLike, /) -> AnyArray:
     a, b = convert.stored(a), convert.stored(b)
     return convert.as_result(_contract(a, b, [a.ndim - 1], [b.ndim - 1])) if a.ndim and b.ndim else a * b
 
 
 @composite(numpy.outer, verify=False)
-def _outer(a: Any, b: Any, out: Any = None) -> Any:
+def _outer(a: ArrayLike, b: ArrayLike, out: None = None) -> AnyArray:
     return convert.array(a).reshape(-1, 1) * convert.array(b).reshape(1, -1)
 
 
 @composite("linalg.outer", verify=False)
-def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+def _outer_of_vectors(x1: ArrayLike, x2: ArrayLike, /) -> AnyArray:
     a, b = convert.array(x1), convert.array(x2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError("Both arguments must be vectors.")
@@ -127,22 +129,22 @@ def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
 
 
 @composite("linalg.tensordot", verify=False)
-def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+def _linalg_tensordot(x1: ArrayLike, x2: ArrayLike, /, *, axes: int | Sequence[int | Sequence[int]] = 2) -> AnyArray:
     return _tensordot(x1, x2, axes)
 
 
 @composite("linalg.matmul", verify=False)
-def _linalg_matmul(x1: Any, x2: Any, /) -> Any:
+def _linalg_matmul(x1: ArrayLike, x2: ArrayLike, /) -> AnyArray:
     return matmul(convert.array(x1), convert.array(x2))
 
 
 @composite(numpy.vdot, verify=False)
-def _vdot(a: Any, b: Any, /) -> Any:
+def _vdot(a: ArrayLike, b: ArrayLike, /) -> AnyArray:
     return matmul(convert.array(a).ravel().conj(), convert.array(b).ravel())
 
 
 @composite("linalg.vecdot", verify=False)
-def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+def _vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> AnyArray:
     a, b = (convert.array(x) for x in (x1, x2))
     if axis != -1:
         a, b = numpy.moveaxis(a, axis, -1), numpy.moveaxis(b, axis, -1)
@@ -154,13 +156,13 @@ def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     return terms.sum(axis=-1, dtype=terms.dtype)
 
 
-def _matvec(a: Any, b: Any) -> Any:
+def _matvec(a: AnyArray, b: AnyArray) -> AnyArray:
     if a.ndim < 2 or not b.ndim:
         raise ValueError("The product needs a matrix and a vector.")
     return matmul(a, b) if b.ndim == 1 else matmul(a, b[..., None])[..., 0]
 
 
-def _apply_gufunc(original: numpy.ufunc, implementation: Any, a: Any, b: Any) -> Any:
+def _apply_gufunc(original: numpy.ufunc, implementation: Function, a: ArrayLike, b: ArrayLike) -> AnyArray:
     call = numpy.ufunc.__call__, (original, a, b), {}  # type: ignore[var-annotated]
     if not (current().observed or tape.is_tracked(a) or tape.is_tracked(b)):
         return pass_through(*call)
@@ -171,17 +173,18 @@ def _apply_gufunc(original: numpy.ufunc, implementation: Any, a: Any, b: Any) ->
         raise
 
 
-for _name, _implementation in {
+_GUFUNCS: dict[str, Function] = {
     "vecdot": _vecdot,
     "matvec": _matvec,
     "vecmat": lambda a, b: _matvec(b.swapaxes(-1, -2), a.conj()),
-}.items():
+}
+for _name, _implementation in _GUFUNCS.items():
     for _ufunc in present(_name):
         lift_ufunc(_ufunc).apply = functools.partial(_apply_gufunc, _ufunc, _implementation)
 
 
 @composite(numpy.linalg.multi_dot, verify=False)
-def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
+def _multi_dot(arrays: Sequence[ArrayLike], *, out: None = None) -> AnyArray:
     factors = [convert.array(x) for x in arrays]
     if len(factors) == 2:
         return _dot(*factors)
@@ -196,14 +199,14 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
             costs = ((best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k) for k in range(i + 1, j))
             best[i, j] = min(costs)
 
-    def product(i: int, j: int) -> Any:
+    def product(i: int, j: int) -> AnyArray:
         return factors[i] if j == i + 1 else matmul(product(i, best[i, j][1]), product(best[i, j][1], j))
 
     return product(0, len(factors))
 
 
 @composite(numpy.kron, verify=False)
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: ArrayLike, b: ArrayLike) -> AnyArray:
     a, b = convert.array(a), convert.array(b)
     ndim = max(a.ndim, b.ndim)
     if not a.ndim or not b.ndim:
@@ -214,7 +217,9 @@ def _kron(a: Any, b: Any) -> Any:
 
 
 @composite(numpy.cross, verify=False)
-def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
+def _cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> AnyArray:
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = numpy.moveaxis(convert.array(a), axisa, -1), numpy.moveaxis(convert.array(b), axisb, -1)
@@ -236,7 +241,7 @@ def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, ax
 
 
 @composite("linalg.cross", verify=False)
-def _cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+def _cross_in_space(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> AnyArray:
     a, b = convert.array(x1), convert.array(x2)
     if a.shape[axis] != 3 or b.shape[axis] != 3:
         raise ValueError("Both arguments must hold vectors of length 3.")
@@ -244,10 +249,12 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
 
 
 @composite(numpy.trace, verify=False)
-def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
+def _trace(
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None, out: None = None
+) -> AnyArray:
     return convert.array(a).diagonal(offset, axis1, axis2).sum(axis=-1, dtype=dtype)
 
 
 @composite("linalg.trace", verify=False)
-def _trace_of_each(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+def _trace_of_each(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike = None) -> AnyArray:
     return _trace(x, offset, -2, -1, dtype)

@@ -4,10 +4,9 @@ LAPACK's `q` is a product of reflections, `1 - v @ t @ v.H`. So the first column
 have the LU factors `v` and an upper triangle with `tau` on its diagonal, and they determine the other columns.
 """
 
-from typing import Any
-
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Cotangents, Results
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import STACKED
 from minipy.autodiff.primitive import Primitive
@@ -27,7 +26,7 @@ from minipy.numpy._routing.registry import composite, rehearse
 _SKIPPED = "LAPACK skipped a reflection for a column that was already zero below the diagonal"
 
 
-def _through_complement(g: Any, q: Any, rest: Any) -> Any:
+def _through_complement(g: AnyArray, q: AnyArray, rest: AnyArray) -> AnyArray:
     """Return the cotangent of the leading columns `q`, given that of the `rest` that complete them."""
     rank, identity = q.shape[-1], identity_like(q)
     top, bottom = identity - q[..., :rank, :], -q[..., rank:, :]
@@ -43,7 +42,7 @@ def _through_complement(g: Any, q: Any, rest: Any) -> Any:
     return by_turn - rest @ (adjoint(g) @ q)
 
 
-def _qr_rule(g: Any, out: Any, *, mode: str) -> Any:
+def _qr_rule(g: Cotangents, out: Results, *, mode: str) -> AnyArray | None:
     r = out[1].conj()
     if not r.size:
         return None
@@ -64,7 +63,7 @@ def _qr_rule(g: Any, out: Any, *, mode: str) -> Any:
     return numpy.concatenate([result, q @ by_extra], -1) if by_extra.size else result
 
 
-def _reflectors_rule(g: Any, out: Any, a: Any) -> Any:
+def _reflectors_rule(g: Cotangents, out: Results, a: AnyArray) -> AnyArray | None:
     if not a.size:
         return None
     (q, r), rank = QR(a, mode="reduced"), out[1].shape[-1]
@@ -92,7 +91,7 @@ QR_REFLECTORS = Primitive("qr_reflectors", STACKED, lambda a: numpy.linalg.qr(a,
 
 
 @composite(numpy.linalg.qr, verify=False)
-def _qr(a: Any, mode: str = "reduced") -> Any:
+def _qr(a: ArrayLike, mode: str = "reduced") -> AnyArray | Results:
     a = matrices(a)
     if mode not in ("reduced", "complete", "r", "raw"):
         rehearse(numpy.linalg.qr, (numpy.ones((1, 1)), mode), {})  # an error, or a warning about an old name

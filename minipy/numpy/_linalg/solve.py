@@ -2,11 +2,14 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 from numpy.linalg import LinAlgError
 
+from minipy.array.types import AnyArray, ArrayLike, Cotangents
+from minipy.array.values import Array
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import STACKED, WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
@@ -30,7 +33,7 @@ _KEEP_FACTORS_FROM = 64  # rows; below this a second factorisation is cheaper th
 _HALVE_FROM = 128  # rows; below this the extra calls cost more than the arithmetic that halving saves
 
 
-def matrices(a: Any, square: bool = False) -> Any:
+def matrices(a: ArrayLike, square: bool = False) -> Array:
     """Return an argument as an array of matrices."""
     a = convert.array(a)
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
@@ -38,7 +41,7 @@ def matrices(a: Any, square: bool = False) -> Any:
     return a
 
 
-def _solve_rule(g: Any, wanted: tuple[bool, ...], out: Any, a: Any) -> Any:
+def _solve_rule(g: AnyArray, wanted: tuple[bool, ...], out: AnyArray, a: AnyArray) -> Cotangents:
     by_b = SOLVE(transposed(a), g)
     return times_transposed(-by_b, out) if wanted[0] else None, by_b
 
@@ -49,13 +52,22 @@ SOLVE: Primitive = Primitive(
 INV = Primitive("inv", STACKED, lambda a: numpy.linalg.inv(a), lambda g, out: -(transposed(out) @ g @ transposed(out)))
 
 
-def _solve_factored(a: Any, b: Any, factors: Any, swaps: Any, *, transpose: bool) -> Any:
+def _solve_factored(
+    a: AnyArray, b: numpy.ndarray, factors: numpy.ndarray, swaps: numpy.ndarray, *, transpose: bool
+) -> AnyArray:
     return lapack.lu_solve(factors, swaps, b, transpose).astype(numpy.promote_types(a.dtype, b.dtype), "C")
 
 
 def _solve_factored_rule(
-    g: Any, wanted: tuple[bool, ...], out: Any, a: Any, factors: Any, swaps: Any, *, transpose: bool
-) -> Any:
+    g: AnyArray,
+    wanted: tuple[bool, ...],
+    out: AnyArray,
+    a: AnyArray,
+    factors: AnyArray,
+    swaps: AnyArray,
+    *,
+    transpose: bool,
+) -> Cotangents:
     by_b = SOLVE_FACTORED(transposed(a), g, factors, swaps, transpose=not transpose)
     return times_transposed(-by_b, out) if wanted[0] else None, by_b, None, None
 
@@ -65,7 +77,7 @@ SOLVE_FACTORED: Primitive = Primitive("solve_factored", WHOLE, _solve_factored, 
 """`SOLVE`, given the factors of `a` or of its transpose, so that derivatives of every order share them."""
 
 
-def _solve_columns(a: Any, b: Any) -> Any:
+def _solve_columns(a: AnyArray, b: AnyArray) -> AnyArray:
     large = len(a) >= _KEEP_FACTORS_FROM and a.ndim == b.ndim == 2 and b.size
     if large and current().engine is None and (tape.is_tracked(a) or tape.is_tracked(b)):
         dtype = numpy.result_type(a.dtype, b.dtype, float)  # NumPy solves in double precision
@@ -75,7 +87,7 @@ def _solve_columns(a: Any, b: Any) -> Any:
 
 
 @composite(numpy.linalg.solve, verify=False)
-def _solve(a: Any, b: Any) -> Any:
+def _solve(a: ArrayLike, b: ArrayLike) -> AnyArray:
     a, b = matrices(a, square=True), convert.array(b)
     vectors = b.ndim == (a.ndim - 1 if _NUMPY_1 else 1)
     b = b[..., None] if vectors else b
@@ -86,11 +98,11 @@ def _solve(a: Any, b: Any) -> Any:
 
 
 @composite(numpy.linalg.inv, verify=False)
-def _inv(a: Any) -> Any:
+def _inv(a: ArrayLike) -> AnyArray:
     return INV.apply(matrices(a, square=True))
 
 
-def _through_cholesky(g: Any, factor: Any, halvings: int) -> Any:
+def _through_cholesky(g: AnyArray, factor: AnyArray, halvings: int) -> AnyArray:
     """Return the Hermitian matrix whose lower triangle, with half its diagonal, is the operand's cotangent.
 
     Reversing the factorisation by 2 x 2 blocks, twice over, takes a quarter of the closed formula's arithmetic.
@@ -119,7 +131,7 @@ CHOLESKY = Primitive(
 
 
 @composite(numpy.linalg.cholesky, verify=False)
-def _cholesky(a: Any, **options: Any) -> Any:
+def _cholesky(a: ArrayLike, **options: Any) -> AnyArray:
     if options and (_NUMPY_1 or options.keys() != {"upper"}):
         raise TypeError(f"cholesky does not take {', '.join(options)}.")
     a = matrices(a, square=True)
@@ -127,7 +139,7 @@ def _cholesky(a: Any, **options: Any) -> Any:
 
 
 @composite(numpy.linalg.tensorinv, verify=False)
-def _tensorinv(a: Any, ind: Any = 2) -> Any:
+def _tensorinv(a: ArrayLike, ind: int = 2) -> AnyArray:
     a, ind = convert.array(a), operator.index(ind)
     if ind <= 0:
         raise ValueError("`ind` must be positive.")
@@ -135,7 +147,7 @@ def _tensorinv(a: Any, ind: Any = 2) -> Any:
 
 
 @composite(numpy.linalg.tensorsolve)
-def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+def _tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> AnyArray:
     a, b = convert.array(a), convert.array(b)
     order = list(range(a.ndim))
     for axis in () if axes is None else convert.plain(axes):
@@ -146,7 +158,7 @@ def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 
 
 @composite(numpy.linalg.matrix_power, verify=False)
-def _matrix_power(a: Any, n: Any) -> Any:
+def _matrix_power(a: ArrayLike, n: int) -> AnyArray:
     a, n = matrices(a, square=True), operator.index(n)
     if not n:
         return copy_of(numpy.broadcast_to(identity_like.apply(a), a.shape), order="C")

@@ -1,10 +1,11 @@
 """Eigenvalues and singular values. `_linalg_bases` explains the conjugates in their rules."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Cotangents, Results
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import STACKED
 from minipy.autodiff.primitive import Primitive
@@ -16,13 +17,13 @@ from minipy.numpy._linalg.triangular import adjoint, triangle
 from minipy.numpy._routing.registry import composite
 
 
-def _unit(row: Any) -> Any:
+def _unit(row: AnyArray) -> AnyArray:
     """Return the phase of each element, taking 1 for a zero."""
     row = numpy.where(row == 0, 1, row)
     return row / abs(row)
 
 
-def _needs_phases(a: Any) -> bool:
+def _needs_phases(a: AnyArray) -> bool:
     """Tell whether a library other than LAPACK chose the phases, which the rules rely on."""
     return a.dtype.kind == "c" and type(a) is not numpy.ndarray and bool(a.size)
 
@@ -30,12 +31,12 @@ def _needs_phases(a: Any) -> bool:
 # Hermitian eigenproblems
 
 
-def _eigh(a: Any, *, lower: bool) -> Any:
+def _eigh(a: AnyArray, *, lower: bool) -> Results:
     w, v = numpy.linalg.eigh(a, "L" if lower else "U")
     return w, v / _unit(v[..., 0 if lower else -1, None, :]) if _needs_phases(a) else v
 
 
-def _eigh_rule(g: Any, out: Any, *, lower: bool) -> Any:
+def _eigh_rule(g: Cotangents, out: Results, *, lower: bool) -> AnyArray | None:
     (by_w, by_v), w, v = g, out[0], out[1].conj()
     if not v.size:
         return None
@@ -62,12 +63,12 @@ def _reads_lower(UPLO: str) -> bool:
 
 
 @composite(numpy.linalg.eigh, verify=False)
-def _eigh_composite(a: Any, UPLO: str = "L") -> Any:
+def _eigh_composite(a: ArrayLike, UPLO: str = "L") -> Results:
     return named_tuple("EighResult")(*EIGH.apply(matrices(a, square=True), lower=_reads_lower(UPLO)))
 
 
 @composite(numpy.linalg.eigvalsh, verify=False)
-def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def _eigvalsh(a: ArrayLike, UPLO: str = "L") -> AnyArray:
     a, lower = matrices(a, square=True), _reads_lower(UPLO)
     return EIGH.apply(a, lower=lower)[0] if tape.is_tracked(a) else EIGVALSH.apply(a, lower=lower)
 
@@ -75,18 +76,18 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
 # General eigenproblems
 
 
-def _eig(a: Any, *, vectors: bool) -> Any:
+def _eig(a: AnyArray, *, vectors: bool) -> Results:
     if type(a) is not numpy.ndarray:
         raise Unsupported("the order of the eigenvalues is LAPACK's own")
     parts = numpy.linalg.eig(a) if vectors else (numpy.linalg.eigvals(a),)
     return tuple(x.astype(numpy.promote_types(x.dtype, numpy.complex64)) for x in parts)
 
 
-def _largest_real(v: Any) -> Any:
+def _largest_real(v: AnyArray) -> AnyArray:
     return numpy.arange(v.shape[-2], like=v)[:, None] == (abs(v.real) - abs(v.imag)).argmax(axis=-2)[..., None, :]
 
 
-def _eig_rule(g: Any, out: Any, *, vectors: bool) -> Any:
+def _eig_rule(g: Cotangents, out: Results, *, vectors: bool) -> AnyArray | None:
     (by_w, by_v), w, v = g, out[0], out[1].conj()
     if not v.size:
         return None
@@ -113,7 +114,7 @@ def _keeps_real_spectra_real() -> bool:
     return numpy.linalg.eigvals(numpy.ones((1, 1))).dtype.kind == "f"
 
 
-def _spectrum(a: Any, vectors: bool) -> Any:
+def _spectrum(a: AnyArray, vectors: bool) -> Sequence[AnyArray]:
     parts = EIG.apply(a, vectors=vectors)
     if a.dtype.kind != "c" and _keeps_real_spectra_real() and not parts[0].imag.any():
         return [x.real for x in parts]
@@ -121,12 +122,12 @@ def _spectrum(a: Any, vectors: bool) -> Any:
 
 
 @composite(numpy.linalg.eig, verify=False)
-def _eig_composite(a: Any) -> Any:
+def _eig_composite(a: ArrayLike) -> Results:
     return named_tuple("EigResult")(*_spectrum(matrices(a, square=True), True))
 
 
 @composite(numpy.linalg.eigvals, verify=False)
-def _eigvals(a: Any) -> Any:
+def _eigvals(a: ArrayLike) -> AnyArray:
     a = matrices(a, square=True)
     return _spectrum(a, tape.is_tracked(a))[0]
 
@@ -134,7 +135,7 @@ def _eigvals(a: Any) -> Any:
 # Singular values
 
 
-def _svd(a: Any, *, full: bool) -> Any:
+def _svd(a: AnyArray, *, full: bool) -> Results:
     u, s, vh = numpy.linalg.svd(a, full)
     if _needs_phases(a):
         rank = s.shape[-1]
@@ -144,7 +145,7 @@ def _svd(a: Any, *, full: bool) -> Any:
     return u, s, vh
 
 
-def _svd_rule(g: Any, out: Any, *, full: bool) -> Any:
+def _svd_rule(g: Cotangents, out: Results, *, full: bool) -> AnyArray | None:
     s, by_s, rank = out[1], g[1], out[1].shape[-1]
     if not s.size:
         return None
@@ -157,7 +158,9 @@ def _svd_rule(g: Any, out: Any, *, full: bool) -> Any:
     return _through_tall_svd(u, s, v, by_u, by_s, by_v)
 
 
-def _through_tall_svd(u: Any, s: Any, v: Any, by_u: Any, by_s: Any, by_v: Any) -> Any:
+def _through_tall_svd(
+    u: AnyArray, s: AnyArray, v: AnyArray, by_u: AnyArray | None, by_s: AnyArray | None, by_v: AnyArray | None
+) -> AnyArray:
     """Return the cotangent of a matrix that is not wide, for which LAPACK makes the first row of `v` real."""
     tolerance, used = bases.noise(by_u, by_v), bases.in_use(by_s, by_u, by_v)
     if v.dtype.kind == "c":
@@ -186,14 +189,16 @@ SVDVALS = Primitive("svdvals", STACKED, lambda a: numpy.linalg.svd(a, compute_uv
 
 
 @composite("linalg.svdvals", verify=False)
-def singular_values(x: Any, /) -> Any:
+def singular_values(x: ArrayLike, /) -> AnyArray:
     """Return the singular values of each matrix, in descending order."""
     x = matrices(x)
     return SVD.apply(x, full=False)[1] if tape.is_tracked(x) else SVDVALS.apply(x)
 
 
 @composite(numpy.linalg.svd, verify=False)
-def _svd_composite(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+def _svd_composite(
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> AnyArray | Results:
     a = matrices(a)
     if not hermitian:
         return named_tuple("SVDResult")(*SVD.apply(a, full=bool(full_matrices))) if compute_uv else singular_values(a)

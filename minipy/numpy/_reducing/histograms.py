@@ -2,10 +2,13 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Operand
+from minipy.array.values import Array
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
@@ -16,8 +19,10 @@ from minipy.numpy._routing import convert
 from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import composite
 
+Span: TypeAlias = Sequence[Operand]
 
-def _tally(slots: Any, size: int, weights: Any, dtype: Any) -> Any:
+
+def _tally(slots: AnyArray, size: int, weights: AnyArray | None, dtype: DTypeLike) -> AnyArray:
     """Return the sum of the weights, or the count, in each of `size` slots."""
     total = filled(0, size, dtype)
     write(total, 1 if weights is None else convert.stored(weights, dtype), [slots], accumulate=True)
@@ -25,7 +30,7 @@ def _tally(slots: Any, size: int, weights: Any, dtype: Any) -> Any:
 
 
 @composite(numpy.bincount, verify=False)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+def _bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> AnyArray:
     slots, size = numeric(x), operator.index(minlength)
     if not slots.size or not numpy.can_cast(slots.dtype, numpy.intp):
         raise Unsupported("the positions are empty, or not of a type that indexes")
@@ -41,16 +46,16 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     return _tally(slots, size if last < size else int(last) + 1, weights, numpy.intp if weights is None else float)
 
 
-def _estimated_bins(x: Any, *span: Any, estimator: str) -> Any:
+def _estimated_bins(x: AnyArray, *span: float, estimator: str) -> numpy.intp:
     if not isinstance(x, numpy.ndarray):
         raise Unsupported("only NumPy estimates a number of bins")
-    return numpy.intp(len(numpy.histogram_bin_edges(x, estimator, span or None)) - 1)
+    return numpy.intp(len(numpy.histogram_bin_edges(x, estimator, span or None)) - 1)  # type: ignore[arg-type]
 
 
 _ESTIMATED_BINS = Primitive("estimate_bins", WHOLE, _estimated_bins)
 
 
-def _span(x: Any, given: Any) -> tuple[Any, Any]:
+def _span(x: AnyArray, given: Span | None) -> tuple[Operand, Operand]:
     """Return the outermost edges."""
     low, high = map(convert.operand, given) if given is not None else (x.min(), x.max()) if x.size else (0, 1)
     if not (low > -math.inf) & (low <= high) & (high < math.inf):
@@ -58,34 +63,34 @@ def _span(x: Any, given: Any) -> tuple[Any, Any]:
     return (low - 0.5, high + 0.5) if low == high else (low, high)
 
 
-def _given_edges(bins: Any) -> Any:
+def _given_edges(bins: ArrayLike) -> AnyArray:
     edges = numeric(bins)
     if edges.ndim != 1 or (edges[1:] < edges[:-1]).any():
         raise ValueError("The edges of the bins must be one increasing row.")
     return edges
 
 
-def _even_edges(low: Any, high: Any, bins: Any, dtype: Any = None) -> Any:
-    count = operator.index(bins)
+def _even_edges(low: Operand, high: Operand, bins: ArrayLike, dtype: DTypeLike = None) -> AnyArray:
+    count = operator.index(bins)  # type: ignore[arg-type]
     if count < 1:
         raise ValueError("The number of bins must be positive.")
     return linspace(low, high, count + 1, dtype=dtype)
 
 
-def _real(a: Any) -> Any:
+def _real(a: ArrayLike) -> Array:
     x = numeric(a)
     if x.dtype.kind not in "iuf":
         raise Unsupported(f"the sample has dtype {x.dtype}")
     return x
 
 
-def _slots(x: Any, edges: Any) -> Any:
+def _slots(x: AnyArray, edges: AnyArray) -> AnyArray:
     """Return each value's bin, counted from 1. The last bin is closed; the slots at both ends take the rest."""
     return SEARCHSORTED.apply(edges, x, side="right") - (x == edges[-1:])
 
 
 @composite(numpy.histogram_bin_edges)
-def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+def _edges(a: ArrayLike, bins: ArrayLike = 10, range: Span | None = None, weights: ArrayLike | None = None) -> AnyArray:
     x = _real(a)
     if weights is not None and (isinstance(bins, str) or numeric(weights).shape != x.shape):
         raise ValueError("The weights must have the shape of the sample, and the bins cannot be estimated.")
@@ -100,7 +105,13 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
 
 
 @composite(numpy.histogram)
-def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogram(
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Span | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[AnyArray, AnyArray]:
     x, weights = _real(a), None if weights is None else numeric(weights)
     edges = _edges(x, bins, range, weights)
     if len(edges) < 2 or (weights is not None and weights.dtype == bool):
@@ -113,12 +124,19 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
 
 
 @composite(numpy.histogramdd)
-def _histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogramdd(
+    sample: ArrayLike | Sequence[ArrayLike],
+    bins: Any = 10,
+    range: Sequence[Span | None] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[AnyArray, list[AnyArray]]:
     points = _real(sample)
     coordinates = points.T if getattr(sample, "ndim", 0) == 2 else numpy.atleast_2d(points)
     rank, count = coordinates.shape
     bins = bins if numpy.iterable(bins) else [bins] * rank
-    edges, slots = [], 0
+    edges = []
+    slots: Any = 0
     for x, choice, given in zip(coordinates, bins, [None] * rank if range is None else range, strict=True):
         edges.append(_given_edges(choice) if numpy.ndim(choice) else _even_edges(*_span(x, given), choice))
         slots = slots * (len(edges[-1]) + 1) + _slots(x, edges[-1])
@@ -136,7 +154,14 @@ def _histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = 
 
 
 @composite(numpy.histogram2d)
-def _histogram2d(x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[Span | None] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[AnyArray, ...]:
     shared = numpy.iterable(bins) and operator.length_hint(bins) not in (1, 2)
     counts, edges = _histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function, Missing
 from minipy.numpy._reducing.reductions import root_of
 from minipy.numpy._reducing.sorting import numeric
 from minipy.numpy._reducing.ufunc_methods import reduce
@@ -13,12 +14,12 @@ from minipy.numpy._routing.convert import MISSING
 from minipy.numpy._routing.registry import composite
 
 
-def _replaced(a: Any, filler: float) -> Any:
+def _replaced(a: ArrayLike, filler: float) -> AnyArray:
     x = numeric(a)
     return numpy.where(numpy.isnan(x), x.dtype.type(filler), x) if x.dtype.kind in "fc" else x
 
 
-def _counted(x: Any, where: Any, dtype: Any) -> Any:
+def _counted(x: AnyArray, where: ArrayLike | Missing, dtype: DTypeLike) -> ArrayLike | Missing:
     """Return `where` narrowed to the elements that are numbers."""
     if x.dtype.kind not in "fc":
         return where
@@ -28,37 +29,44 @@ def _counted(x: Any, where: Any, dtype: Any) -> Any:
     return numbers if where is MISSING or where is True else numbers & numpy.broadcast_to(numeric(where), x.shape)
 
 
-def _register_total(original: Any, ufunc: numpy.ufunc) -> None:
+def _register_total(original: Function, ufunc: numpy.ufunc) -> None:
     @composite(original, verify=False)
     def total(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = MISSING,
-        initial: Any = MISSING,
-        where: Any = MISSING,
-    ) -> Any:
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        keepdims: bool | Missing = MISSING,
+        initial: ArrayLike | Missing | None = MISSING,
+        where: ArrayLike | Missing = MISSING,
+    ) -> AnyArray:
         return reduce(ufunc, _replaced(a, ufunc.identity), axis, dtype, None, keepdims, initial, where)
 
 
-def _register_running(original: Any, ordinary: Any, identity: int) -> None:
+def _register_running(original: Function, ordinary: Function, identity: int) -> None:
     @composite(original, verify=False)
-    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    def running(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> AnyArray:
         return ordinary(_replaced(a, identity), axis, dtype)
 
 
-def _register_extreme(original: Any, ufunc: numpy.ufunc) -> None:
+def _register_extreme(original: Function, ufunc: numpy.ufunc) -> None:
     @composite(original)
     def extreme(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, initial: Any = MISSING, where: Any = MISSING
-    ) -> Any:
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool | Missing = MISSING,
+        initial: ArrayLike | Missing | None = MISSING,
+        where: ArrayLike | Missing = MISSING,
+    ) -> AnyArray:
         return reduce(ufunc, a, axis, None, None, keepdims, initial, where)
 
 
-def _register_position(original: Any, ordinary: Any, loser: float) -> None:
+def _register_position(original: Function, ordinary: Function, loser: float) -> None:
     @composite(original, verify=False)
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = MISSING) -> Any:
+    def position(
+        a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool | Missing = MISSING
+    ) -> AnyArray:
         x = numeric(a)
         if x.dtype.kind in "fc" and x.size and convert.array(numpy.isnan(x).all(axis)).any():
             raise ValueError("A slice holds nothing but NaN.")
@@ -77,8 +85,14 @@ _register_position(numpy.nanargmin, numpy.argmin, math.inf)
 
 @composite(numpy.nanmean)
 def _nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING
-) -> Any:
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool | Missing = MISSING,
+    *,
+    where: ArrayLike | Missing = MISSING,
+) -> AnyArray:
     x = numeric(a)
     with numpy.errstate(invalid="ignore"):
         return x.mean(axis, dtype, keepdims=keepdims, where=_counted(x, where, dtype))
@@ -86,16 +100,16 @@ def _nanmean(
 
 @composite(numpy.nanvar)
 def _nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = MISSING,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool | Missing = MISSING,
     *,
-    where: Any = MISSING,
+    where: ArrayLike | Missing = MISSING,
     **options: Any,
-) -> Any:
+) -> AnyArray:
     x = numeric(a)
     where = _counted(x, where, dtype)
     with numpy.errstate(invalid="ignore", divide="ignore"):
@@ -109,5 +123,7 @@ def _nanvar(
 
 
 @composite(numpy.nanstd)
-def _nanstd(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _nanstd(
+    a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, out: None = None, *args: Any, **kwargs: Any
+) -> AnyArray:
     return root_of(_nanvar, a, axis, dtype, *args, **kwargs)

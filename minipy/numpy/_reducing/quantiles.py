@@ -3,11 +3,11 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, Function, Missing
 from minipy.array.values import PYTHON_SCALARS, Array, Scalar, Stored, host
 from minipy.autodiff.host_call import stored_in
 from minipy.autodiff.tape import is_tracked
@@ -34,7 +34,7 @@ def _tie_goes_to_even_rank() -> bool:
     return bool(numpy.quantile([0, 1], 0.75, method="closest_observation"))
 
 
-def _position(q: Any, count: Any, method: str) -> Any:
+def _position(q: AnyArray, count: AnyArray, method: str) -> AnyArray:
     """Return where each quantile lies among `count` sorted values, as a real index from 0."""
     if method == "linear":
         return (count - 1) * q
@@ -53,14 +53,14 @@ def _position(q: Any, count: Any, method: str) -> Any:
     return numpy.rint(rank + 1) - 1 if _tie_goes_to_even_rank() else numpy.rint(rank)
 
 
-def _read(ordered: Any, ranks: Any) -> Any:
+def _read(ordered: AnyArray, ranks: AnyArray) -> AnyArray:
     """Return, for a table of ranks with one column or as many as `ordered`, those members of each column."""
     if ranks.shape[1] == 1:
         return ordered[ranks[:, 0].astype(numpy.intp)]
     return ordered[ranks.astype(numpy.intp), numpy.arange(ordered.shape[1])]
 
 
-def _read_between(ordered: Any, position: Any, count: Any, dtype: numpy.dtype) -> Any:
+def _read_between(ordered: AnyArray, position: AnyArray, count: AnyArray, dtype: numpy.dtype) -> AnyArray:
     below = numpy.floor(position)
     if is_tracked(position):  # at the very end, take the slope in `q` from inside the range
         below = numpy.where((position == count - 1) & (below > 0), below - 1, below)
@@ -70,11 +70,11 @@ def _read_between(ordered: Any, position: Any, count: Any, dtype: numpy.dtype) -
     return (numpy.where(upper, high, low) + (high - low) * (fraction - upper).astype(dtype)).astype(dtype, copy=False)
 
 
-def _within(rank: Any, count: Any) -> Any:
+def _within(rank: AnyArray, count: AnyArray | int) -> AnyArray:
     return numpy.maximum(numpy.minimum(rank, count - 1), 0)
 
 
-def _weighted(table: Any, q: Any, weights: Any, skip_nan: bool) -> tuple[Any, Any]:
+def _weighted(table: AnyArray, q: AnyArray, weights: AnyArray, skip_nan: bool) -> tuple[AnyArray, AnyArray]:
     """Return the sorted table, and the first ranks at which the cumulative weight reaches `q`."""
     if (weights < 0).any():
         raise ValueError("A weight cannot be negative.")
@@ -92,36 +92,36 @@ def _weighted(table: Any, q: Any, weights: Any, skip_nan: bool) -> tuple[Any, An
 class _Samples:
     """An array seen as a table with one column for each slice that is summarised."""
 
-    def __init__(self, a: Any, axis: Any, keepdims: Any) -> None:
+    def __init__(self, a: ArrayLike, axis: Axes | list[int], keepdims: bool | Missing) -> None:
         x = self.array = numeric(a)
         self.axes = convert.axis_tuple(tuple(axis) if isinstance(axis, list) else axis, x.ndim)
         keepdims = keepdims is not MISSING and keepdims
         self.shape = tuple(1 if i in self.axes else n for i, n in enumerate(x.shape) if keepdims or i not in self.axes)
         self.table = self.tabulate(x)
 
-    def tabulate(self, x: Any) -> Any:
+    def tabulate(self, x: AnyArray) -> AnyArray:
         others = [i for i in range(x.ndim) if i not in self.axes]
         length = math.prod(x.shape[i] for i in self.axes)
         return x.transpose([*others, *self.axes]).reshape(math.prod(self.shape), length).T
 
-    def counts(self, skip_nan: bool) -> Any:
+    def counts(self, skip_nan: bool) -> AnyArray:
         if skip_nan and self.table.dtype.kind in "fc":
             return (self.table == self.table).sum(0, keepdims=True)
         return numpy.full((1, 1), len(self.table))
 
-    def finish(self, result: Any, ordered: Any, lead: tuple[int, ...], skip_nan: bool) -> Any:
+    def finish(self, result: AnyArray, ordered: AnyArray, lead: tuple[int, ...], skip_nan: bool) -> AnyArray:
         if not skip_nan and ordered.dtype.kind in "fc":  # a NaN sorts last, and spoils its slice
             last = ordered[-1:].astype(result.dtype, copy=False)
             result = numpy.where(last != last, last, result)
         return convert.as_result(result.reshape(lead + self.shape))
 
 
-def _register(original: Any, implementation: Callable[..., Any]) -> None:
+def _register(original: Function, implementation: Function) -> None:
     """Register a composite, and keep NumPy from using `overwrite_input`, a leave that nobody may rely on."""
     position = list(inspect.signature(original).parameters).index("overwrite_input")
 
     @functools.wraps(original, updated=())
-    def preserving(*args: Any, **kwargs: Any) -> Any:
+    def preserving(*args: Any, **kwargs: Any) -> AnyArray:
         if len(args) > position:
             args = (*args[:position], False, *args[position + 1 :])
         elif kwargs.get("overwrite_input"):
@@ -133,8 +133,14 @@ def _register(original: Any, implementation: Callable[..., Any]) -> None:
     DIRECT[original] = lift(preserving)
 
 
-def _median(skip_nan: bool) -> Callable[..., Any]:
-    def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False) -> Any:
+def _median(skip_nan: bool) -> Function:
+    def median(
+        a: ArrayLike,
+        axis: Axes | list[int] = None,
+        out: None = None,
+        overwrite_input: bool = False,
+        keepdims: bool = False,
+    ) -> AnyArray:
         samples = _Samples(a, axis, keepdims)
         if not samples.array.size:
             return samples.array.mean(samples.axes, keepdims=keepdims)
@@ -148,26 +154,34 @@ def _median(skip_nan: bool) -> Callable[..., Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def _result_dtype(original: Any, dtype: Any, ndim: int, axis: Any, q: Any, method: str, weighted: bool) -> numpy.dtype:
+def _result_dtype(
+    original: Function,
+    dtype: numpy.dtype,
+    ndim: int,
+    axis: Axes,
+    q: type | tuple[numpy.dtype, int],
+    method: str,
+    weighted: bool,
+) -> numpy.dtype:
     """Ask NumPy, whose versions promote differently here. `q` is a Python type, or a dtype and a rank."""
     x = numpy.ones((1,) * ndim, dtype)
-    q = q() if isinstance(q, type) else numpy.zeros((1,) * q[1], q[0])
-    return original(x, q, axis, method=method, **({"weights": numpy.ones(x.shape)} if weighted else {})).dtype
+    level = q() if isinstance(q, type) else numpy.zeros((1,) * q[1], q[0])
+    return original(x, level, axis, method=method, **({"weights": numpy.ones(x.shape)} if weighted else {})).dtype
 
 
-def _quantile(original: Any, scale: int, skip_nan: bool) -> Callable[..., Any]:
+def _quantile(original: Function, scale: int, skip_nan: bool) -> Function:
     def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
-        out: Any = None,
-        overwrite_input: Any = False,
-        method: Any = "linear",
-        keepdims: Any = False,
+        a: ArrayLike,
+        q: ArrayLike,
+        axis: Axes | list[int] = None,
+        out: None = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
         *,
-        weights: Any = None,
-        interpolation: Any = None,
-    ) -> Any:
+        weights: ArrayLike | None = None,
+        interpolation: str | None = None,
+    ) -> AnyArray:
         samples, method = _Samples(a, axis, keepdims), interpolation or method
         x, axes = samples.array, None if axis is None else samples.axes
         if skip_nan and not x.size:  # NumPy leaves out the axes of `q` here
@@ -196,7 +210,7 @@ def _quantile(original: Any, scale: int, skip_nan: bool) -> Callable[..., Any]:
     return quantile
 
 
-def _number_type(q: Any) -> type | None:
+def _number_type(q: ArrayLike) -> type | None:
     """Return the type of a Python number, which a trace may be holding in a stored value."""
     if isinstance(q, Stored) and type(q) not in (Array, Scalar):
         q = host(q)

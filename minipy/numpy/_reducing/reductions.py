@@ -1,12 +1,12 @@
 """Sums, products, extremes and moments along axes."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy
-from numpy.typing import DTypeLike
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function, Missing, Operand
+from minipy.array.values import Stored
 from minipy.autodiff import kinks, tape
 from minipy.autodiff.backward import sum_dtype
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, POINTWISE, REDUCTION
@@ -19,10 +19,11 @@ from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import composite
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
-Axes = tuple[int, ...] | None
+Reduced: TypeAlias = tuple[int, ...] | None
+"""`Axes` once they are checked and counted from the front."""
 
 
-def unreduced(x: Any, axis: Axes, keepdims: bool) -> Any:
+def unreduced(x: AnyArray, axis: Reduced, keepdims: bool) -> AnyArray:
     """Return a reduction's result, or its cotangent, in a shape that broadcasts against the operand."""
     if keepdims or axis is None or not x.ndim:
         return x
@@ -30,19 +31,19 @@ def unreduced(x: Any, axis: Axes, keepdims: bool) -> Any:
     return x.reshape([1 if a in axis else next(lengths) for a in range(x.ndim + len(axis))])
 
 
-def _extreme_rule(g: Any, out: Any, x: Any, *, axis: Axes, keepdims: bool) -> Any:
+def _extreme_rule(g: AnyArray, out: AnyArray, x: AnyArray, *, axis: Reduced, keepdims: bool) -> AnyArray:
     ties = reaches(x, unreduced(out, axis, keepdims))
     count = ties.sum(axis=axis, keepdims=True, dtype=numpy.float32 if ties.dtype == numpy.float16 else None)
     return chain(unreduced(g, axis, keepdims) / count, ties)
 
 
-def _preceding(x: Any, axis: int) -> Any:
+def _preceding(x: AnyArray, axis: int) -> AnyArray:
     """Return the product of the elements before each one."""
     first = numpy.ones_like(x[along(axis, slice(1))])
     return numpy.concatenate([first, numpy.cumprod(x[along(axis, slice(-1))], axis)], axis)
 
 
-def _prod_rule(g: Any, x: Any, *, axis: Axes, keepdims: bool, dtype: Any) -> Any:
+def _prod_rule(g: AnyArray, x: AnyArray, *, axis: Reduced, keepdims: bool, dtype: numpy.dtype | None) -> AnyArray:
     # The product of the others, without dividing, so that zeros do no harm at any order.
     if not x.size or not x.ndim:
         return unreduced(g, axis, keepdims)
@@ -54,7 +55,7 @@ def _prod_rule(g: Any, x: Any, *, axis: Axes, keepdims: bool, dtype: Any) -> Any
     return chain(unreduced(g, axis, keepdims), others.reshape(moved.shape).transpose(layout.inverse(order)))
 
 
-def carried_back(g: Any, links: Any) -> Any:
+def carried_back(g: AnyArray, links: AnyArray) -> AnyArray:
     """Solve `s[i] = g[i] + links[i] * s[i + 1]` along the first axis, where `links` is one shorter than `g`.
 
     Merging neighbours halves the problem, so this takes linear work and logarithmic depth, and never divides.
@@ -73,14 +74,14 @@ def carried_back(g: Any, links: Any) -> Any:
     return numpy.concatenate([pairs, even[-1:]]) if length % 2 else pairs
 
 
-def _cumprod_rule(g: Any, x: Any, *, axis: int, dtype: Any) -> Any:
+def _cumprod_rule(g: AnyArray, x: AnyArray, *, axis: int, dtype: numpy.dtype | None) -> AnyArray:
     if not x.size:
         return g
     total = carried_back(g.swapaxes(0, axis), x.swapaxes(0, axis)[1:])
     return chain(total.swapaxes(0, axis), _preceding(x, axis))
 
 
-def _reducer(ufunc: numpy.ufunc) -> Any:
+def _reducer(ufunc: numpy.ufunc) -> Function:
     return lambda x, **params: ufunc.reduce(x, **params)
 
 
@@ -103,18 +104,18 @@ CUMSUM = Primitive(
 CUMPROD = Primitive("cumprod", ALONG_AXIS, lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
 
 
-def reduced_axes(axis: Any, ndim: int) -> Axes:
+def reduced_axes(axis: Axes, ndim: int) -> Reduced:
     """Return a reduction's `axis` as the primitives take it."""
     if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a scalar have one axis here
         return None
     return convert.axis_tuple(axis, ndim)
 
 
-def _flag(keepdims: Any) -> bool:
+def _flag(keepdims: bool | Missing) -> bool:
     return keepdims is not MISSING and bool(keepdims)
 
 
-def masked(x: Any, where: Any, neutral: Any) -> Any:
+def masked(x: Stored, where: ArrayLike | Missing, neutral: Operand | None) -> Stored:
     """Return `x` with `neutral` in the places that a reduction's `where` leaves out."""
     if where is MISSING or where is True:
         return x
@@ -125,8 +126,15 @@ def masked(x: Any, where: Any, neutral: Any) -> Any:
 
 
 def fold(
-    primitive: Primitive, ufunc: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any, **params: Any
-) -> Any:
+    primitive: Primitive,
+    ufunc: numpy.ufunc,
+    a: ArrayLike,
+    axis: Axes,
+    keepdims: bool | Missing,
+    initial: ArrayLike | Missing | None,
+    where: ArrayLike | Missing,
+    **params: numpy.dtype | None,
+) -> AnyArray:
     """Reduce with every keyword that `ufunc.reduce` has."""
     x = convert.stored(a)
     axes, keepdims = reduced_axes(axis, x.ndim), _flag(keepdims)
@@ -139,7 +147,7 @@ def fold(
     return lift_ufunc(ufunc)(result, start_value(initial, result.dtype)) if seeded else result
 
 
-def start_value(initial: Any, dtype: numpy.dtype) -> Any:
+def start_value(initial: ArrayLike | Missing | None, dtype: numpy.dtype) -> Stored:
     """Return a reduction's `initial` as a stored value."""
     start = convert.stored(initial, dtype)
     if start.ndim:
@@ -147,7 +155,14 @@ def start_value(initial: Any, dtype: numpy.dtype) -> Any:
     return start
 
 
-def _seeded_extreme(primitive: Primitive, x: Any, axes: Axes, keepdims: bool, initial: Any, where: Any) -> Any:
+def _seeded_extreme(
+    primitive: Primitive,
+    x: Stored,
+    axes: Reduced,
+    keepdims: bool,
+    initial: ArrayLike | Missing | None,
+    where: ArrayLike | Missing,
+) -> AnyArray:
     start = start_value(initial, x.dtype)
     ufunc = numpy.maximum if primitive is MAX else numpy.minimum
     if not x.size:
@@ -157,53 +172,67 @@ def _seeded_extreme(primitive: Primitive, x: Any, axes: Axes, keepdims: bool, in
     return lift_ufunc(ufunc)(primitive.apply(masked(x, where, neutral), axis=axes, keepdims=keepdims), start)
 
 
-def _dtype(dtype: Any) -> Any:
+def _dtype(dtype: DTypeLike) -> numpy.dtype | None:
     return None if dtype is None else numpy.dtype(dtype)
 
 
 @composite(numpy.sum, verify=False)
 def sum_(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = MISSING,
-    initial: Any = MISSING,
-    where: Any = MISSING,
-) -> Any:
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool | Missing = MISSING,
+    initial: ArrayLike | Missing | None = MISSING,
+    where: ArrayLike | Missing = MISSING,
+) -> Stored:
     return fold(SUM, numpy.add, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
 
 
 @composite(numpy.prod, "product", verify=False)
 def _prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = MISSING,
-    initial: Any = MISSING,
-    where: Any = MISSING,
-) -> Any:
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool | Missing = MISSING,
+    initial: ArrayLike | Missing | None = MISSING,
+    where: ArrayLike | Missing = MISSING,
+) -> AnyArray:
     return fold(PROD, numpy.multiply, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
 
 
-def _register_extreme(primitive: Primitive, ufunc: numpy.ufunc, *originals: Any) -> None:
+def _register_extreme(primitive: Primitive, ufunc: numpy.ufunc, *originals: Function | str) -> None:
     @composite(*originals, verify=False)
     def extreme(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, initial: Any = MISSING, where: Any = MISSING
-    ) -> Any:
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool | Missing = MISSING,
+        initial: ArrayLike | Missing | None = MISSING,
+        where: ArrayLike | Missing = MISSING,
+    ) -> AnyArray:
         return fold(primitive, ufunc, a, axis, keepdims, initial, where)
 
 
-def _register_test(primitive: Primitive, ufunc: numpy.ufunc, *originals: Any) -> None:
+def _register_test(primitive: Primitive, ufunc: numpy.ufunc, *originals: Function | str) -> None:
     @composite(*originals, verify=False)
-    def test(a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING) -> Any:
+    def test(
+        a: ArrayLike,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool | Missing = MISSING,
+        *,
+        where: ArrayLike | Missing = MISSING,
+    ) -> AnyArray:
         return fold(primitive, ufunc, a, axis, keepdims, MISSING, where)
 
 
-def _register_position(primitive: Primitive, original: Any) -> None:
+def _register_position(primitive: Primitive, original: Function) -> None:
     @composite(original, verify=False)
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = MISSING) -> Any:
+    def position(
+        a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool | Missing = MISSING
+    ) -> AnyArray:
         x = convert.array(a)
         if axis is None or not x.ndim:
             reduced_axes(axis, x.ndim)
@@ -214,9 +243,9 @@ def _register_position(primitive: Primitive, original: Any) -> None:
         return numpy.expand_dims(convert.array(found), axis) if _flag(keepdims) else found
 
 
-def _register_scan(primitive: Primitive, *originals: Any) -> None:
+def _register_scan(primitive: Primitive, *originals: Function | str) -> None:
     @composite(*originals, verify=False)
-    def scan(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    def scan(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> AnyArray:
         x = convert.array(a)
         x = x.ravel() if axis is None or not x.ndim else x
         return primitive.apply(x, axis=convert.axis_index(axis or 0, x.ndim), dtype=_dtype(dtype))
@@ -225,8 +254,14 @@ def _register_scan(primitive: Primitive, *originals: Any) -> None:
 def _register_cumulative(primitive: Primitive, name: str, identity: int) -> None:
     @composite(name, verify=False)
     def cumulative(
-        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
-    ) -> Any:
+        x: ArrayLike,
+        /,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike = None,
+        out: None = None,
+        include_initial: bool = False,
+    ) -> AnyArray:
         x = numpy.atleast_1d(convert.array(x))
         if axis is None and x.ndim > 1:
             raise ValueError("An array of several axes needs `axis`.")
@@ -250,14 +285,16 @@ _register_scan(CUMSUM, numpy.cumsum)
 _register_scan(CUMPROD, numpy.cumprod, "cumproduct")
 
 
-def _count(x: Any, axis: Any, keepdims: Any, where: Any, dtype: numpy.dtype) -> Any:
+def _count(
+    x: AnyArray, axis: Axes, keepdims: bool | Missing, where: ArrayLike | Missing, dtype: numpy.dtype
+) -> AnyArray | float:
     """Return how many elements each result of a reduction takes in."""
     if where is MISSING or where is True:
         return math.prod(x.shape[a] for a in convert.axis_tuple(axis, x.ndim))
     return sum_(numpy.broadcast_to(convert.stored(where), x.shape), axis, dtype, keepdims=keepdims)
 
 
-def _divided(total: Any, count: Any) -> Any:
+def _divided(total: AnyArray, count: AnyArray | float) -> AnyArray:
     """Return `total / count` in the dtype of `total`, which NumPy 1 would widen for a scalar."""
     quotient = lift_ufunc(numpy.divide)(total, total.real.dtype.type(count) if type(count) is int else count)
     return quotient if quotient.dtype == total.dtype else quotient.astype(total.dtype)
@@ -265,8 +302,14 @@ def _divided(total: Any, count: Any) -> Any:
 
 @composite(numpy.mean, verify=False)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = MISSING, *, where: Any = MISSING
-) -> Any:
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool | Missing = MISSING,
+    *,
+    where: ArrayLike | Missing = MISSING,
+) -> AnyArray:
     x = convert.stored(a)
     half = dtype is None and x.dtype == numpy.float16
     if dtype is None and (half or x.dtype.kind in "biu"):
@@ -278,23 +321,23 @@ def mean(
 
 @composite(numpy.var, verify=False)
 def _var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = MISSING,
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool | Missing = MISSING,
     *,
-    where: Any = MISSING,
-    mean: Any = MISSING,
-    correction: Any = MISSING,
-) -> Any:
+    where: ArrayLike | Missing = MISSING,
+    mean: ArrayLike | Missing = MISSING,
+    correction: float | Missing = MISSING,
+) -> AnyArray:
     if correction is not MISSING:
         if ddof != 0:
             raise ValueError("Give `ddof` or `correction`, not both.")
-        ddof = correction
+        ddof = cast(float, correction)
     x = convert.inexact(a)
-    deviation = x - (numpy.mean(x, axis, dtype, keepdims=True, where=where) if mean is MISSING else mean)
+    deviation = x - (numpy.mean(x, axis, dtype, keepdims=True, where=where) if mean is MISSING else mean)  # type: ignore[arg-type, misc]
     deviation = convert.stored(deviation)
     squares = deviation.real**2 + deviation.imag**2 if deviation.dtype.kind == "c" else deviation * deviation
     total = sum_(squares, axis, dtype, keepdims=keepdims, where=where)
@@ -307,9 +350,7 @@ DEVIATION = Primitive("sqrt", POINTWISE, numpy.sqrt, lambda g, out, x: chain_ove
 kinks.declare(DEVIATION, lambda g, x: g)
 
 
-def root_of(
-    var: Callable[..., Any], a: Any, axis: Axes | int, dtype: DTypeLike | None, *args: Any, **kwargs: Any
-) -> Any:
+def root_of(var: Function, a: ArrayLike, axis: Axes, dtype: DTypeLike, *args: Any, **kwargs: Any) -> AnyArray:
     """Return the root of a variance. Where squares underflow or overflow, its derivative is that of scaled data."""
     variance = var(a, axis, dtype, None, *args, **kwargs)
     root = DEVIATION.apply(variance)
@@ -333,5 +374,7 @@ def root_of(
 
 
 @composite(numpy.std, verify=False)
-def _std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _std(
+    a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, out: None = None, *args: Any, **kwargs: Any
+) -> AnyArray:
     return root_of(_var, a, axis, dtype, *args, **kwargs)

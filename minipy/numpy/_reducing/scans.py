@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
@@ -31,11 +32,11 @@ def primitive_of(ufunc: numpy.ufunc) -> Primitive:
     return primitive
 
 
-def _column(flags: Any, x: Any) -> Any:
+def _column(flags: AnyArray, x: AnyArray) -> AnyArray:
     return flags.reshape((-1,) + (1,) * (x.ndim - 1))
 
 
-def by_doubling(ufunc: numpy.ufunc, x: Any, starts: Any) -> Any:
+def by_doubling(ufunc: numpy.ufunc, x: AnyArray, starts: AnyArray | None) -> AnyArray:
     """Scan with an associative ufunc in a logarithmic number of whole-array steps."""
     out, reach = x.copy(), 1
     finished = None if starts is None else _column(starts, x).copy()
@@ -66,7 +67,7 @@ def _by_padding(ufunc: numpy.ufunc, x: numpy.ndarray, starts: numpy.ndarray) -> 
     return out
 
 
-def _scan(x: Any, starts: Any, *, ufunc: numpy.ufunc) -> Any:
+def _scan(x: AnyArray, starts: Any, *, ufunc: numpy.ufunc) -> AnyArray:
     if isinstance(x, numpy.ndarray):
         return ufunc.accumulate(x, 0, x.dtype) if starts is None else _by_padding(ufunc, x, starts)
     if ufunc not in _ASSOCIATIVE:
@@ -74,7 +75,7 @@ def _scan(x: Any, starts: Any, *, ufunc: numpy.ufunc) -> Any:
     return by_doubling(ufunc, x, starts)
 
 
-def _openings(x: Any, starts: Any) -> Any:
+def _openings(x: AnyArray, starts: AnyArray | None) -> AnyArray:
     """Return, as a column, which rows begin a segment."""
     if starts is None:
         rest = numpy.zeros_like(x, bool, shape=len(x) - 1)
@@ -82,7 +83,7 @@ def _openings(x: Any, starts: Any) -> Any:
     return _column(starts, x)
 
 
-def _extreme_rule(g: Any, out: Any, x: Any, opens: Any, skips_nan: bool) -> Any:
+def _extreme_rule(g: AnyArray, out: AnyArray, x: AnyArray, opens: AnyArray, skips_nan: bool) -> AnyArray:
     """Share each running extreme evenly among the elements so far that equal it."""
     missing = out != out
     reached = (x == out) if skips_nan else (x == out) | (x != x)
@@ -93,14 +94,14 @@ def _extreme_rule(g: Any, out: Any, x: Any, opens: Any, skips_nan: bool) -> Any:
     return chain(carried_back(g / ties.astype(g.dtype), holds.astype(g.dtype)), reached.astype(g.dtype))
 
 
-def _norm_rule(g: Any, out: Any, x: Any, opens: Any) -> Any:
+def _norm_rule(g: AnyArray, out: AnyArray, x: AnyArray, opens: AnyArray) -> AnyArray:
     """Differentiate each running norm as a whole, since it is smooth even where an earlier one is zero."""
     zero = g.dtype.type(0)
     weights = carried_back(chain_over(numpy.where(opens, zero, g), out), (~opens[1:]).astype(g.dtype))
     return numpy.where(opens, g, zero) + chain(weights, x)
 
 
-def _scan_rule(g: Any, out: Any, x: Any, starts: Any, *, ufunc: numpy.ufunc) -> Any:
+def _scan_rule(g: AnyArray, out: AnyArray, x: AnyArray, starts: AnyArray | None, *, ufunc: numpy.ufunc) -> AnyArray:
     if len(x) < 2:
         return g
     opens = _openings(x, starts)
@@ -110,7 +111,7 @@ def _scan_rule(g: Any, out: Any, x: Any, starts: Any, *, ufunc: numpy.ufunc) -> 
         return _norm_rule(g, out, x, opens)
     values, zero = (out[:-1], x[1:], out[1:]), g.dtype.type(0)
 
-    def pulled(cotangent: Any, operand: int) -> Any:
+    def pulled(cotangent: AnyArray, operand: int) -> AnyArray:
         rule, needs = [*primitive_of(ufunc).rules, None, None][operand] or (lambda g: None, ())
         result = rule(cotangent, *(values[i] for i in needs))
         return numpy.zeros_like(cotangent) if result is None else result

@@ -2,10 +2,11 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SEARCHSORTED, SORT, lexsort, numeric
@@ -14,7 +15,7 @@ from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import composite, pass_through
 
 
-def _isin(x: Any, members: Any, *, invert: bool) -> Any:
+def _isin(x: AnyArray, members: AnyArray, *, invert: bool) -> AnyArray:
     if not isinstance(x, numpy.ndarray):  # CuPy would compare by C's promotion
         dtype = numpy.promote_types(x.dtype, members.dtype)
         x, members = x.astype(dtype, copy=False), members.astype(dtype, copy=False)
@@ -26,8 +27,13 @@ _ISIN = Primitive("isin", WHOLE, _isin)
 
 @composite(numpy.isin, verify=False)
 def _contained(
-    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None
-) -> Any:
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Literal["sort", "table"] | None = None,
+) -> AnyArray:
     x, members = numeric(element), numeric(test_elements)
     if kind is not None:
         numpy.isin(numpy.zeros(1, x.dtype), numpy.zeros(1, members.dtype), kind=kind)
@@ -35,11 +41,18 @@ def _contained(
 
 
 @composite("in1d", verify=False)
-def _in1d(ar1: Any, ar2: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None) -> Any:
+def _in1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Literal["sort", "table"] | None = None,
+) -> AnyArray:
     return _contained(numeric(ar1).ravel(), ar2, assume_unique, invert, kind=kind)
 
 
-def _runs(x: Any, equal_nan: bool = True) -> tuple[Any, Any]:
+def _runs(x: AnyArray, equal_nan: bool = True) -> tuple[AnyArray, AnyArray]:
     """Return the stable order of a row's elements or a table's rows, and where in it a new value begins."""
     order = ARGSORT.apply(x) if x.ndim == 1 else lexsort(x.T[::-1])
     ordered = x[order]
@@ -52,7 +65,7 @@ def _runs(x: Any, equal_nan: bool = True) -> tuple[Any, Any]:
     return order, numpy.concatenate([filled(1, min(len(x), 1), bool), differs])
 
 
-def _distinct(a: Any) -> tuple[Any, Any]:
+def _distinct(a: ArrayLike) -> tuple[AnyArray, AnyArray]:
     """Return the distinct values in order, and the flat position where each first occurs."""
     x = numeric(a).ravel()
     order, begins = _runs(x)
@@ -74,13 +87,13 @@ def _pools_nan_along_an_axis() -> bool:
 
 @composite(numpy.unique, verify=False)
 def _unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
     *,
-    equal_nan: Any = True,
+    equal_nan: bool = True,
     **options: Any,
 ) -> Any:
     x = numeric(ar)
@@ -114,7 +127,7 @@ def _unique(
     return _in_numpys_order(results[0], numpy.unique, keys, equal_nan=equal_nan, **options)
 
 
-def _in_numpys_order(values: Any, original: Any, x: Any, **options: Any) -> Any:
+def _in_numpys_order(values: AnyArray, original: Function, x: AnyArray, **options: bool) -> AnyArray:
     """Rearrange sorted, distinct values as NumPy's hash table, which takes all but real floats, gives them."""
     if values.dtype.kind == "f":
         return values
@@ -122,13 +135,13 @@ def _in_numpys_order(values: Any, original: Any, x: Any, **options: Any) -> Any:
 
 
 @composite("unique_values", verify=False)
-def _unique_values(x: Any) -> Any:
+def _unique_values(x: ArrayLike) -> AnyArray:
     return _in_numpys_order(_unique(x, equal_nan=False), numpy.unique_values, numeric(x))
 
 
 def _register_named(name: str, **wanted: bool) -> None:
     @composite(name, verify=False)
-    def named(x: Any) -> Any:
+    def named(x: ArrayLike) -> tuple[AnyArray, ...]:
         record = type(getattr(numpy, name)(()))
         return record(*_unique(x, equal_nan=False, **wanted))
 
@@ -139,16 +152,16 @@ _register_named("unique_inverse", return_inverse=True)
 
 
 @composite(numpy.union1d, verify=False)
-def _union1d(ar1: Any, ar2: Any) -> Any:
+def _union1d(ar1: ArrayLike, ar2: ArrayLike) -> AnyArray:
     return _distinct(numpy.concatenate([numeric(ar1), numeric(ar2)], None))[0]
 
 
-def _members(a: Any, assume_unique: Any) -> tuple[Any, Any]:
+def _members(a: ArrayLike, assume_unique: bool) -> tuple[AnyArray, Any]:
     return (numeric(a).ravel(), None) if assume_unique else _distinct(a)
 
 
 @composite(numpy.intersect1d, verify=False)
-def _intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices: Any = False) -> Any:
+def _intersect1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False, return_indices: bool = False) -> Any:
     (a, a_sources), (b, b_sources) = _members(ar1, assume_unique), _members(ar2, assume_unique)
     both = numpy.concatenate([a, b])
     order, begins = _runs(both, equal_nan=False)
@@ -160,7 +173,7 @@ def _intersect1d(ar1: Any, ar2: Any, assume_unique: Any = False, return_indices:
 
 
 @composite(numpy.setxor1d, verify=False)
-def _setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+def _setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> AnyArray:
     both = SORT.apply(numpy.concatenate([_members(a, assume_unique)[0] for a in (ar1, ar2)]), axis=0)
     alone = filled(1, len(both), bool)
     differs = both[1:] != both[:-1]
@@ -170,6 +183,6 @@ def _setxor1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
 
 
 @composite(numpy.setdiff1d, verify=False)
-def _setdiff1d(ar1: Any, ar2: Any, assume_unique: Any = False) -> Any:
+def _setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> AnyArray:
     a = _members(ar1, assume_unique)[0]
     return a[_contained(a, ar2, invert=True)]

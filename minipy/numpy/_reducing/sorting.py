@@ -1,10 +1,12 @@
 """Sorting and searching. Equal elements take their gradients in the order of a stable sort."""
 
 import operator
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Function, ShapeLike
 from minipy.array.values import Array
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
@@ -13,19 +15,22 @@ from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import composite, target
 
+SortKind: TypeAlias = Literal["quicksort", "mergesort", "heapsort", "stable"]
+Fields: TypeAlias = str | Sequence[str] | None
 
-def _argsort(x: Any, *, axis: int = -1, kind: str = "stable") -> Any:
+
+def _argsort(x: AnyArray, *, axis: int = -1, kind: SortKind = "stable") -> AnyArray:
     return x.argsort(axis, kind=kind if isinstance(x, numpy.ndarray) else None)  # CuPy's only kind is stable
 
 
-def _searchsorted(a: Any, v: Any, *, side: str = "left") -> Any:
+def _searchsorted(a: AnyArray, v: AnyArray, *, side: str = "left") -> AnyArray:
     if not isinstance(a, numpy.ndarray) and hasattr(v, "astype"):  # CuPy would compare by C's promotion
         dtype = numpy.promote_types(a.dtype, v.dtype)
         a, v = a.astype(dtype, copy=False), v.astype(dtype, copy=False)
     return numpy.searchsorted(a, v, side=side)  # type: ignore[call-overload]
 
 
-def _permute(x: Any, order: Any, *, axis: int, inverse: bool = False) -> Any:
+def _permute(x: numpy.ndarray, order: numpy.ndarray, *, axis: int, inverse: bool = False) -> numpy.ndarray:
     if not inverse:
         return numpy.take_along_axis(x, order, axis)
     out = numpy.empty_like(x)
@@ -33,17 +38,17 @@ def _permute(x: Any, order: Any, *, axis: int, inverse: bool = False) -> Any:
     return out
 
 
-def _sort_rule(g: Any, x: Any, *, axis: int) -> Any:
+def _sort_rule(g: AnyArray, x: AnyArray, *, axis: int) -> AnyArray:
     return PERMUTE(g, ARGSORT(x, axis=axis), axis=axis, inverse=True)
 
 
-def _partition_rule(g: Any, out: Any, x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
+def _partition_rule(g: AnyArray, out: AnyArray, x: AnyArray, *, kth: tuple[int, ...], axis: int) -> AnyArray:
     # `argpartition` may arrange the elements differently from `partition`, so they are matched by rank.
     return _sort_rule(PERMUTE(g, ARGSORT(out, axis=axis), axis=axis), x, axis=axis)
 
 
-def _partitioner(function: Any) -> Any:
-    def run(x: Any, *, kth: tuple[int, ...], axis: int) -> Any:
+def _partitioner(function: Function) -> Function:
+    def run(x: AnyArray, *, kth: tuple[int, ...], axis: int) -> AnyArray:
         # `kth` has been checked. The limit is for the short stand-ins that engines learn dtypes from.
         return function(x, [min(k, x.shape[axis] - 1) for k in kth], axis)
 
@@ -70,7 +75,7 @@ _PARTITION = Primitive("partition", ALONG_AXIS, _partitioner(numpy.partition), _
 _ARGPARTITION = Primitive("argpartition", ALONG_AXIS, _partitioner(numpy.argpartition))
 
 
-def numeric(a: Any) -> Any:
+def numeric(a: ArrayLike) -> Array:
     """Return `a` as an array of numbers or booleans, or leave the call to NumPy."""
     x = convert.array(a)
     if x.dtype.kind not in "biufc":
@@ -78,12 +83,12 @@ def numeric(a: Any) -> Any:
     return x
 
 
-def _rows(a: Any, axis: Any) -> tuple[Any, int]:
+def _rows(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     x = numeric(a)
     return (x.ravel(), 0) if axis is None else (x, convert.axis_index(axis, x.ndim))
 
 
-def _kind(kind: Any, order: Any, options: dict[str, Any]) -> str:
+def _kind(kind: SortKind | None, order: Fields, options: dict[str, bool | None]) -> SortKind:
     """Return the algorithm that these arguments choose, once NumPy has accepted them."""
     numpy.empty(0).sort(kind=kind, order=order, **options)
     if options.keys() - {"stable"}:
@@ -92,38 +97,44 @@ def _kind(kind: Any, order: Any, options: dict[str, Any]) -> str:
 
 
 @composite(numpy.sort, verify=False)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+def _sort(
+    a: ArrayLike, axis: int | None = -1, kind: SortKind | None = None, order: Fields = None, **options: bool | None
+) -> AnyArray:
     _kind(kind, order, options)
     x, axis = _rows(a, axis)
     return SORT.apply(x, axis=axis)
 
 
 @composite(numpy.ndarray.sort, verify=False)
-def _sort_in_place(a: Array, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> None:
+def _sort_in_place(
+    a: Array, axis: int = -1, kind: SortKind | None = None, order: Fields = None, **options: bool | None
+) -> None:
     write(target(a), _sort(a, operator.index(axis), kind, order, **options))
 
 
 @composite("msort", verify=False)
-def _msort(a: Any) -> Any:
+def _msort(a: ArrayLike) -> AnyArray:
     return _sort(a, 0)
 
 
 @composite(numpy.sort_complex, verify=False)
-def _sort_complex(a: Any) -> Any:
+def _sort_complex(a: ArrayLike) -> AnyArray:
     x = _sort(a)
     return x.astype(numpy.sort_complex(numpy.empty(0, x.dtype)).dtype, copy=False)
 
 
 @composite(numpy.argsort, verify=False)
-def _argsort_function(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
+def _argsort_function(
+    a: ArrayLike, axis: int | None = -1, kind: SortKind | None = None, order: Fields = None, **options: bool | None
+) -> AnyArray:
     x, axis = _rows(numpy.atleast_1d(numeric(a)), axis)
     return ARGSORT.apply(x, axis=axis, kind=_kind(kind, order, options))
 
 
-def _pivots(x: Any, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ...]:
+def _pivots(x: AnyArray, kth: ShapeLike, axis: int, kind: Literal["introselect"], order: Fields) -> tuple[int, ...]:
     """Return `kth` as positions counted from the front."""
     kth = numpy.asarray(convert.plain(kth))
-    numpy.empty(1).partition(numpy.zeros_like(kth), kind=kind, order=order)
+    numpy.empty(1).partition(numpy.zeros_like(kth), kind=kind, order=order)  # type: ignore[arg-type]
     length = x.shape[axis]
     if not x.size or not kth.size:
         return (0,)
@@ -133,24 +144,38 @@ def _pivots(x: Any, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ..
 
 
 @composite(numpy.partition, verify=False)
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+def _partition(
+    a: ArrayLike,
+    kth: ShapeLike,
+    axis: int | None = -1,
+    kind: Literal["introselect"] = "introselect",
+    order: Fields = None,
+) -> AnyArray:
     x, axis = _rows(a, axis)
     return _PARTITION.apply(x, kth=_pivots(x, kth, axis, kind, order), axis=axis)
 
 
 @composite(numpy.ndarray.partition, verify=False)
-def _partition_in_place(a: Array, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> None:
+def _partition_in_place(
+    a: Array, kth: ShapeLike, axis: int = -1, kind: Literal["introselect"] = "introselect", order: Fields = None
+) -> None:
     write(target(a), _partition(a, kth, operator.index(axis), kind, order))
 
 
 @composite(numpy.argpartition, verify=False)
-def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+def _argpartition(
+    a: ArrayLike,
+    kth: ShapeLike,
+    axis: int | None = -1,
+    kind: Literal["introselect"] = "introselect",
+    order: Fields = None,
+) -> AnyArray:
     x, axis = _rows(numpy.atleast_1d(numeric(a)), axis)
     return _ARGPARTITION.apply(x, kth=_pivots(x, kth, axis, kind, order), axis=axis)
 
 
 @composite(numpy.lexsort, verify=False)
-def lexsort(keys: Any, axis: Any = -1) -> Any:
+def lexsort(keys: Iterable[ArrayLike], axis: int = -1) -> AnyArray:
     first, *others = (numeric(key) for key in keys)
     if not first.ndim:
         raise Unsupported("the keys are scalars")
@@ -164,7 +189,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
 
 
 @composite(numpy.searchsorted, verify=False)
-def _searchsorted_function(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+def _searchsorted_function(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> AnyArray:
     table = numeric(a)
     if sorter is not None:
         sorter = numeric(sorter)
@@ -175,7 +200,7 @@ def _searchsorted_function(a: Any, v: Any, side: Any = "left", sorter: Any = Non
 
 
 @composite(numpy.digitize, verify=False)
-def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
+def _digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> AnyArray:
     x, edges = numeric(x), numeric(bins)
     if edges.ndim != 1 or "c" in (x.dtype.kind, edges.dtype.kind):
         raise TypeError("digitize takes real numbers and one row of bins.")
@@ -188,18 +213,18 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
 
 
 @composite(numpy.count_nonzero, verify=False)
-def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _count_nonzero(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> AnyArray | int:
     count = numeric(a).astype(bool, copy=False).sum(axis, numpy.intp, keepdims=keepdims)
     as_python = axis is None and not keepdims and type(numpy.count_nonzero(())) is int  # so before NumPy 2.3
     return int(count) if as_python else count
 
 
 @composite(numpy.flatnonzero, verify=False)
-def _flatnonzero(a: Any) -> Any:
+def _flatnonzero(a: ArrayLike) -> AnyArray:
     return numeric(a).ravel().nonzero()[0]
 
 
 @composite(numpy.argwhere, verify=False)
-def _argwhere(a: Any) -> Any:
+def _argwhere(a: ArrayLike) -> AnyArray:
     x = numeric(a)
     return numpy.stack(numpy.atleast_1d(x).nonzero()).T[:, : x.ndim]

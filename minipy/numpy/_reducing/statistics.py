@@ -2,10 +2,10 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Missing
 from minipy.autodiff.primitive import copy_of
 from minipy.numpy._reducing.sorting import numeric
 from minipy.numpy._routing import convert
@@ -16,12 +16,12 @@ from minipy.numpy._routing.ufuncs import lift_ufunc
 
 
 @composite(numpy.ptp, verify=False)
-def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = MISSING) -> Any:
+def _ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool | Missing = MISSING) -> AnyArray:
     x = numeric(a)
     return lift_ufunc(numpy.subtract)(x.max(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims))
 
 
-def aligned_weights(weights: Any, x: Any, axes: tuple[int, ...] | None) -> Any:
+def aligned_weights(weights: ArrayLike, x: AnyArray, axes: tuple[int, ...] | None) -> AnyArray:
     """Return weights for all of `x`, or for its `axes` in the order given, in a shape that broadcasts against it."""
     weights = numeric(weights)
     if weights.shape == x.shape:
@@ -33,7 +33,14 @@ def aligned_weights(weights: Any, x: Any, axes: tuple[int, ...] | None) -> Any:
 
 
 @composite(numpy.average, verify=False)
-def _average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = MISSING) -> Any:
+def _average(
+    a: ArrayLike,
+    axis: Axes | list[int] = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool | Missing = MISSING,
+) -> AnyArray | tuple[AnyArray, AnyArray]:
     x = numeric(a)
     axes = None if axis is None else convert.axis_tuple(tuple(axis) if isinstance(axis, list) else axis, x.ndim)
     if weights is None:
@@ -56,7 +63,7 @@ def _turns_single_row() -> bool:
     return numpy.cov(numpy.ones((1, 2)), rowvar=False, ddof=0).ndim == 2
 
 
-def _variables(a: Any, dtype: Any, by_column: bool, always: bool) -> Any:
+def _variables(a: ArrayLike, dtype: DTypeLike, by_column: bool, always: bool) -> AnyArray:
     """Return a matrix with one row for each variable."""
     x = convert.array(a, dtype)
     if x.ndim > 2:
@@ -64,7 +71,7 @@ def _variables(a: Any, dtype: Any, by_column: bool, always: bool) -> Any:
     return x.T if by_column and x.ndim == 2 and (always or len(x) != 1) else numpy.atleast_2d(x)
 
 
-def _observation_weights(weights: Any, count: int, whole: bool) -> Any:
+def _observation_weights(weights: ArrayLike, count: int, whole: bool) -> AnyArray:
     weights = convert.array(weights, float)
     if weights.shape != (count,) or (weights < 0).any() or (whole and (weights != numpy.rint(weights)).any()):
         raise ValueError("There must be one weight for each observation, not negative, and whole if a frequency.")
@@ -73,16 +80,16 @@ def _observation_weights(weights: Any, count: int, whole: bool) -> Any:
 
 @composite(numpy.cov, verify=False)
 def _cov(
-    m: Any,
-    y: Any = None,
-    rowvar: Any = True,
-    bias: Any = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: float | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
-) -> Any:
+    dtype: DTypeLike = None,
+) -> AnyArray:
     ddof = int(not bias) if ddof is None else convert.plain(ddof)
     if ddof != int(ddof):
         raise ValueError("`ddof` must be a whole number.")
@@ -111,8 +118,14 @@ def _cov(
 
 @composite(numpy.corrcoef)
 def _corrcoef(
-    x: Any, y: Any = None, rowvar: Any = True, bias: Any = MISSING, ddof: Any = MISSING, *, dtype: Any = None
-) -> Any:
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool | Missing = MISSING,
+    ddof: float | Missing = MISSING,
+    *,
+    dtype: DTypeLike = None,
+) -> AnyArray:
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance

@@ -1,11 +1,13 @@
 """`reduce`, `accumulate`, `reduceat`, `outer` and `at`, for every ufunc that has rules."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
-from minipy.array.values import fresh
+from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function, Key, Missing
+from minipy.array.values import Array, Stored, fresh
 from minipy.autodiff.primitive import copy_of
 from minipy.autodiff.writes import write
 from minipy.errors import Unsupported
@@ -25,12 +27,12 @@ _TOTALS = {numpy.add: reductions.SUM, numpy.multiply: reductions.PROD}
 _RUNNING_TOTALS = {numpy.add: reductions.CUMSUM, numpy.multiply: reductions.CUMPROD}
 
 
-def _miniature(x: Any) -> numpy.ndarray:
+def _miniature(x: AnyArray) -> numpy.ndarray:
     """Return at most one element, on which NumPy can judge a call's options and name its dtype."""
     return numpy.ones([min(n, 1) for n in x.shape], x.dtype)
 
 
-def _dtype_of(sample: Any) -> numpy.dtype:
+def _dtype_of(sample: AnyArray) -> numpy.dtype:
     if getattr(sample, "dtype", numpy.dtype(object)).kind not in "biufc":
         raise Unsupported("the result does not hold numbers")
     return sample.dtype
@@ -43,14 +45,14 @@ def _dtype_of(sample: Any) -> numpy.dtype:
 def reduce(
     ufunc: numpy.ufunc,
     /,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = MISSING,
-    where: Any = True,
-) -> Any:
+    array: ArrayLike,
+    axis: Axes = 0,
+    dtype: DTypeLike = None,
+    out: None = None,
+    keepdims: bool | Missing = False,
+    initial: ArrayLike | Missing | None = MISSING,
+    where: ArrayLike | Missing = True,
+) -> AnyArray:
     primitive_of(ufunc)
     x, keepdims = numeric(array), keepdims is not MISSING and bool(keepdims)
     where = True if where is MISSING else where
@@ -75,7 +77,7 @@ def reduce(
     return convert.as_result(convert.stored(result, dtype))
 
 
-def _log_sum_exp(ufunc: numpy.ufunc, x: Any, axes: reductions.Axes, keepdims: bool) -> Any:
+def _log_sum_exp(ufunc: numpy.ufunc, x: AnyArray, axes: reductions.Reduced, keepdims: bool) -> AnyArray:
     x = x.astype(numpy.promote_types(x.dtype, numpy.float32), copy=False)
     top = copy_of(x, detach=True).max(axes, keepdims=True)
     top = numpy.where(numpy.isfinite(top), top, numpy.zeros_like(top))
@@ -89,18 +91,18 @@ def _log_sum_exp(ufunc: numpy.ufunc, x: Any, axes: reductions.Axes, keepdims: bo
     return result if keepdims else result.squeeze(axes)
 
 
-def _extreme_number(ufunc: numpy.ufunc, x: Any, axes: reductions.Axes, keepdims: bool) -> Any:
+def _extreme_number(ufunc: numpy.ufunc, x: AnyArray, axes: reductions.Reduced, keepdims: bool) -> AnyArray:
     primitive, loser = (reductions.MAX, -math.inf) if ufunc is numpy.fmax else (reductions.MIN, math.inf)
     missing, number = numpy.isnan(x), x.dtype.type
     best = primitive.apply(numpy.where(missing, number(loser), x), axis=axes, keepdims=keepdims)
     return numpy.where(missing.all(axes, keepdims=keepdims), number(math.nan), best)
 
 
-def _parity(ufunc: numpy.ufunc, x: Any, axes: reductions.Axes, keepdims: bool) -> Any:
+def _parity(ufunc: numpy.ufunc, x: AnyArray, axes: reductions.Reduced, keepdims: bool) -> AnyArray:
     return x.sum(axes, keepdims=keepdims) % 2 == 1
 
 
-_SHORTCUTS: dict[Any, Any] = {
+_SHORTCUTS: dict[numpy.ufunc, Function] = {
     numpy.logaddexp: _log_sum_exp,
     numpy.logaddexp2: _log_sum_exp,
     numpy.fmax: _extreme_number,
@@ -110,15 +112,20 @@ _SHORTCUTS: dict[Any, Any] = {
 
 
 def _reduce_in_order(
-    ufunc: numpy.ufunc, x: Any, axes: reductions.Axes, keepdims: bool, initial: Any, where: Any
-) -> Any:
+    ufunc: numpy.ufunc,
+    x: Stored,
+    axes: reductions.Reduced,
+    keepdims: bool,
+    initial: ArrayLike | Missing | None,
+    where: ArrayLike | Missing,
+) -> AnyArray:
     """Reduce by taking the end of a scan."""
     axes = tuple(range(x.ndim)) if axes is None else axes
     others = [a for a in range(x.ndim) if a not in axes]
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
     length, count = math.prod(x.shape[a] for a in axes), math.prod(shape)
 
-    def columns(y: Any) -> Any:
+    def columns(y: AnyArray) -> AnyArray:
         return y.transpose([*axes, *others]).reshape(length, count)
 
     table = columns(reductions.masked(x, where, 1))
@@ -141,7 +148,9 @@ def _reduce_in_order(
 
 
 @composite(numpy.ufunc.accumulate, verify=False)
-def _accumulate(ufunc: numpy.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+def _accumulate(
+    ufunc: numpy.ufunc, /, array: ArrayLike, axis: int = 0, dtype: DTypeLike = None, out: None = None
+) -> AnyArray:
     primitive_of(ufunc)
     x = numeric(array)
     dtype = _dtype_of(ufunc.accumulate(_miniature(x), axis, dtype))
@@ -153,8 +162,14 @@ def _accumulate(ufunc: numpy.ufunc, /, array: Any, axis: Any = 0, dtype: Any = N
 
 @composite(numpy.ufunc.reduceat, verify=False)
 def _reduceat(
-    ufunc: numpy.ufunc, /, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
-) -> Any:
+    ufunc: numpy.ufunc,
+    /,
+    array: ArrayLike,
+    indices: ArrayLike,
+    axis: int = 0,
+    dtype: DTypeLike = None,
+    out: None = None,
+) -> AnyArray:
     primitive_of(ufunc)
     x, indices = numeric(array), convert.plain(indices)
     probe = numpy.zeros_like(indices) if isinstance(indices, numpy.ndarray) else numpy.zeros_like(indices).tolist()
@@ -180,7 +195,7 @@ def _reduceat(
 
 
 @composite(numpy.ufunc.outer, verify=False)
-def _outer(ufunc: numpy.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
+def _outer(ufunc: numpy.ufunc, a: ArrayLike, b: ArrayLike, /, **kwargs: Any) -> AnyArray:
     if ufunc.nin != 2 or ufunc.signature:
         raise ValueError("Only a pointwise ufunc of two operands has an outer form.")
     a, b = numeric(a), numeric(b)
@@ -190,13 +205,13 @@ def _outer(ufunc: numpy.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
 # at
 
 
-def _is_basic(key: Any) -> bool:
+def _is_basic(key: Key) -> bool:
     items = key if isinstance(key, tuple) else (key,)
     return all(i is None or i is ... or type(i) in (int, slice) or isinstance(i, numpy.integer) for i in items)
 
 
 @composite(numpy.ufunc.at, verify=False)
-def _at(ufunc: numpy.ufunc, a: Any, key: Any, /, *operands: Any) -> None:
+def _at(ufunc: numpy.ufunc, a: AnyArray, key: Key, /, *operands: ArrayLike) -> None:
     primitive_of(ufunc)
     if len(operands) != ufunc.nin - 1 or ufunc.nin > 2:
         raise ValueError(f"{ufunc.__name__}.at cannot take {len(operands)} operands after the indices.")
@@ -216,16 +231,16 @@ def _at(ufunc: numpy.ufunc, a: Any, key: Any, /, *operands: Any) -> None:
         _update_in_order(ufunc, x, key, values)
 
 
-def _addresses(x: Any, key: Any) -> Any:
+def _addresses(x: Array, key: Key) -> AnyArray:
     """Return the flat position of each element of `x[key]`, without numbering the whole of `x`."""
     flat: Any = 0
     for axis, length in enumerate(x.shape):
         line = fresh(numpy.arange(length)).reshape((length,) + (1,) * (x.ndim - axis - 1))
-        flat = flat * length + numpy.broadcast_to(line, x.shape)[key]
+        flat = flat * length + convert.array(numpy.broadcast_to(line, x.shape))[key]
     return convert.array(flat).ravel()
 
 
-def _update_in_order(ufunc: numpy.ufunc, x: Any, key: Any, values: list[Any]) -> None:
+def _update_in_order(ufunc: numpy.ufunc, x: Array, key: Key, values: Sequence[AnyArray]) -> None:
     """Work out each addressed element's final value, and assign it as often as the element is addressed."""
     current = convert.array(x[key])
     values = [numpy.broadcast_to(b, current.shape).ravel() for b in values]
@@ -240,7 +255,7 @@ def _update_in_order(ufunc: numpy.ufunc, x: Any, key: Any, values: list[Any]) ->
     x[key] = convert.as_result(final.reshape(current.shape))
 
 
-def _by_scanning(ufunc: numpy.ufunc, addresses: Any, operands: Any) -> Any:
+def _by_scanning(ufunc: numpy.ufunc, addresses: AnyArray, operands: AnyArray) -> AnyArray:
     """`operands` holds the present value at each address, and then the value to combine with it."""
     twice = numpy.concatenate([addresses, addresses])
     order = ARGSORT.apply(twice)
@@ -249,7 +264,7 @@ def _by_scanning(ufunc: numpy.ufunc, addresses: Any, operands: Any) -> Any:
     return running[SEARCHSORTED.apply(PERMUTE.apply(twice, order, axis=0), addresses, side="right") - 1]
 
 
-def _by_rounds(ufunc: numpy.ufunc, addresses: Any, current: Any, values: list[Any]) -> Any:
+def _by_rounds(ufunc: numpy.ufunc, addresses: AnyArray, current: AnyArray, values: Sequence[AnyArray]) -> AnyArray:
     """Apply a unary ufunc, or one that changes dtype, to all addresses at once for each level of repetition."""
     order = ARGSORT.apply(addresses)
     ordered = PERMUTE.apply(addresses, order, axis=0)

@@ -1,10 +1,11 @@
 """Calculus on samples: differences, integrals, interpolation and unwrapping."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Axes, Missing, Operand
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain
@@ -14,13 +15,19 @@ from minipy.numpy._routing.registry import composite
 _GRADIENTS: type = tuple if numpy.lib.NumpyVersion(numpy.__version__) >= "2.0.0" else list
 
 
-def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
+def _neighbours(x: AnyArray, axis: int) -> tuple[AnyArray, AnyArray]:
     """Return the later and the earlier member of each adjacent pair."""
     return x[along(axis, slice(1, None))], x[along(axis, slice(-1))]
 
 
 @composite(numpy.diff, verify=False)
-def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any = MISSING) -> Any:
+def _diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | Missing = MISSING,
+    append: ArrayLike | Missing = MISSING,
+) -> AnyArray:
     x = convert.stored(a)
     if n == 0:
         return x
@@ -38,7 +45,7 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: An
 
 
 @composite(numpy.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def _ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> AnyArray:
     x = convert.array(ary).ravel()
     steps = x[1:] - x[:-1]
     pieces = [convert.array(piece).ravel() for piece in (to_begin, steps, to_end) if piece is not None]
@@ -46,7 +53,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 
 @composite("trapezoid", "trapz", verify=False)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def _trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> AnyArray:
     y = convert.array(y)
     own_axis = convert.axis_index(axis, y.ndim)
     if x is None:
@@ -60,7 +67,9 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 @composite(numpy.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
+def _unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, *, period: ArrayLike = 2 * math.pi
+) -> AnyArray:
     p, period = convert.array(p), convert.operand(period)
     axis = convert.axis_index(axis, p.ndim)
     steps = _diff(p, axis=axis)
@@ -79,12 +88,12 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * ma
 # Finite differences. Each works along the last axis, and returns the first, the inner and the last slopes.
 
 
-def _even_slopes(f: Any, h: Any, edge_order: Any) -> tuple[Any, Any, Any]:
+def _even_slopes(f: AnyArray, h: Operand, edge_order: int) -> tuple[AnyArray, AnyArray, AnyArray]:
     inner = (f[..., 2:] - f[..., :-2]) / (2.0 * h)
     return _edge_slope(f, [h, h], edge_order), inner, -_edge_slope(f[..., ::-1], [h, h], edge_order)
 
 
-def _uneven_slopes(f: Any, coordinates: Any, edge_order: Any) -> tuple[Any, Any, Any]:
+def _uneven_slopes(f: AnyArray, coordinates: AnyArray, edge_order: int) -> tuple[AnyArray, AnyArray, AnyArray]:
     # Even coordinates get this formula too, since moving one of them makes them uneven.
     h = _diff(convert.inexact(coordinates))
     behind, ahead, centre = h[:-1], h[1:], f[..., 1:-1]
@@ -95,7 +104,7 @@ def _uneven_slopes(f: Any, coordinates: Any, edge_order: Any) -> tuple[Any, Any,
     return _edge_slope(f, h, edge_order), inner, -_edge_slope(f[..., ::-1], h[::-1], edge_order)
 
 
-def _edge_slope(f: Any, h: Any, order: Any) -> Any:
+def _edge_slope(f: AnyArray, h: AnyArray | Sequence[Operand], order: int) -> AnyArray:
     """Return the slope at the first sample, of the line or the parabola through the first few."""
     slope = (f[..., 1:2] - f[..., :1]) / h[0]
     if order == 1:
@@ -105,7 +114,9 @@ def _edge_slope(f: Any, h: Any, order: Any) -> Any:
 
 
 @composite(numpy.gradient, verify=False)
-def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def _gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1
+) -> AnyArray | Sequence[AnyArray]:
     f = convert.array(f)
     f = f if f.dtype == bool else convert.inexact(f)  # booleans cannot be subtracted, and raise below
     axes = convert.axis_tuple(tuple(axis) if numpy.iterable(axis) else axis, f.ndim)
@@ -129,14 +140,14 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
 # Interpolation
 
 
-def _widened(x: Any, dtype: Any) -> Any:
+def _widened(x: ArrayLike, dtype: type[complex]) -> AnyArray:
     x = convert.array(x)
     if not numpy.can_cast(x.dtype, dtype):
         raise TypeError(f"interp cannot take {x.dtype} where it needs {numpy.dtype(dtype)}.")
     return convert.array(x, dtype)
 
 
-def _one_period(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:
+def _one_period(xp: AnyArray, fp: AnyArray, period: Operand) -> tuple[AnyArray, AnyArray]:
     """Return the samples in order within `[0, period)`, with their next repeat on each side."""
     xp = xp % period
     order = numpy.argsort(xp)
@@ -144,7 +155,7 @@ def _one_period(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:
     return numpy.concatenate([xp[-1:] - period, xp, xp[:1] + period]), numpy.concatenate([fp[-1:], fp, fp[:1]])
 
 
-def _between(x: Any, xp: Any, fp: Any) -> Any:
+def _between(x: AnyArray, xp: AnyArray, fp: AnyArray) -> AnyArray:
     """Return the values on the nearest segment; at a sample, on the one that starts there."""
     segment = numpy.searchsorted(xp[1:-1], x, side="right")
     start, end = xp[segment], xp[1:][segment]
@@ -154,7 +165,14 @@ def _between(x: Any, xp: Any, fp: Any) -> Any:
 
 
 @composite(numpy.interp, verify=False)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def _interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: bool | None = None,
+    period: ArrayLike | None = None,
+) -> AnyArray:
     fp = convert.array(fp)
     dtype = complex if fp.dtype.kind == "c" else float
     given, xp, fp = _widened(x, float), _widened(xp, float), _widened(fp, dtype)

@@ -8,17 +8,18 @@ import contextvars
 import functools
 import operator
 import weakref
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy
 
+from minipy.array.access import storage_behind
 from minipy.array.storage import Storage
-from minipy.array.values import Array, geometry_of
+from minipy.array.types import Args, Function, Kwargs
+from minipy.array.values import Array, Stored, geometry_of
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Function)
 
 keeping_zeros = contextvars.ContextVar("minipy_keeping_zeros", default=False)
 """While this is set, no tracked coefficient is dropped."""
@@ -38,13 +39,13 @@ def _state(row: Array) -> object:
     return geometry_of(row), row._host().tobytes()
 
 
-def shortened(row: Any, rest: Any, name: str) -> Any:
+def shortened(row: Stored, rest: Stored, name: str) -> Array:
     """Return the `rest` of a tracked row, as an array that raises in the backward pass but remembers the row."""
-    rest = copy_of(rest, detach=True)
-    tape.record_no_derivative(name, [row], rest)
-    _WHOLES[rest._storage] = _Whole(copy_of(row), _state(rest))
+    short = copy_of(rest, detach=True)
+    tape.record_no_derivative(name, [row], short)
+    _WHOLES[storage_behind(short)] = _Whole(copy_of(row), _state(short))
     _latest_drop.set(object())
-    return rest
+    return short
 
 
 def _attribute(x: Any) -> str | None:
@@ -59,7 +60,7 @@ def _row(x: Any) -> Any:
 def whole(x: Any) -> Any:
     """Return coefficients or a polynomial with the tracked zeros that were dropped, and anything else as it is."""
     row = _row(x)
-    found = _WHOLES.get(row._storage) if type(row) is Array else None
+    found = _WHOLES.get(storage_behind(row)) if type(row) is Array else None
     if found is None or not tape.is_tracked(found.row) or found.short != _state(row):
         return x
     return _with_row(x, found.row)
@@ -74,7 +75,7 @@ def _with_row(x: Any, row: Array) -> Any:
     return other
 
 
-def _untrimmed(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _untrimmed(function: Function, args: Args, kwargs: Kwargs) -> Any:
     keeping_zeros.set(True)
     return function(*args, **kwargs)
 

@@ -1,10 +1,12 @@
 """Fourier transforms, as three primitives along one axis. Each one's transpose is another of them."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
@@ -12,18 +14,20 @@ from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import composite, rehearse
 
+Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
+
 _NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _occurrences(spectrum: Any, n: int, axis: int) -> Any:
+def _occurrences(spectrum: AnyArray, n: int, axis: int) -> AnyArray:
     """Return how often each term of a half spectrum stands in the whole one."""
     counts = numpy.ones(n // 2 + 1, numpy.finfo(spectrum.dtype).dtype)
     counts[1 : (n + 1) // 2] = 2
     return counts.reshape((-1,) + (1,) * (spectrum.ndim - axis - 1))
 
 
-def _irfft(x: Any, *, n: int, axis: int, norm: Any) -> Any:
+def _irfft(x: AnyArray, *, n: int, axis: int, norm: Norm) -> AnyArray:
     if type(x) is not numpy.ndarray and x.dtype.kind == "c":
         # NumPy ignores the imaginary parts that a real signal cannot have. cuFFT need not.
         x = x.copy()
@@ -33,11 +37,11 @@ def _irfft(x: Any, *, n: int, axis: int, norm: Any) -> Any:
     return numpy.fft.irfft(x, n, axis, norm)
 
 
-def _rfft_rule(g: Any, *, n: int, axis: int, norm: Any) -> Any:
+def _rfft_rule(g: AnyArray, *, n: int, axis: int, norm: Norm) -> AnyArray:
     return IRFFT(g.conj() / _occurrences(g, n, axis), n=n, axis=axis, norm=_OPPOSITE[norm])
 
 
-def _irfft_rule(g: Any, *, n: int, axis: int, norm: Any) -> Any:
+def _irfft_rule(g: AnyArray, *, n: int, axis: int, norm: Norm) -> AnyArray:
     spectrum = RFFT(g, n=n, axis=axis, norm=_OPPOSITE[norm])
     return spectrum.conj() * _occurrences(spectrum, n, axis)
 
@@ -54,7 +58,7 @@ RFFT: Primitive = Primitive(
 IRFFT: Primitive = Primitive("irfft", ALONG_AXIS | LINEAR, _irfft, _irfft_rule)
 
 
-def _resized(x: Any, length: int, axis: int) -> Any:
+def _resized(x: AnyArray, length: int, axis: int) -> AnyArray:
     """Cut `x` to `length` along an axis, or pad it with zeros."""
     if length <= x.shape[axis]:
         return x if length == x.shape[axis] else x[along(axis, slice(length))]
@@ -63,7 +67,7 @@ def _resized(x: Any, length: int, axis: int) -> Any:
     return padded
 
 
-def _transform(name: str, a: Any, n: Any, axis: Any, norm: Any) -> Any:
+def _transform(name: str, a: ArrayLike, n: int | None, axis: int, norm: Norm) -> AnyArray:
     """Do the one-dimensional transform that NumPy calls `name`."""
     x = convert.array(a)
     axis, from_half = convert.axis_index(axis, x.ndim), name in ("irfft", "hfft")
@@ -85,7 +89,9 @@ def _transform(name: str, a: Any, n: Any, axis: Any, norm: Any) -> Any:
     return FFT.apply(x, axis=axis, norm=norm, inverse=name == "ifft")
 
 
-def _transform_axes(name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
+def _transform_axes(
+    name: str, a: ArrayLike, s: Sequence[int] | None, axes: Sequence[int] | None, norm: Norm
+) -> AnyArray:
     """Do the transform `name` along the last of `axes`, and its complex counterpart along the others."""
     x, s, axes = convert.array(a), convert.plain(s), convert.plain(axes)
     if s is not None and (axes is None or any(n is None or n < 0 for n in s)):
@@ -108,15 +114,27 @@ def _transform_axes(name: str, a: Any, s: Any, axes: Any, norm: Any) -> Any:
 def _register(name: str) -> None:
     # NumPy 1 has no `out`, and is left to say so.
     @composite(f"fft.{name}", verify=_NUMPY_1)
-    def along_one(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
+    def along_one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: None = None) -> AnyArray:
         return _transform(name, a, n, axis, norm)
 
     @composite(f"fft.{name}2", verify=_NUMPY_1)
-    def along_two(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None) -> Any:
+    def along_two(
+        a: ArrayLike,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = (-2, -1),
+        norm: Norm = None,
+        out: None = None,
+    ) -> AnyArray:
         return _transform_axes(name, a, s, axes, norm)
 
     @composite(f"fft.{name}n", verify=_NUMPY_1)
-    def along_many(a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
+    def along_many(
+        a: ArrayLike,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = None,
+        norm: Norm = None,
+        out: None = None,
+    ) -> AnyArray:
         return _transform_axes(name, a, s, axes, norm)
 
 
@@ -124,7 +142,7 @@ for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _register(_name)
 
 
-def _shifted(x: Any, axes: Any, sign: int) -> Any:
+def _shifted(x: ArrayLike, axes: int | Sequence[int] | None, sign: int) -> AnyArray:
     x, axes = convert.array(x), convert.plain(axes)
     result = x
     for axis in range(x.ndim) if axes is None else axes if numpy.iterable(axes) else (axes,):
@@ -135,18 +153,18 @@ def _shifted(x: Any, axes: Any, sign: int) -> Any:
 
 
 @composite(numpy.fft.fftshift, verify=False)
-def _fftshift(x: Any, axes: Any = None) -> Any:
+def _fftshift(x: ArrayLike, axes: int | Sequence[int] | None = None) -> AnyArray:
     return _shifted(x, axes, -1)
 
 
 @composite(numpy.fft.ifftshift, verify=False)
-def _ifftshift(x: Any, axes: Any = None) -> Any:
+def _ifftshift(x: ArrayLike, axes: int | Sequence[int] | None = None) -> AnyArray:
     return _shifted(x, axes, 1)
 
 
-def _register_frequencies(original: Any) -> None:
+def _register_frequencies(original: Function) -> None:
     @composite(original)
-    def frequencies(n: Any, d: Any = 1.0, device: Any = None) -> Any:
+    def frequencies(n: int, d: ArrayLike = 1.0, device: str | None = None) -> AnyArray:
         n = operator.index(n)
         return convert.array(numpy.rint(original(n) * n)) * (1 / (n * convert.operand(d)))
 

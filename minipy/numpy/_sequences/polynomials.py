@@ -1,11 +1,11 @@
 """Polynomials as rows of coefficients, the highest power first."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from minipy.array.values import scalar
+from minipy.array.types import AnyArray, ArrayLike, Function, Operand
+from minipy.array.values import Array, scalar
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
@@ -22,7 +22,7 @@ _RankWarning = vars(numpy.exceptions).get("RankWarning") or vars(numpy)["RankWar
 
 
 @direct(*(f"poly{name}" for name in "val add sub mul div der int".split()), numpy.roots)
-def _opening_classes(original: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+def _opening_classes(original: Function, /, *args: object, **kwargs: object) -> Any:
     """Give a function the coefficients of a tracked `poly1d`, which no search for arrays looks into."""
     count = 1 if original in (numpy.polyval, numpy.polyder, numpy.polyint, numpy.roots) else 2
     tracked = [p for p in args[:count] if isinstance(p, numpy.poly1d) and tape.is_tracked(p.coeffs)]
@@ -40,17 +40,17 @@ def _opening_classes(original: Callable[..., Any], /, *args: object, **kwargs: o
     return (combining(on_rows) if combines else on_rows)(*args[:count])
 
 
-def _coefficients(p: Any) -> Any:
+def _coefficients(p: ArrayLike) -> Array:
     if isinstance(p, numpy.poly1d):
         raise Unsupported("a poly1d is among its arguments")
     return convert.array(p)
 
 
-def _row(p: Any) -> Any:
+def _row(p: ArrayLike) -> Any:
     return numpy.atleast_1d(_coefficients(p))
 
 
-def _horner(p: Any, x: Any) -> Any:
+def _horner(p: AnyArray, x: AnyArray) -> AnyArray:
     value = numpy.zeros_like(x)
     for coefficient in p:
         value = value * x + coefficient
@@ -58,30 +58,31 @@ def _horner(p: Any, x: Any) -> Any:
 
 
 @composite(numpy.polyval, verify=False)
-def _polyval(p: Any, x: Any) -> Any:
+def _polyval(p: ArrayLike, x: ArrayLike) -> AnyArray:
     p = whole(p)
     return _horner(convert.array(p.coeffs if isinstance(p, numpy.poly1d) else p), _coefficients(x))
 
 
-def _aligned(a1: Any, a2: Any) -> list[Any]:
+def _aligned(a1: ArrayLike, a2: ArrayLike) -> tuple[AnyArray, AnyArray]:
     rows = _row(a1), _row(a2)
     length = max(map(len, rows))
-    return [p if len(p) == length else numpy.concatenate([filled(0, length - len(p), p.dtype), p]) for p in rows]
+    p, q = (p if len(p) == length else numpy.concatenate([filled(0, length - len(p), p.dtype), p]) for p in rows)
+    return p, q
 
 
 @composite(numpy.polyadd, verify=False)
 @combining
-def _polyadd(a1: Any, a2: Any) -> Any:
+def _polyadd(a1: ArrayLike, a2: ArrayLike) -> AnyArray:
     return numpy.add(*_aligned(a1, a2))
 
 
 @composite(numpy.polysub, verify=False)
 @combining
-def _polysub(a1: Any, a2: Any) -> Any:
+def _polysub(a1: ArrayLike, a2: ArrayLike) -> AnyArray:
     return numpy.subtract(*_aligned(a1, a2))
 
 
-def _from_leading(p: Any, negligible: Any, name: str) -> Any:
+def _from_leading(p: Array, negligible: AnyArray, name: str) -> Array:
     """Return `p` without its negligible leading coefficients.
 
     What is left of a tracked `p` has a derivative only as a polynomial: see `_dropped_zeros`.
@@ -96,13 +97,14 @@ def _from_leading(p: Any, negligible: Any, name: str) -> Any:
 
 @composite(numpy.polymul, verify=False)
 @combining
-def _polymul(a1: Any, a2: Any) -> Any:
+def _polymul(a1: ArrayLike, a2: ArrayLike) -> AnyArray:
     rows = [p if p.size else filled(0, 1, p.dtype) for p in (_row(a1), _row(a2))]
-    return convolve(*(_from_leading(p, p == 0, "polymul") for p in rows))
+    first, second = (_from_leading(p, p == 0, "polymul") for p in rows)
+    return convolve(first, second)
 
 
 @composite(numpy.polydiv)
-def _polydiv(u: Any, v: Any) -> Any:
+def _polydiv(u: ArrayLike, v: ArrayLike) -> tuple[AnyArray, AnyArray]:
     u, v = _row(u) + 0.0, _row(v) + 0.0
     rest, steps = u.astype(numpy.result_type(u.dtype, v.dtype)), len(u) - len(v) + 1
     quotient, inverse = filled(0, max(steps, 1), rest.dtype), 1.0 / v[:1]
@@ -115,7 +117,7 @@ def _polydiv(u: Any, v: Any) -> Any:
     return quotient, _from_leading(rest[start:], negligible[start:], "polydiv")
 
 
-def _order(m: Any) -> int:
+def _order(m: int) -> int:
     if int(m) < 0:
         raise ValueError("The order cannot be negative.")
     return int(m)
@@ -123,7 +125,7 @@ def _order(m: Any) -> int:
 
 @composite(numpy.polyder, verify=False)
 @combining
-def _polyder(p: Any, m: Any = 1) -> Any:
+def _polyder(p: ArrayLike, m: int = 1) -> AnyArray:
     p = _coefficients(p)
     for _ in range(_order(m)):
         p = p[:-1] * numpy.arange(len(p) - 1, 0, -1)
@@ -132,7 +134,7 @@ def _polyder(p: Any, m: Any = 1) -> Any:
 
 @composite(numpy.polyint)
 @combining
-def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+def _polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> AnyArray:
     p, m = _coefficients(p), _order(m)
     constants = _row(0.0 if k is None else k)
     if len(constants) == 1 and m > 1:
@@ -148,11 +150,11 @@ def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
 # theirs are not. So NumPy finds the values, and a primitive that only copies them carries the rule.
 
 
-def _solved(primitive: Primitive, original: Any, x: Any) -> Any:
+def _solved(primitive: Primitive, original: Function, x: AnyArray) -> AnyArray:
     return primitive.apply(x, pass_through(original, (copy_of(x, detach=True),), {}))
 
 
-def _roots_rule(g: Any, out: Any, p: Any) -> Any:
+def _roots_rule(g: AnyArray, out: AnyArray, p: AnyArray) -> AnyArray | None:
     if len(p) < 2:
         return None
     slopes = _horner(p[:-1] * numpy.arange(len(p) - 1, 0, -1, dtype=p.real.dtype), out)
@@ -160,7 +162,7 @@ def _roots_rule(g: Any, out: Any, p: Any) -> Any:
     return -chain(chain_over(g, slopes)[:, None], powers).sum(axis=0)
 
 
-def _characteristic_rule(g: Any, out: Any, a: Any) -> Any:
+def _characteristic_rule(g: AnyArray, out: AnyArray, a: AnyArray) -> AnyArray:
     # Coefficient k + 1 has the derivative -B[k].T, where B[0] = I and B[k] = a B[k - 1] + out[k] I.
     term = identity = numpy.eye(len(a), dtype=a.dtype)
     total = g[1] * term
@@ -175,12 +177,12 @@ CHARACTERISTIC = Primitive("poly", WHOLE, lambda a, found: found.copy(), _charac
 
 
 @composite(numpy.roots, verify=False)
-def _roots(p: Any) -> Any:
+def _roots(p: ArrayLike) -> AnyArray:
     return _solved(ROOTS, numpy.roots, _row(p))
 
 
 @composite(numpy.poly, verify=False)
-def _poly(seq_of_zeros: Any) -> Any:
+def _poly(seq_of_zeros: ArrayLike) -> AnyArray | float:
     zeros = _row(seq_of_zeros)
     if zeros.ndim != 1:
         return _solved(CHARACTERISTIC, numpy.poly, zeros)
@@ -196,7 +198,15 @@ def _poly(seq_of_zeros: Any) -> Any:
 
 
 @composite(numpy.polyfit, verify=False)
-def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False) -> Any:
+def _polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
+) -> AnyArray | tuple[Operand, ...]:
     x, y, count = convert.array(x) + 0.0, convert.array(y) + 0.0, int(deg) + 1
     w = None if w is None else convert.array(w) + 0.0
     matching = y.ndim <= 2 and y.shape[:1] == x.shape and (w is None or w.shape == x.shape)

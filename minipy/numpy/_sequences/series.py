@@ -11,11 +11,13 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
 
+from minipy.array.types import AnyArray, ArrayLike, Function
+from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
 from minipy.numpy._routing import convert
@@ -31,14 +33,14 @@ _COMBINING_METHODS = """__add__ __radd__ __sub__ __rsub__ __mul__ __rmul__ __neg
     convert""".split()
 
 
-def is_series(member: Any) -> bool:
+def is_series(member: object) -> bool:
     """Tell whether `member` is a function or a class that has a twin."""
     if isinstance(member, types.ModuleType) or not callable(member):
         return False
     return member is numpy.poly1d or (getattr(member, "__module__", None) or "").startswith(f"{_PACKAGE}.")
 
 
-def counterpart(member: Any) -> Any:
+def counterpart(member: Function) -> Function:
     """Return what the namespace holds in place of a member for which `is_series` is true."""
     if isinstance(member, type):
         return _twin_class(member)
@@ -48,15 +50,15 @@ def counterpart(member: Any) -> Any:
     return lift(member)
 
 
-def _without_derivative(result: Any, name: str, *sources: Any) -> Any:
+def _without_derivative(result: ArrayLike, name: str, *sources: Stored) -> AnyArray:
     """Return a copy of `result` that raises in the backward pass, since NumPy took a zero for no term at all."""
     result = copy_of(convert.array(result), detach=True)
     tape.record_no_derivative(f"numpy's {name}, where it drops a coefficient of zero,", sources, result)
     return result
 
 
-def _trimming(trim: Callable[..., Any]) -> Callable[..., Any]:
-    def function(seq: Any, *args: Any, **kwargs: Any) -> Any:
+def _trimming(trim: Function) -> Function:
+    def function(seq: AnyArray, *args: Any, **kwargs: Any) -> Any:
         if keeping_zeros.get() and tape.is_tracked(seq):
             return seq
         rest = trim(seq, *args, **kwargs)
@@ -68,7 +70,7 @@ def _trimming(trim: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _skipping_zero(twin: Callable[..., Any], parameter: str) -> Callable[..., Any]:
+def _skipping_zero(twin: Function, parameter: str) -> Function:
     """Guard a function that gives a shorter series when its `parameter` is a lone zero."""
 
     @functools.wraps(twin)
@@ -83,15 +85,15 @@ def _skipping_zero(twin: Callable[..., Any], parameter: str) -> Callable[..., An
     return function
 
 
-def _multiplying(twin: Callable[..., Any], utilities: Any) -> Callable[..., Any]:
+def _multiplying(twin: Function, utilities: types.ModuleType) -> Function:
     """Spare a product the zeros that are zero whatever the tracked coefficients are."""
 
-    def untrimmed(c1: Any, c2: Any) -> Any:
+    def untrimmed(c1: ArrayLike, c2: ArrayLike) -> AnyArray:
         keeping_zeros.set(True)  # a recurrence multiplies by each term of a factor, the missing ones too
         return twin(c1, c2)
 
     @functools.wraps(twin)
-    def function(c1: Any, c2: Any) -> Any:
+    def function(c1: ArrayLike, c2: ArrayLike) -> Any:
         factors = utilities.as_series([c1, c2])
         if not any(map(tape.is_tracked, factors)):
             return twin(*factors)
@@ -102,13 +104,19 @@ def _multiplying(twin: Callable[..., Any], utilities: Any) -> Callable[..., Any]
     return function
 
 
-def _import(name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+def _import(
+    name: str,
+    scope: Mapping[str, object] | None = None,
+    local: Mapping[str, object] | None = None,
+    names: Sequence[str] = (),
+    level: int = 0,
+) -> types.ModuleType:
     """Give a twin that imports from a neighbouring module the twins of that module."""
     module = builtins.__import__(name, scope, local, names, level)
     return _twin_module(module.__name__) if names and module.__name__.startswith(f"{_PACKAGE}.") else module
 
 
-def _twin(function: Any, scope: dict[str, Any]) -> Any:
+def _twin(function: Function, scope: dict[str, Any]) -> Function:
     f = inspect.unwrap(function)
     twin = types.FunctionType(f.__code__, scope, f.__name__, f.__defaults__, f.__closure__)
     twin.__kwdefaults__ = f.__kwdefaults__
@@ -151,7 +159,7 @@ def _twin_module(name: str) -> types.ModuleType:
 class _TwinClass(abc.ABCMeta):
     """Makes NumPy's own series pass for instances of the twin, so that the two mix."""
 
-    def __instancecheck__(cls, instance: Any) -> bool:
+    def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, cls.__base__) if "_is_twin" in vars(cls) else super().__instancecheck__(instance)  # type: ignore[arg-type]
 
 
@@ -167,7 +175,7 @@ def _twin_member(member: Any) -> Any:
     return _twin(member, vars(module)) if is_method else getattr(module, member.__name__)
 
 
-def _reflecting(reflected: Callable[..., Any], forward: str) -> Callable[..., Any]:
+def _reflecting(reflected: Function, forward: str) -> Function:
     """Python gives `a + b` to a subclass on the right first, whose method expects no series on the left."""
 
     def method(self: Any, other: Any) -> Any:
@@ -180,7 +188,7 @@ def _reflecting(reflected: Callable[..., Any], forward: str) -> Callable[..., An
     return method
 
 
-def _dividing(method: Callable[..., Any]) -> Callable[..., Any]:
+def _dividing(method: Function) -> Function:
     """Division by a number ignores leading zeros. That by a polynomial does not."""
     by_number = combining(method)
     return lambda self, other: (by_number if numpy.isscalar(other) else method)(self, other)
