@@ -15,6 +15,8 @@ from minipy.engines.base import Engine
 
 __all__: list[str] = []
 
+_new = object.__new__
+
 
 def layout_of(x: Stored) -> numpy.ndarray:
     """Return the host view of `x`, for its flags and its address and to take views of. Its elements may be stale."""
@@ -23,7 +25,16 @@ def layout_of(x: Stored) -> numpy.ndarray:
 
 def with_layout(x: Stored, data: numpy.ndarray) -> Array:
     """Return an array over the memory of `x`. `data` is a view of `layout_of(x)`, or of its storage's root."""
-    return over(data, x._storage)
+    view = _new(Array)  # `over`, written out: every view is made here
+    view._raw, view._storage = data, x._storage
+    return view
+
+
+def sliced(x: Stored, key: slice) -> Array:
+    """Return `x[key]`, the commonest view, in one call."""
+    view = _new(Array)
+    view._raw, view._storage = x._raw[key], x._storage
+    return view
 
 
 def frozen(x: Stored) -> Array:

@@ -1,11 +1,11 @@
 """`x[key]` and `x[key] = value`. Basic keys give views; the rest come down to `gather` and `write`."""
 
 import operator
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy
 
-from minipy.array.access import is_stale, layout_of, may_be_tracked, with_layout
+from minipy.array.access import is_stale, layout_of, may_be_tracked, sliced, with_layout
 from minipy.array.types import AnyArray, ArrayLike, Key, Operand
 from minipy.array.values import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, Value, scalar
 from minipy.autodiff import tape
@@ -49,7 +49,7 @@ def _basic(key: Key, ndim: int, reading: bool) -> tuple[Any, ...] | None:
     return tuple(item if type(item) in _BASIC else operator.index(item) for item in items)
 
 
-def _is_field(data: numpy.ndarray, key: Key) -> TypeGuard[str | list[str]]:
+def _is_field(data: numpy.ndarray, key: Key) -> bool:
     return data.dtype.names is not None and (
         isinstance(key, str) or (isinstance(key, list) and bool(key) and isinstance(key[0], str))
     )
@@ -128,14 +128,14 @@ def _select(x: Array, key: Key) -> _Selection:
 
 def getitem(x: Array, key: Key) -> Any:
     """Return `x[key]`."""
-    data = layout_of(x)
     if type(key) is slice:
-        return with_layout(x, data[key])
+        return sliced(x, key)
+    data = layout_of(x)
     items = _basic(key, data.ndim, reading=True)
     if items is not None:
         return _element_or_view(x, data, items)
     if _is_field(data, key):
-        return with_layout(x, data[key])
+        return with_layout(x, data[key])  # type: ignore[index, arg-type]
     key = without_proxies(key)
     if _unobserved(x) or data.dtype.kind not in "biufc":
         return pass_through(operator.getitem, (x, key), {})
@@ -180,7 +180,7 @@ def setitem(x: Array, key: Key, value: Any) -> None:
         key, value = map_nested(unwrap, key), map_nested(unwrap, value)
         writable_host(x)[key] = value
     elif _is_field(data, key):
-        setitem(with_layout(x, data[key]), ..., value)
+        setitem(with_layout(x, data[key]), ..., value)  # type: ignore[index, arg-type]
     elif data.dtype.kind not in "biufc":
         pass_through(operator.setitem, (x, key, value), {})
     else:

@@ -121,7 +121,7 @@ def _append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> AnyAr
     return concatenate([x.ravel() for x in pieces]) if axis is None else concatenate(pieces, axis)
 
 
-def _leaves(nested: Blocks, depth: int) -> Iterator[tuple[ArrayLike, int]]:
+def _leaves(nested: Blocks, depth: int) -> Iterator[tuple[Blocks, int]]:
     if type(nested) is tuple:
         raise TypeError("Blocks are arranged in lists, not tuples.")
     if type(nested) is not list:

@@ -62,7 +62,7 @@ def linspace(
     result = progression(start, step, count, working)
     if endpoint and count > 1:
         result[-1] = stop
-    result = numpy.moveaxis(result, 0, axis)
+    result = numpy.moveaxis(result, 0, axis)  # type: ignore[type-var]
     if dtype is not None:
         result = convert.array(numpy.floor(result) if numeric(dtype).kind in "iu" else result, dtype)
     return (result, convert.as_result(step) if gaps > 0 else numpy.nan) if retstep else result

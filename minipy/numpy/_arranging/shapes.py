@@ -100,7 +100,7 @@ def reshape(x: Array, shape: ShapeLike, order: Order | None = "C", copy: bool | 
     if order == "C" and not copy and data.flags.c_contiguous and type(shape) is not Array:
         return with_layout(x, data.reshape(shape))
     numpy.empty(1).reshape(1, order=order)  # type: ignore[arg-type]
-    order = cast(Order, (order or "C").upper())
+    order = cast(Literal["C", "F", "A"], (order or "C").upper())
     if order == "A":
         order = "F" if data.flags.fnc else "C"
     shape = convert.plain(shape)

@@ -64,7 +64,7 @@ def in_use(by_values: AnyArray | None, *by_vectors: AnyArray | None) -> AnyArray
 
 
 def divided(
-    turn: Any,
+    turn: AnyArray,
     divisor: AnyArray,
     vanishes: AnyArray,
     tolerance: Operand,
@@ -103,13 +103,13 @@ def skew(x: AnyArray) -> AnyArray:
     return x - adjoint(x)
 
 
-def spin(vectors: AnyArray, g: AnyArray | None) -> Operand:
+def spin(vectors: AnyArray, g: AnyArray | None) -> Any:
     """Return, as a row, the derivative of the result by the phase of each column."""
     return 0 if g is None else (vectors.conj() * g).imag.sum(axis=-2, keepdims=True)
 
 
 def with_phases(
-    g: AnyArray | None, vectors: AnyArray, anchors: AnyArray, by_phase: Operand, tolerance: Operand, name: str
+    g: AnyArray | None, vectors: AnyArray, anchors: AnyArray, by_phase: AnyArray, tolerance: Operand, name: str
 ) -> AnyArray:
     """Add to `g` the effect of LAPACK's phases, which keep real the element of each column that `anchors` marks."""
     anchor = (vectors.real * anchors).sum(axis=-2, keepdims=True)

@@ -102,7 +102,7 @@ def _pinv_composite(
     a: ArrayLike, rcond: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | Missing | None = MISSING
 ) -> AnyArray:
     a = matrices(a, square=bool(hermitian))
-    if rtol is not MISSING:
+    if not isinstance(rtol, Missing):
         if rcond is not None or _NUMPY_1:
             raise ValueError("Give `rcond` or `rtol`, not both.")
         rcond = max(a.shape[-2:]) * numpy.finfo(a.dtype).eps if rtol is None else rtol

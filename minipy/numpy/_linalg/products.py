@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Function, Operand
+from minipy.array.values import Array
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import BILINEAR, STACKED
 from minipy.autodiff.primitive import Primitive
@@ -69,7 +70,7 @@ def chain_matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     return MATMUL(a, b, ndims=(a.ndim, b.ndim), chained=True)
 
 
-def matmul(a: Operand, b: Operand) -> AnyArray:
+def matmul(a: Operand, b: Operand) -> Array:
     """Return `a @ b` for arrays."""
     return MATMUL.apply(a, b, ndims=(getattr(a, "ndim", 0), getattr(b, "ndim", 0)))
 
@@ -237,7 +238,7 @@ def _cross(
         x, y = -u[2] * v[1], u[2] * v[0]
     else:
         x, y = u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2]
-    return numpy.moveaxis(concatenate([convert.array(part)[..., None] for part in (x, y, z)], -1), -1, axisc)
+    return numpy.moveaxis(concatenate([convert.array(part)[..., None] for part in (x, y, z)], -1), -1, axisc)  # type: ignore[type-var]
 
 
 @composite("linalg.cross", verify=False)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy
 
@@ -41,7 +42,7 @@ def _eigh_rule(g: Cotangents, out: Results, *, lower: bool) -> AnyArray | None:
     if not v.size:
         return None
     if by_v is None:
-        return triangle((v * (2 * by_w[..., None, :])) @ adjoint(v), lower=lower, diagonal=0.5)
+        return triangle((v * (2 * cast(AnyArray, by_w)[..., None, :])) @ adjoint(v), lower=lower, diagonal=0.5)
     tolerance, used = bases.noise(by_v), bases.in_use(by_w, by_v)
     if v.dtype.kind == "c":
         anchors = bases.row_mask(v, 0 if lower else -1)
@@ -152,7 +153,7 @@ def _svd_rule(g: Cotangents, out: Results, *, full: bool) -> AnyArray | None:
     by_u, u = bases.without_complement(g[0], out[0].conj(), rank)
     by_v, v = bases.without_complement(None if g[2] is None else adjoint(g[2]), out[2].swapaxes(-1, -2), rank)
     if by_u is None and by_v is None:
-        return (u * by_s[..., None, :]) @ adjoint(v)
+        return (u * cast(AnyArray, by_s)[..., None, :]) @ adjoint(v)
     if u.shape[-2] < v.shape[-2]:
         return adjoint(_through_tall_svd(v, s, u, by_v, by_s, by_u))
     return _through_tall_svd(u, s, v, by_u, by_s, by_v)
@@ -167,7 +168,7 @@ def _through_tall_svd(
         by_phase = bases.spin(u, by_u) + bases.spin(v, by_v)
         by_v = bases.with_phases(by_v, v, bases.row_mask(v, 0), by_phase, tolerance, "svd")
     within = None if by_u is None else adjoint(u) @ by_u
-    left = 0 if within is None else bases.skew(within)
+    left: Any = 0 if within is None else bases.skew(within)
     right = 0 if by_v is None else bases.skew(adjoint(v) @ by_v)
     zero = s <= bases.resolution(s)
     both_zero = zero[..., None] & zero[..., None, :]

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy
 
@@ -125,7 +125,7 @@ def _histogram(
 
 @composite(numpy.histogramdd)
 def _histogramdd(
-    sample: ArrayLike | Sequence[ArrayLike],
+    sample: ArrayLike,
     bins: Any = 10,
     range: Sequence[Span | None] | None = None,
     density: bool | None = None,
@@ -163,5 +163,5 @@ def _histogram2d(
     weights: ArrayLike | None = None,
 ) -> tuple[AnyArray, ...]:
     shared = numpy.iterable(bins) and operator.length_hint(bins) not in (1, 2)
-    counts, edges = _histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
+    counts, edges = _histogramdd(cast(ArrayLike, [x, y]), [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges

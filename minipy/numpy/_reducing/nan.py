@@ -1,7 +1,7 @@
 """Reductions that skip NaNs. A skipped element has no effect, so its gradient is zero."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
@@ -26,7 +26,9 @@ def _counted(x: AnyArray, where: ArrayLike | Missing, dtype: DTypeLike) -> Array
     if dtype is not None and numpy.dtype(dtype).kind not in "fc":
         raise TypeError("A statistic of floating values needs a floating dtype.")
     numbers = convert.array(x == x)
-    return numbers if where is MISSING or where is True else numbers & numpy.broadcast_to(numeric(where), x.shape)
+    if isinstance(where, Missing) or where is True:
+        return numbers
+    return numbers & numpy.broadcast_to(numeric(where), x.shape)
 
 
 def _register_total(original: Function, ufunc: numpy.ufunc) -> None:
@@ -113,12 +115,12 @@ def _nanvar(
     x = numeric(a)
     where = _counted(x, where, dtype)
     with numpy.errstate(invalid="ignore", divide="ignore"):
-        variance = numpy.var(_replaced(x, 0), axis, dtype, None, ddof, keepdims, where=where, **options)
+        variance = numpy.var(_replaced(x, 0), axis, dtype, None, ddof, keepdims, where=where, **options)  # type: ignore[arg-type]
     if x.dtype.kind not in "fc":
         return variance
     # Where `var` has no degrees of freedom it gives infinity, and this gives NaN.
     correction = options.get("correction", MISSING)
-    free = where.sum(axis, keepdims=keepdims) > (ddof if correction is MISSING else correction)
+    free = cast(AnyArray, where).sum(axis, keepdims=keepdims) > (ddof if correction is MISSING else correction)
     return convert.as_result(numpy.where(convert.stored(free), variance, variance.dtype.type(math.nan)))
 
 

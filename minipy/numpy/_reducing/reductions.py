@@ -115,7 +115,7 @@ def _flag(keepdims: bool | Missing) -> bool:
     return keepdims is not MISSING and bool(keepdims)
 
 
-def masked(x: Stored, where: ArrayLike | Missing, neutral: Operand | None) -> Stored:
+def masked(x: Stored, where: ArrayLike | Missing, neutral: Operand | None) -> AnyArray:
     """Return `x` with `neutral` in the places that a reduction's `where` leaves out."""
     if where is MISSING or where is True:
         return x
@@ -185,7 +185,7 @@ def sum_(
     keepdims: bool | Missing = MISSING,
     initial: ArrayLike | Missing | None = MISSING,
     where: ArrayLike | Missing = MISSING,
-) -> Stored:
+) -> AnyArray:
     return fold(SUM, numpy.add, a, axis, keepdims, initial, where, dtype=_dtype(dtype))
 
 

@@ -103,7 +103,7 @@ def _unique(
         items = keys = x.ravel()
     else:
         axis = convert.axis_index(axis, x.ndim)
-        items = numpy.moveaxis(x, axis, 0)
+        items = numpy.moveaxis(x, axis, 0)  # type: ignore[type-var]
         if not x.size:
             keys = filled(0, len(items), bool)  # empty slices are all equal
         else:

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy
 
-from minipy.array.types import AnyArray, ArrayLike, Function, ShapeLike
+from minipy.array.types import AnyArray, ArrayLike, Function, Kwargs, ShapeLike
 from minipy.array.values import Array
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
@@ -88,7 +88,7 @@ def _rows(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
     return (x.ravel(), 0) if axis is None else (x, convert.axis_index(axis, x.ndim))
 
 
-def _kind(kind: SortKind | None, order: Fields, options: dict[str, bool | None]) -> SortKind:
+def _kind(kind: SortKind | None, order: Fields, options: Kwargs) -> SortKind:
     """Return the algorithm that these arguments choose, once NumPy has accepted them."""
     numpy.empty(0).sort(kind=kind, order=order, **options)
     if options.keys() - {"stable"}:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy
 
@@ -63,7 +64,7 @@ def _turns_single_row() -> bool:
     return numpy.cov(numpy.ones((1, 2)), rowvar=False, ddof=0).ndim == 2
 
 
-def _variables(a: ArrayLike, dtype: DTypeLike, by_column: bool, always: bool) -> AnyArray:
+def _variables(a: ArrayLike, dtype: DTypeLike, by_column: bool, always: bool) -> Any:
     """Return a matrix with one row for each variable."""
     x = convert.array(a, dtype)
     if x.ndim > 2:
@@ -107,7 +108,7 @@ def _cov(
     if aweights is not None:
         aweights = _observation_weights(aweights, count, whole=False)
         weights = aweights if weights is None else weights * aweights
-    centred = (x - _average(x, 1, weights, keepdims=True)).astype(dtype, copy=False)
+    centred: AnyArray = (x - _average(x, 1, weights, keepdims=True)).astype(dtype, copy=False)
     if weights is None:
         scale = 1 / (count - int(ddof)) if count > ddof else math.inf
         return (centred @ centred.conj().T * scale).squeeze()

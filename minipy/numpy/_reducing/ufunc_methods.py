@@ -70,8 +70,8 @@ def reduce(
     if dtype.kind in "biu" and ufunc in (numpy.fmax, numpy.fmin):
         twin = numpy.maximum if ufunc is numpy.fmax else numpy.minimum
         return reductions.fold(_EXTREMES[twin], twin, x, axes, keepdims, initial, where)
-    x = reductions.masked(x, where, math.nan if ufunc.identity is None else ufunc.identity)
-    result = _SHORTCUTS[ufunc](ufunc, x, axes, keepdims)
+    kept = reductions.masked(x, where, math.nan if ufunc.identity is None else ufunc.identity)
+    result = _SHORTCUTS[ufunc](ufunc, kept, axes, keepdims)
     if seeded:
         result = lift_ufunc(ufunc)(reductions.start_value(initial, dtype), result)
     return convert.as_result(convert.stored(result, dtype))

@@ -15,7 +15,7 @@ import numpy
 from minipy.array.access import storage_behind
 from minipy.array.storage import Storage
 from minipy.array.types import Args, Function, Kwargs
-from minipy.array.values import Array, Stored, geometry_of
+from minipy.array.values import Array, geometry_of
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
 
@@ -39,7 +39,7 @@ def _state(row: Array) -> object:
     return geometry_of(row), row._host().tobytes()
 
 
-def shortened(row: Stored, rest: Stored, name: str) -> Array:
+def shortened(row: Array, rest: Array, name: str) -> Array:
     """Return the `rest` of a tracked row, as an array that raises in the backward pass but remembers the row."""
     short = copy_of(rest, detach=True)
     tape.record_no_derivative(name, [row], short)

@@ -58,7 +58,7 @@ def _without_derivative(result: ArrayLike, name: str, *sources: Stored) -> AnyAr
 
 
 def _trimming(trim: Function) -> Function:
-    def function(seq: AnyArray, *args: Any, **kwargs: Any) -> Any:
+    def function(seq: Any, *args: Any, **kwargs: Any) -> Any:
         if keeping_zeros.get() and tape.is_tracked(seq):
             return seq
         rest = trim(seq, *args, **kwargs)
