@@ -47,7 +47,10 @@ class Handle:
 class Proxy:
     """Stands for an array without being one, as `x.flat` does. It has that array's `_raw` and `_storage`."""
 
-    __slots__ = ()
+    __slots__ = ("_raw", "_storage")
+
+    def __init__(self, array: Stored) -> None:
+        self._raw, self._storage = array._raw, array._storage
 
     def copy(self) -> Any:
         """Return the array that it stands for."""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from minipy.array.access import layout_of, same_storage, storage_behind, whole
+from minipy.array.access import layout_of, same_storage, whole
 from minipy.array.types import AnyArray, Args, ArrayLike, DTypeLike, Function, Key, Kwargs
 from minipy.array.values import Array, HostScalar, Stored, Value, attach, fresh, geometry_of, view_of
 from minipy.autodiff import tape
@@ -124,12 +124,12 @@ def assign_flat(x: Array, key: Key, value: ArrayLike) -> None:
 class FlatIterator(Proxy):
     """minipy's `numpy.flatiter`. As an operand it stands for all the elements, wherever the iteration has got to."""
 
-    __slots__ = ("_raw", "_storage", "base", "index")
+    __slots__ = ("base", "index")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, base: Array) -> None:
-        self.base, self._raw, self._storage = base, layout_of(base), storage_behind(base)
-        self.index = 0
+        super().__init__(base)
+        self.base, self.index = base, 0
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -108,9 +108,9 @@ class Grid:
         if not any(map(_holds_values, items)):
             grid = (numpy.ogrid if self.sparse else numpy.mgrid)[key]
             return fresh(grid) if isinstance(grid, numpy.ndarray) else type(grid)(map(fresh, grid))
-        known: list[Any] = [slice(*convert.plain(_bounds(item))) for item in items]
+        known = [slice(*convert.plain(_bounds(item))) for item in items]
         if isinstance(key, slice):
-            return _grid_line(key, numpy.ogrid[known[0]]) if _is_count(key.step) else _range(key)
+            return _grid_line(key, cast(numpy.ndarray, numpy.ogrid[known[0]])) if _is_count(key.step) else _range(key)
         models: Any = numpy.ogrid[tuple(known)]
         lines = type(models)(map(_grid_line, items, models))
         if self.sparse:

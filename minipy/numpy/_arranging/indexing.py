@@ -130,8 +130,8 @@ def getitem(x: Array, key: Key) -> Any:
     """Return `x[key]`."""
     if type(key) is slice:
         return sliced(x, key)
-    data = layout_of(x)
-    items = _basic(key, data.ndim, reading=True)
+    data, plain = layout_of(x), key if type(key) is tuple else (key,)
+    items = plain if _BASIC.issuperset(map(type, plain)) else _basic(key, data.ndim, reading=True)
     if items is not None:
         return _element_or_view(x, data, items)
     if _is_field(data, key):

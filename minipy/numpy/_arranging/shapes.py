@@ -139,9 +139,10 @@ def ravel(x: Array, order: Order | None = "C", copy: bool = False) -> Array:
             x = x.transpose(layout.axis_order(numpy.empty_like(layout_of(x)).strides))
         elif order == "F" or (order == "A" and layout_of(x).flags.fnc):
             x = x.T
-    if copy or not layout_of(x).flags.c_contiguous:
-        x = copy_of(x, order="C")
-    return with_layout(x, layout_of(x).reshape(-1))
+    data = layout_of(x)
+    if copy or not data.flags.c_contiguous:
+        data = layout_of(x := copy_of(x, order="C"))
+    return with_layout(x, data.reshape(-1))
 
 
 @direct(numpy.ravel)

@@ -6,6 +6,7 @@ import numpy
 from numpy.linalg import LinAlgError
 
 from minipy.array.types import AnyArray, ArrayLike, Axes, Operand
+from minipy.array.values import Stored
 from minipy.autodiff import kinks, tape
 from minipy.autodiff.kinds import POINTWISE, REDUCTION
 from minipy.autodiff.primitive import Primitive, copy_of
@@ -59,7 +60,7 @@ _ROOT = Primitive("power", POINTWISE, numpy.power, lambda g, out, x, y: chain(g,
 kinks.declare(_ROOT, None)
 
 
-def _of_order(x: AnyArray, ord: float, reciprocal: Operand, axes: Reduced) -> AnyArray:
+def _of_order(x: Stored, ord: float, reciprocal: Operand, axes: Reduced) -> AnyArray:
     """Return a norm of any order. Tracked vectors whose powers are out of range are scaled first."""
     sizes = abs(x)
     if not (tape.is_tracked(x) and x.size and ord > 0):
@@ -80,7 +81,7 @@ def _extreme(sizes: AnyArray, largest: bool, axes: Axes) -> AnyArray:
     return sizes.max(axis=axes) if sizes.size else sizes.sum(axis=axes)
 
 
-def _of_vectors(x: AnyArray, ord: float | str | None, axes: Reduced) -> AnyArray:
+def _of_vectors(x: Stored, ord: float | str | None, axes: Reduced) -> AnyArray:
     if tape.is_tracked(ord) and ord not in (0, math.inf, -math.inf):
         ord = convert.stored(ord, x.real.dtype)
         return _power((abs(x) ** ord).sum(axis=axes), numpy.reciprocal(ord))
@@ -98,7 +99,7 @@ def _of_vectors(x: AnyArray, ord: float | str | None, axes: Reduced) -> AnyArray
     return _of_order(x, float(ord), x.real.dtype.type(1 / ord), axes)
 
 
-def _of_matrices(x: AnyArray, ord: float | str | None) -> AnyArray:
+def _of_matrices(x: Stored, ord: float | str | None) -> AnyArray:
     if ord in (None, "fro", "f"):
         return _of_vectors(x, 2, (-2, -1))
     if ord == "nuc":

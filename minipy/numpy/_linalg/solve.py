@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy
 from numpy.linalg import LinAlgError
@@ -161,7 +161,7 @@ def _tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) 
 def _matrix_power(a: ArrayLike, n: int) -> AnyArray:
     a, n = matrices(a, square=True), operator.index(n)
     if not n:
-        return copy_of(numpy.broadcast_to(identity_like.apply(a), a.shape), order="C")
+        return copy_of(cast(Array, numpy.broadcast_to(identity_like.apply(a), a.shape)), order="C")
     result = base = a if n > 0 else INV.apply(a)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result

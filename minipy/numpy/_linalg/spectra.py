@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, Cotangents, Results
+from minipy.array.values import Array
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import STACKED
 from minipy.autodiff.primitive import Primitive
@@ -190,7 +191,7 @@ SVDVALS = Primitive("svdvals", STACKED, lambda a: numpy.linalg.svd(a, compute_uv
 
 
 @composite("linalg.svdvals", verify=False)
-def singular_values(x: ArrayLike, /) -> AnyArray:
+def singular_values(x: ArrayLike, /) -> Array:
     """Return the singular values of each matrix, in descending order."""
     x = matrices(x)
     return SVD.apply(x, full=False)[1] if tape.is_tracked(x) else SVDVALS.apply(x)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, cast
 import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Operand
-from minipy.array.values import Array
+from minipy.array.values import Array, Stored
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
@@ -22,7 +22,7 @@ from minipy.numpy._routing.registry import composite
 Span: TypeAlias = Sequence[Operand]
 
 
-def _tally(slots: AnyArray, size: int, weights: AnyArray | None, dtype: DTypeLike) -> AnyArray:
+def _tally(slots: Stored, size: int, weights: AnyArray | None, dtype: DTypeLike) -> AnyArray:
     """Return the sum of the weights, or the count, in each of `size` slots."""
     total = filled(0, size, dtype)
     write(total, 1 if weights is None else convert.stored(weights, dtype), [slots], accumulate=True)
@@ -84,7 +84,7 @@ def _real(a: ArrayLike) -> Array:
     return x
 
 
-def _slots(x: AnyArray, edges: AnyArray) -> AnyArray:
+def _slots(x: AnyArray, edges: AnyArray) -> Stored:
     """Return each value's bin, counted from 1. The last bin is closed; the slots at both ends take the rest."""
     return SEARCHSORTED.apply(edges, x, side="right") - (x == edges[-1:])
 

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function, Missing
+from minipy.array.values import Array
 from minipy.numpy._reducing.reductions import root_of
 from minipy.numpy._reducing.sorting import numeric
 from minipy.numpy._reducing.ufunc_methods import reduce
@@ -120,7 +121,7 @@ def _nanvar(
         return variance
     # Where `var` has no degrees of freedom it gives infinity, and this gives NaN.
     correction = options.get("correction", MISSING)
-    free = cast(AnyArray, where).sum(axis, keepdims=keepdims) > (ddof if correction is MISSING else correction)
+    free = cast(Array, where).sum(axis, keepdims=keepdims) > (ddof if correction is MISSING else correction)
     return convert.as_result(numpy.where(convert.stored(free), variance, variance.dtype.type(math.nan)))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, Function
+from minipy.array.values import Stored
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SEARCHSORTED, SORT, lexsort, numeric
@@ -127,7 +128,7 @@ def _unique(
     return _in_numpys_order(results[0], numpy.unique, keys, equal_nan=equal_nan, **options)
 
 
-def _in_numpys_order(values: AnyArray, original: Function, x: AnyArray, **options: bool) -> AnyArray:
+def _in_numpys_order(values: AnyArray, original: Function, x: Stored, **options: bool) -> AnyArray:
     """Rearrange sorted, distinct values as NumPy's hash table, which takes all but real floats, gives them."""
     if values.dtype.kind == "f":
         return values

@@ -77,7 +77,7 @@ def reduce(
     return convert.as_result(convert.stored(result, dtype))
 
 
-def _log_sum_exp(ufunc: numpy.ufunc, x: AnyArray, axes: reductions.Reduced, keepdims: bool) -> AnyArray:
+def _log_sum_exp(ufunc: numpy.ufunc, x: Stored, axes: reductions.Reduced, keepdims: bool) -> AnyArray:
     x = x.astype(numpy.promote_types(x.dtype, numpy.float32), copy=False)
     top = copy_of(x, detach=True).max(axes, keepdims=True)
     top = numpy.where(numpy.isfinite(top), top, numpy.zeros_like(top))

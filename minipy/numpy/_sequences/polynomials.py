@@ -150,7 +150,7 @@ def _polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> AnyArray:
 # theirs are not. So NumPy finds the values, and a primitive that only copies them carries the rule.
 
 
-def _solved(primitive: Primitive, original: Function, x: AnyArray) -> AnyArray:
+def _solved(primitive: Primitive, original: Function, x: Array) -> AnyArray:
     return primitive.apply(x, pass_through(original, (copy_of(x, detach=True),), {}))
 
 
