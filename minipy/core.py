@@ -26,7 +26,7 @@ def grad_and_loss(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
     argnums = check_argnum(func, argnum)
 
     @derived(func, "grad_and_loss")
-    def gradient_and_loss(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def gradient_and_loss(*args: object, **kwargs: object) -> tuple[Any, Any]:
         recording = Recording(func, args, kwargs, argnums, shared=True)
         gradients = recording.pull(recording.ones(recording.value))
         if any(copy and not hit for copy, hit in zip(recording.copied, recording.reached, strict=True)):
@@ -46,7 +46,7 @@ def grad(func: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     both = grad_and_loss(func, argnum)
 
     @derived(func, "grad")
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: object, **kwargs: object) -> Any:
         return both(*args, **kwargs)[0]
 
     return gradient
@@ -67,7 +67,7 @@ def convert_args(func: Callable[..., Any]) -> Callable[..., Any]:
     """Return `func` with `numpy_to_minpy` applied to each argument."""
 
     @functools.wraps(func)
-    def converting(*args: Any, **kwargs: Any) -> Any:
+    def converting(*args: object, **kwargs: object) -> Any:
         return func(*map(wrap, args), **{name: wrap(x) for name, x in kwargs.items()})
 
     return converting
@@ -78,7 +78,7 @@ def return_numpy(func: Callable[..., Any]) -> Callable[..., Any]:
     """Return `func` with `minpy_to_numpy` applied to its result."""
 
     @functools.wraps(func)
-    def returning(*args: Any, **kwargs: Any) -> Any:
+    def returning(*args: object, **kwargs: object) -> Any:
         return minpy_to_numpy(func(*args, **kwargs))
 
     return returning

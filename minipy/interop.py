@@ -3,13 +3,16 @@
 import atexit
 import contextvars
 import functools
+import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from minipy import numpy as np
+from minipy.array.access import is_foreign, storage_behind
+from minipy.array.types import Args, Function, Kwargs
 from minipy.array.values import Array, Value, borrow, fresh, peek, read_only
 from minipy.basics import tree
 from minipy.dispatch.policy import wrap_policy
@@ -21,17 +24,19 @@ from minipy.transforms.recording import Recording, numeric
 
 __all__ = ["to_mxnet", "to_torch"]
 
-Function = Callable[..., Any]
+if TYPE_CHECKING:
+    from mxnet.ndarray import NDArray
+    from torch import Tensor
 
 
-def _is_number(x: Any) -> bool:
+def _is_number(x: object) -> bool:
     return isinstance(x, (Value, numpy.ndarray, numpy.number, numpy.bool_, int, float, complex))
 
 
 class _Call:
     """One call of `function`, seen as a map from a framework's arrays among its arguments to its numeric results."""
 
-    def __init__(self, function: Function, args: Any, kwargs: Any, is_theirs: Callable[[Any], bool]) -> None:
+    def __init__(self, function: Function, args: Args, kwargs: Kwargs, is_theirs: Callable[[Any], bool]) -> None:
         leaves = tree.leaves((args, kwargs))
         self.inputs = [x for x in leaves if is_theirs(x)]
         self._function = function
@@ -40,7 +45,7 @@ class _Call:
         self._context = contextvars.copy_context()  # a framework may run its backward pass on another thread
         self._recording: Any = None
 
-    def flat(self, *values: Any) -> list[Any]:
+    def flat(self, *values: object) -> list[Any]:
         """Return the numeric results for these `values` of the inputs."""
         supply = iter(values)
         leaves = [
@@ -64,7 +69,7 @@ class _Call:
         results, self._recording.value = self._recording.value, None
         return results
 
-    def within(self, function: Function, *args: Any) -> Any:
+    def within(self, function: Function, *args: object) -> Any:
         """Run `function` under the context and the policy of the forward pass."""
         return self._context.copy().run(function, *args)
 
@@ -78,12 +83,12 @@ class _Call:
         return tree.map_leaves(lambda y: next(supply) if y is ... else y, self._result)
 
 
-def _check_callable(function: Any, name: str) -> None:
+def _check_callable(function: object, name: str) -> None:
     if not callable(function):
         raise TypeError(f"{name} takes a function, not {type(function).__name__}: write {name}(f)(x).")
 
 
-def _from_tensor(tensor: Any) -> Any:
+def _from_tensor(tensor: "Tensor") -> Any:
     """Return a read-only array over a tensor on the host; a tape takes snapshots of it. A card's is copied there."""
     tensor = tensor.detach().resolve_conj().resolve_neg()
     return borrow(read_only(tensor.numpy())) if tensor.device.type == "cpu" else np.from_dlpack(tensor)
@@ -100,7 +105,7 @@ def _to_tensors(values: list[Any], devices: Sequence[Any]) -> tuple[Any, ...]:
         if device.type != "cpu" and x.context.device_type == "gpu":
             tensors.append(torch.from_dlpack(x).to(device))
             continue
-        raw, storage, foreign = peek(x), weakref.ref(x._storage), x._storage.foreign
+        raw, storage, foreign = peek(x), weakref.ref(storage_behind(x)), is_foreign(x)
         del x
         if foreign or storage() or not (raw.flags.writeable and raw.flags.forc) or min(raw.strides, default=0) < 0:
             raw = raw.copy()
@@ -108,15 +113,21 @@ def _to_tensors(values: list[Any], devices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(tensors)
 
 
-def _conjugate(x: Any) -> Any:
+def _conjugate(x: Value) -> Any:
     """PyTorch's complex gradients are the conjugates of minipy's."""
     return x.conj() if x.dtype.kind == "c" else x
 
 
-def _differentiable_backward(call: _Call, wanted: list[int], inputs: Any, cotangents: Any, expected: Any) -> Any:
+def _differentiable_backward(
+    call: _Call,
+    wanted: list[int],
+    inputs: Sequence["Tensor"],
+    cotangents: Sequence["Tensor | None"],
+    expected: Sequence["Tensor"],
+) -> Any:
     """Return the gradients as the result of another layer, which runs the function again."""
 
-    def backward(values: Any, seeds: Any) -> list[Any]:
+    def backward(values: list[Value], seeds: list[Value | None]) -> list[Any]:
         recording = Recording(call.flat, values, {}, wanted)
         return [_conjugate(g) for g in recording.pull([None if g is None else _conjugate(g) for g in seeds])]
 
@@ -140,7 +151,7 @@ def _torch_layer() -> Any:
 
     class MinipyFunction(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, call: _Call, wanted: list[int], recording: bool, *inputs: Any) -> Any:
+        def forward(ctx: Any, call: _Call, wanted: list[int], recording: bool, *inputs: "Tensor") -> Any:
             # With gradients off, as they are here, PyTorch would silently give a closure's parameter to NumPy.
             with torch.set_grad_enabled(recording):
                 values = call.forward([_from_tensor(x) for x in inputs], wanted)
@@ -152,7 +163,7 @@ def _torch_layer() -> Any:
             return outputs
 
         @staticmethod
-        def backward(ctx: Any, *cotangents: Any) -> Any:
+        def backward(ctx: Any, *cotangents: "Tensor | None") -> Any:
             found = ctx.call.backward([None if g is None else _conjugate(_from_tensor(g)) for g in cotangents])
             found = [_conjugate(g) for g in found]
             gradients = _to_tensors(found, ctx.devices)
@@ -175,7 +186,7 @@ def to_torch(fun: Function) -> Function:
     import torch
 
     @functools.wraps(fun, updated=())
-    def on_tensors(*args: Any, **kwargs: Any) -> Any:
+    def on_tensors(*args: object, **kwargs: object) -> Any:
         call = _Call(fun, args, kwargs, torch.is_tensor)
         inputs, call.inputs = call.inputs, []
         wanted = [n for n, x in enumerate(inputs) if x.requires_grad and torch.is_grad_enabled()]
@@ -184,7 +195,7 @@ def to_torch(fun: Function) -> Function:
     return on_tensors
 
 
-def _is_floating(x: Any) -> bool:
+def _is_floating(x: "NDArray | numpy.ndarray") -> bool:
     return numpy.dtype(x.dtype).kind == "f" and bool(x.size)
 
 
@@ -196,16 +207,16 @@ def _mxnet_layer() -> Any:
     class MinipyFunction(mx.autograd.Function):  # type: ignore[name-defined]
         """It has one input, since MXNet drops the gradients of all that follow an input which needs none."""
 
-        def __init__(self, call: _Call, results: list[Any], packed: Any) -> None:
+        def __init__(self, call: _Call, results: list[Any], packed: "NDArray") -> None:
             super().__init__()
             self.call, self.results, self.context, self.dtype = call, results, packed.context, packed.dtype
             self.shapes = [y.shape if _is_floating(y) else None for y in results]
 
-        def forward(self, packed: Any) -> Any:
+        def forward(self, packed: "NDArray") -> Any:
             results, self.results = self.results, []
             return tuple(mx.nd.array(y.ravel(), self.context, y.dtype) for y in results if _is_floating(y))
 
-        def backward(self, *cotangents: Any) -> Any:
+        def backward(self, *cotangents: "NDArray") -> Any:
             supply = (g.asnumpy() for g in cotangents)
             found = self.call.backward([None if s is None else next(supply).reshape(s) for s in self.shapes])
             packed = numpy.concatenate([g.asnumpy() for g in found], axis=None)
@@ -214,12 +225,12 @@ def _mxnet_layer() -> Any:
     return MinipyFunction
 
 
-def _finish(mx: Any) -> None:
+def _finish(mx: types.ModuleType) -> None:
     """A backward pass that is still queued at exit would wait for the interpreter for ever."""
     mx.nd.waitall()
 
 
-def _packed(mx: Any, arrays: Sequence[Any]) -> Any:
+def _packed(mx: types.ModuleType, arrays: Sequence[Any]) -> Any:
     """Return the arrays end to end. The product makes MXNet, and not the layer, honour `grad_req="add"`."""
     dtype = numpy.result_type(*(x.dtype for x in arrays))
     lines = [(x * 1).reshape((-1,)).as_nd_ndarray() for x in arrays]
@@ -236,7 +247,7 @@ def to_mxnet(fun: Function) -> Function:
     _check_callable(fun, "to_mxnet")
     layer, mx = _mxnet_layer(), import_mxnet()
 
-    def on_ndarrays(*args: Any, **kwargs: Any) -> Any:
+    def on_ndarrays(*args: object, **kwargs: object) -> Any:
         if any(isinstance(x, mx.sym.Symbol) for x in tree.leaves((args, kwargs))):
             raise TypeError("A minipy function cannot take a symbol. Call it in a gluon.Block that is not hybridized.")
         call = _Call(fun, args, kwargs, lambda x: isinstance(x, mx.nd.NDArray))
@@ -253,7 +264,7 @@ def to_mxnet(fun: Function) -> Function:
             packed = _packed(mx, [inputs[n] for n in wanted])
             recorded = iter(layer(call, results, packed)(packed))
 
-        def output(y: Any) -> Any:
+        def output(y: numpy.ndarray) -> Any:
             shape = y.shape if as_np or mx.is_np_shape() else y.shape or (1,)
             if recorded and _is_floating(y):
                 line = next(recorded)
@@ -265,7 +276,7 @@ def to_mxnet(fun: Function) -> Function:
     on_numpy = wrap_policy("only_numpy")(on_ndarrays)
 
     @functools.wraps(fun, updated=())
-    def off_mxnet(*args: Any, **kwargs: Any) -> Any:
+    def off_mxnet(*args: object, **kwargs: object) -> Any:
         # An MXNet call made by the backward pass can queue behind work that waits for that very pass.
         engine = current().engine
         return (on_numpy if engine is not None and engine.name == "MXNet" else on_ndarrays)(*args, **kwargs)
@@ -273,7 +284,7 @@ def to_mxnet(fun: Function) -> Function:
     return off_mxnet
 
 
-def _on_host(value: Any) -> numpy.ndarray:
+def _on_host(value: Value) -> numpy.ndarray:
     if value.dtype.kind == "c":
         raise TypeError("MXNet has no complex arrays. Return the real and the imaginary part separately.")
     # Unlike `asnumpy`, this refuses a value whose minipy gradient would be lost.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from minipy import numpy as np
+from minipy.array.types import AnyArray
 from minipy.basics import tree
 from minipy.errors import GradientWarning, NoGradientFuncError
 from minipy.transforms.jacobians import make_jvp, make_vjp
@@ -33,7 +34,7 @@ def _paths(x: object, name: str) -> Iterator[tuple[str, object]]:
 class _Packing:
     """How nested arrays lie in one real vector. A complex array gives its real parts, then its imaginary."""
 
-    def __init__(self, model: Any, names: Sequence[str], role: str) -> None:
+    def __init__(self, model: Sequence[object], names: Sequence[str], role: str) -> None:
         self.model = model
         self.blocks: list[tuple[str, tuple[int, ...], str]] = []
         self.precision = 0.0
@@ -46,16 +47,16 @@ class _Packing:
                 self.precision = max(self.precision, float(numpy.finfo(x.dtype).eps) if x.dtype.kind in "fc" else 0)
         self.starts = [0, *itertools.accumulate(math.prod(shape) for _, shape, _ in self.blocks)]
 
-    def pack(self, value: Any) -> Any:
+    def pack(self, value: object) -> Any:
         arrays = [np.asarray(x) for x in tree.leaves(value) if not is_label(x)]
         parts = [part for x in arrays for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
         return np.concatenate([np.zeros(0), *(part.astype(float).ravel() for part in parts)])
 
-    def unpack(self, vector: Any) -> Any:
+    def unpack(self, vector: AnyArray) -> Any:
         spans = zip(self.blocks, itertools.pairwise(self.starts), strict=True)
         parts = (vector[start:stop].copy().reshape(shape) for (_, shape, _), (start, stop) in spans)
 
-        def leaf(x: Any) -> Any:
+        def leaf(x: object) -> Any:
             if is_label(x):
                 return x
             found = next(parts) + 1j * next(parts) if np.iscomplexobj(x) else next(parts)
@@ -82,7 +83,7 @@ class _Problem(NamedTuple):
 def _worst(size: int, error: Callable[[numpy.ndarray], float], weights: numpy.ndarray) -> int:
     """Return the element whose unit vector has the largest `error`, which is the modulus of a linear map."""
 
-    def among(candidates: range, scale: Any) -> float:
+    def among(candidates: range, scale: numpy.ndarray | float) -> float:
         vector = numpy.zeros(size)
         vector[candidates.start : candidates.stop] = scale
         return numpy.nan_to_num(error(vector), nan=numpy.inf)
@@ -192,12 +193,12 @@ def check_grads(
     if order is not None and order < 1:
         raise ValueError(f"order must be at least 1, not {order}.")
 
-    def check(*args: Any, **kwargs: Any) -> None:
+    def check(*args: object, **kwargs: object) -> None:
         positions = positions_of(argnums, len(args))
         names = [f"args[{n}]" for n in positions]
         inputs = _Packing([args[n] for n in positions], names, "The arguments that argnum names")
 
-        def call(vector: Any) -> Any:
+        def call(vector: AnyArray) -> Any:
             given = dict(zip(positions, inputs.unpack(vector), strict=True))
             result = fun(*(given.get(n, x) for n, x in enumerate(args)), **kwargs)
             if result is None:

@@ -27,7 +27,7 @@ def is_lent(array: numpy.ndarray) -> bool:
     return any(type(x) is numpy.ndarray and owner_of(x) is owner for loan in loans for x in [*loan.originals.values()])
 
 
-def _borrowed(x: Any) -> Any:
+def _borrowed(x: object) -> Any:
     return borrow(x) if type(x) is numpy.ndarray else x
 
 
@@ -45,7 +45,7 @@ class _Loan:
         self.originals: dict[int, Any] = {}
         self.copies: list[tuple[Any, Any, dict[Any, Any]]] = []
 
-    def lend(self, x: Any, depth: int = 0) -> Any:
+    def lend(self, x: object, depth: int = 0) -> Any:
         if id(x) in self.stand_ins:
             return self.stand_ins[id(x)]
         if not is_container(x, self.numbers_up_to):
@@ -76,7 +76,7 @@ class _Loan:
 
 
 @contextlib.contextmanager
-def lent(arguments: Any, convert: Callable[[Any], Any] = _borrowed, numbers_up_to: int = 0) -> Iterator[Any]:
+def lent(arguments: object, convert: Callable[[Any], Any] = _borrowed, numbers_up_to: int = 0) -> Iterator[Any]:
     """Give `arguments` with each leaf converted; by default, each NumPy array as an array over its memory.
 
     Containers that hold such a leaf are copied, and what the block adds to a copy or rebinds in it is

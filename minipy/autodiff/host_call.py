@@ -27,10 +27,9 @@ from minipy.dispatch import scope as scopes
 
 __all__: list[str] = []
 
-INERT: frozenset[type] = frozenset(
-    {bool, int, float, complex, str, bytes, range, type, type(None), type(...), numpy.bool_, *HOST_SCALARS}
-    | {ScalarType, *(type(numpy.dtype(code)) for code in numpy.typecodes["All"])}
-)
+INERT = frozenset[type](
+    [bool, int, float, complex, str, bytes, range, type, type(None), type(...), numpy.bool_, ScalarType]
+).union(HOST_SCALARS, (type(numpy.dtype(code)) for code in numpy.typecodes["All"]))
 """Types that hold no array."""
 _SEQUENCES = (list, tuple, collections.deque)
 
@@ -57,12 +56,12 @@ class Proxy:
         raise NotImplementedError
 
 
-def without_proxies(nested: Any) -> Any:
+def without_proxies(nested: object) -> Any:
     """Return nested arguments with each proxy as its array."""
     return map_nested(lambda x: x.copy() if isinstance(x, Proxy) else x, nested)
 
 
-def with_tracked_aliases(nested: Any) -> Any:
+def with_tracked_aliases(nested: object) -> Any:
     """Return nested arguments with each plain NumPy array as minipy's if a tape tracks its memory."""
 
     def alias(x: Any) -> Any:

@@ -178,12 +178,12 @@ def is_leaf(tree: object) -> bool:
     return not TREES.opens(tree)
 
 
-def map_leaves(function: Callable[[Any], object], tree: Any, keep_unchanged: bool = False) -> Any:
+def map_leaves(function: Callable[[Any], object], tree: object, keep_unchanged: bool = False) -> Any:
     """Return `tree` with `function` applied to each leaf, in new containers unless `keep_unchanged` is set."""
     return TREES.map(function, tree, keep_unchanged)
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: object) -> list[Any]:
     """Return the leaves of `tree`, in the order that `map_leaves` visits them."""
     found: list[object] = []
 
@@ -195,12 +195,12 @@ def leaves(tree: Any) -> list[Any]:
     return found
 
 
-def skeleton(tree: Any) -> Any:
+def skeleton(tree: object) -> Any:
     """Return the containers of `tree` with None for each leaf, so that they keep no array alive."""
     return TREES.map(lambda _: None, tree, False)
 
 
-def with_leaves(tree: Any, new: Iterable[object]) -> Any:
+def with_leaves(tree: object, new: Iterable[object]) -> Any:
     """Return a tree shaped like `tree` that holds the leaves `new`."""
     supply = iter(new)
     return TREES.map(lambda _: next(supply), tree, False)

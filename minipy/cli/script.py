@@ -5,15 +5,16 @@ import importlib.machinery
 import os
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import minipy.numpy
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+Namespace = Mapping[str, object] | None
 
 
-def _is_own(file: Any, folder: str) -> bool:
+def _is_own(file: object, folder: str) -> bool:
     """Tell whether a module is the script or one beside it. A virtual environment may lie beside it too."""
     if not isinstance(file, str):
         return False
@@ -25,11 +26,19 @@ def _is_own(file: Any, folder: str) -> bool:
 
 
 def _redirecting(original: Callable[..., Any], folder: str) -> Callable[..., Any]:
-    def import_(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def import_(
+        name: str,
+        globals: Namespace = None,
+        locals: Namespace = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> Any:
         # Compiled code imports with its caller's globals and a list, and needs the real NumPy. A statement passes
         # None or a tuple.
-        is_statement = globals is not None and not isinstance(fromlist, list) and not level
-        if not (is_statement and name.partition(".")[0] == "numpy" and _is_own(globals.get("__file__"), folder)):
+        is_statement = not isinstance(fromlist, list) and not level
+        if not (
+            is_statement and name.partition(".")[0] == "numpy" and globals and _is_own(globals.get("__file__"), folder)
+        ):
             return original(name, globals, locals, fromlist, level)
         original(name, None, None, fromlist)  # so that a wrong name gets NumPy's error
         module = original(f"minipy.{name}", None, None, fromlist)

@@ -1,4 +1,7 @@
-"""Users' own operators. `definitions` reads what the user wrote, and each other module runs some kinds."""
+"""Users' own operators. `recorder` puts their calls on the tapes, for `customop`, `extend` and `symbol` alike.
+
+For `customop`, `definitions` reads what the user wrote, and `opaque`, `traced` and `automatic` each run some kinds.
+"""
 
 from collections.abc import Callable
 from typing import Any

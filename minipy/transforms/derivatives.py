@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minipy.array.types import Function
 from minipy.array.values import Array, Scalar, Stored, wrap
 from minipy.autodiff.host_call import settle
 from minipy.autodiff.primitive import copy_of
@@ -15,10 +16,10 @@ from minipy.transforms.recording import Argnum, Recording, check_argnum, is_labe
 __all__: list[str] = []
 
 
-def derived(function: Callable[..., Any], kind: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def derived(function: Function, kind: str) -> Callable[[Function], Function]:
     """Return a decorator that gives a derivative the signature of `function`, and a name that tells both."""
 
-    def decorate(derivative: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(derivative: Function) -> Function:
         functools.update_wrapper(derivative, function, assigned=(), updated=())
         name = getattr(function, "__name__", type(function).__name__)
         derivative.__name__ = derivative.__qualname__ = f"{kind}({name})"
@@ -33,12 +34,12 @@ def select(gradients: Sequence[Any], argnum: Argnum) -> Any:
 
 
 @picklable
-def value_and_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+def value_and_grad(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives `(fun(...), gradient)` from one run of `fun`. See `grad`."""
     argnums = check_argnum(fun, argnum)
 
     @derived(fun, "value_and_grad")
-    def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def value_and_gradient(*args: object, **kwargs: object) -> tuple[Any, Any]:
         recording = Recording(fun, args, kwargs, argnums)
         gradients = recording.pull(recording.ones(recording.value))
         recording.warn_if_constant()
@@ -48,7 +49,7 @@ def value_and_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[...,
 
 
 @picklable
-def grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+def grad(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives the gradient of the sum of `fun`'s outputs.
 
     `argnum` is the position of the argument to differentiate by; a sequence of positions gives a tuple
@@ -61,14 +62,14 @@ def grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
     both = value_and_grad(fun, argnum)
 
     @derived(fun, "grad")
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: object, **kwargs: object) -> Any:
         return both(*args, **kwargs)[1]
 
     return gradient
 
 
 @picklable
-def elementwise_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+def elementwise_grad(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives the derivative of a pointwise `fun` at each element.
 
     It is `grad` under autograd's name: for any other `fun`, the sums of the Jacobian's columns.
@@ -77,15 +78,15 @@ def elementwise_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..
 
 
 @picklable
-def grad_and_aux(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+def grad_and_aux(fun: Function, argnum: Argnum = 0) -> Function:
     """For a `fun` that returns `(loss, aux)`, return a function that gives `(gradient of loss, aux)`."""
     argnums = check_argnum(fun, argnum)
 
     @derived(fun, "grad_and_aux")
-    def gradient_and_aux(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def gradient_and_aux(*args: object, **kwargs: object) -> tuple[Any, Any]:
         aside = []
 
-        def loss(*args: Any, **kwargs: Any) -> Any:
+        def loss(*args: object, **kwargs: object) -> Any:
             pair = fun(*args, **kwargs)
             if not isinstance(pair, (tuple, list)) or len(pair) != 2:
                 raise TypeError("grad_and_aux needs a function that returns a pair (loss, aux).")
@@ -99,11 +100,11 @@ def grad_and_aux(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., A
 
 
 @picklable
-def holomorphic_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..., Any]:
+def holomorphic_grad(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function that gives the complex derivative of a holomorphic `fun`."""
     argnums = check_argnum(fun, argnum)
 
-    def real_part(*args: Any, **kwargs: Any) -> Any:
+    def real_part(*args: object, **kwargs: object) -> Any:
         if not all(is_label(x) or x.dtype.kind == "c" for x in tree.leaves([args[n] for n in argnums])):
             warn("The input to holomorphic_grad is not complex, so it gives the real part of the derivative.")
         return tree.map_leaves(lambda y: getattr(y, "real", y), fun(*args, **kwargs))
@@ -114,7 +115,7 @@ def holomorphic_grad(fun: Callable[..., Any], argnum: Argnum = 0) -> Callable[..
 def stop_gradient(x: Any) -> Any:
     """Return a copy of `x`, which may be nested, that every derivative treats as a constant."""
 
-    def detached(leaf: Any) -> Any:
+    def detached(leaf: object) -> Any:
         leaf = leaf if isinstance(leaf, (int, float, complex)) else wrap(leaf)
         if not isinstance(leaf, Stored):
             return leaf

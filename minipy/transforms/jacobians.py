@@ -5,12 +5,13 @@ backward pass multiplies by the Jacobian from the other side.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
 
-from minipy.array.values import Array, fresh
+from minipy.array.types import Function
+from minipy.array.values import Array, Value, fresh
 from minipy.basics import tree
 from minipy.basics.pickling import picklable
 from minipy.errors import NoGradientFuncError
@@ -22,7 +23,6 @@ from minipy.transforms.recording import Argnum, Recording, check_argnum, matchin
 
 __all__: list[str] = []
 
-Function = Callable[..., Any]
 
 _COLUMNS_FROM = 8  # outputs per input above which a pass for each column pays for recording a second tape
 
@@ -35,7 +35,7 @@ def _results(recording: Recording) -> list[Any]:
 
 
 def _pullback(recording: Recording, argnum: Argnum) -> Function:
-    def vjp(vector: Any) -> Any:
+    def vjp(vector: object) -> Any:
         return select(recording.pull(recording.cotangents(vector), keep_tape=True), argnum)
 
     return vjp
@@ -63,7 +63,7 @@ def make_vjp(fun: Function, argnum: Argnum = 0) -> Function:
     argnums = check_argnum(fun, argnum)
 
     @derived(fun, "make_vjp")
-    def linearize(*args: Any, **kwargs: Any) -> tuple[Function, Any]:
+    def linearize(*args: object, **kwargs: object) -> tuple[Function, Any]:
         recording = Recording(fun, args, kwargs, argnums)
         _results(recording)
         recording.warn_if_constant()
@@ -72,7 +72,7 @@ def make_vjp(fun: Function, argnum: Argnum = 0) -> Function:
     return linearize
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: object) -> Any:
     return tree.map_leaves(lambda y: y.copy(order="K") if type(y) is Array else y, value)
 
 
@@ -82,7 +82,7 @@ def _pushforward(recording: Recording, argnum: Argnum) -> Function:
     recording.release()
     value = _copied(recording.value)
 
-    def jvp(vector: Any) -> tuple[Any, Any]:
+    def jvp(vector: object) -> tuple[Any, Any]:
         tangents = matching(select(transposed.value, argnum), vector, "the argument")
         (found,) = transposed.pull(tangents, keep_tape=True)
         return _copied(value), tree.with_leaves(value, found)
@@ -99,7 +99,7 @@ def make_jvp(fun: Function, argnum: Argnum = 0) -> Function:
     argnums = check_argnum(fun, argnum)
 
     @derived(fun, "make_jvp")
-    def linearize(*args: Any, **kwargs: Any) -> Function:
+    def linearize(*args: object, **kwargs: object) -> Function:
         return _pushforward(Recording(fun, args, kwargs, argnums), argnum)
 
     return linearize
@@ -114,7 +114,7 @@ def deriv(fun: Function, argnum: Argnum = 0) -> Function:
     argnums = check_argnum(fun, argnum)
 
     @derived(fun, "deriv")
-    def derivative(*args: Any, **kwargs: Any) -> Any:
+    def derivative(*args: object, **kwargs: object) -> Any:
         jvp = _pushforward(Recording(fun, args, kwargs, argnums), argnum)
         return jvp(tree.map_leaves(lambda _: 1.0, select([args[n] for n in argnums], argnum)))[1]
 
@@ -134,7 +134,7 @@ def _slices(recording: Recording) -> Iterator[list[list[Any]]]:
         yield found
 
 
-def _block(parts: Sequence[Any], axis: int, y: Any, x: Any) -> Any:
+def _block(parts: Sequence[Any], axis: int, y: Value | None, x: Value | None) -> Any:
     """Return the derivative of the leaf `y` by the leaf `x`, from its rows (axis 0) or its columns (axis -1)."""
     if x is None or y is None:
         return None
@@ -188,7 +188,7 @@ def jacobian(fun: Function, argnum: Argnum = 0) -> Function:
     argnums = check_argnum(fun, argnum)
 
     @derived(fun, "jacobian")
-    def derivative(*args: Any, **kwargs: Any) -> Any:
+    def derivative(*args: object, **kwargs: object) -> Any:
         recording = Recording(fun, args, kwargs, argnums)
         _results(recording)
         recording.warn_if_constant()
@@ -203,7 +203,7 @@ def hessian(fun: Function, argnum: Argnum = 0) -> Function:
     argnums, first = check_argnum(fun, argnum), jacobian(fun, argnum)
 
     @derived(fun, "hessian")
-    def second(*args: Any, **kwargs: Any) -> Any:
+    def second(*args: object, **kwargs: object) -> Any:
         return _jacobian(Recording(first, args, kwargs, argnums), argnum)
 
     return second
@@ -215,7 +215,7 @@ def make_hvp(fun: Function, argnum: Argnum = 0) -> Function:
     argnums, first = check_argnum(fun, argnum), grad(fun, argnum)
 
     @derived(fun, "make_hvp")
-    def linearize(*args: Any, **kwargs: Any) -> tuple[Function, Any]:
+    def linearize(*args: object, **kwargs: object) -> tuple[Function, Any]:
         recording = Recording(first, args, kwargs, argnums)
         return _pullback(recording, argnum), recording.result()
 
@@ -227,7 +227,7 @@ def hessian_vector_product(fun: Function, argnum: Argnum = 0) -> Function:
     """Return a function of `(*args, v, **kwargs)` that gives `H @ v` without forming the Hessian."""
     argnums, first = check_argnum(fun, argnum), grad(fun, argnum)
 
-    def product(*args: Any, **kwargs: Any) -> Any:
+    def product(*args: object, **kwargs: object) -> Any:
         if len(args) < 2:
             raise TypeError("A Hessian-vector product takes the function's arguments and then the vector.")
         recording = Recording(first, args[:-1], kwargs, argnums)

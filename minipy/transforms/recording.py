@@ -3,12 +3,14 @@
 import numbers
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 
-from minipy.array.values import Array, Scalar, Stored, Value, fresh, over, wrap
+from minipy.array.access import layout_of, storage_behind, with_layout
+from minipy.array.types import Function, Kwargs, Shape
+from minipy.array.values import Array, Scalar, Stored, Value, fresh, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.arguments import lent
 from minipy.autodiff.backward import backward
@@ -24,7 +26,7 @@ __all__: list[str] = []
 Argnum = int | Sequence[int]
 
 
-def check_argnum(function: Any, argnum: Argnum) -> tuple[int, ...]:
+def check_argnum(function: object, argnum: Argnum) -> tuple[int, ...]:
     """Return `argnum` as a tuple of positions, or raise if it or `function` is of the wrong type."""
     if not callable(function):
         raise TypeError(f"Only a function can be differentiated, not {type(function).__name__}: write grad(f)(x).")
@@ -50,7 +52,7 @@ def positions_of(argnums: Sequence[int], count: int) -> list[int]:
     return positions
 
 
-def numeric(x: Any, role: str) -> Stored:
+def numeric(x: object, role: str) -> Stored:
     """Return a leaf as a stored value of a numeric dtype."""
     value = wrap(x)
     if not isinstance(value, Value) and hasattr(x, "__array__") and not isinstance(x, numpy.ma.MaskedArray):
@@ -63,7 +65,7 @@ def numeric(x: Any, role: str) -> Stored:
     return hold(value)
 
 
-def matching(model: Any, vector: Any, role: str, noun: str = "vector") -> list[Any]:
+def matching(model: object, vector: Any, role: str, noun: str = "vector") -> list[Any]:
     """Return the part of `vector` that goes with each leaf of `model`, as a stored value or None."""
     if tree.is_leaf(model):
         if is_label(model) or vector is None:
@@ -127,13 +129,13 @@ def _variables(argument: object, shared: bool) -> list[Stored | None]:
     return variables
 
 
-def _variable(x: Any, shared: bool) -> Any:
+def _variable(x: object, shared: bool) -> Any:
     _check_meaning(x)
     value = numeric(x, "The arguments that argnum names")
-    floating = value._raw.dtype.kind in "fc"
+    floating = value.dtype.kind in "fc"
     if shared and floating and type(value) is Array:
         return value
-    dtype = value._raw.dtype if floating else numpy.dtype(float)
+    dtype = value.dtype if floating else numpy.dtype(float)
     return copy_of(value, dtype, kind=Array if type(value) is Array else Scalar)
 
 
@@ -146,9 +148,9 @@ class Recording:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Function,
         args: Sequence[Any],
-        kwargs: dict[str, Any],
+        kwargs: Kwargs,
         argnums: Sequence[int],
         shared: bool = False,
     ) -> None:
@@ -158,7 +160,7 @@ class Recording:
         self._tape = tape.Tape()
         try:
             variables = [x for argument in self._arguments for x in _variables(argument, shared)]
-            self._blanks = [None if x is None else (x._raw.shape, x._raw.dtype, type(x)) for x in variables]
+            self._blanks = [None if x is None else (x.shape, x.dtype, type(x)) for x in variables]
             pairs = list(zip(variables, tree.leaves(self._arguments), strict=True))
             self.copied = [x is not old for x, old in pairs if x is not None]
             """Whether each variable is another object than the caller's."""
@@ -189,15 +191,15 @@ class Recording:
         self.reached: list[bool] = []
         """After `pull`, whether a cotangent arrived at each variable."""
 
-    def _place(self, x: Any) -> Any:
-        if isinstance(x, Stored) and x._raw.dtype.kind in "fc":
-            node = tape.node_of(x._storage, self._tape.recorder)
+    def _place(self, x: object) -> Any:
+        if isinstance(x, Stored) and x.dtype.kind in "fc":
+            node = tape.node_of(storage_behind(x), self._tape.recorder)
             return node and tape.place(x, node)
         return None
 
     def result(self) -> Any:
         """Return `value` in containers and views of its own, so that the caller cannot change its layout."""
-        return tree.map_leaves(lambda y: over(y._raw.view(), y._storage) if type(y) is Array else y, self.value)
+        return tree.map_leaves(lambda y: with_layout(y, layout_of(y).view()) if type(y) is Array else y, self.value)
 
     def zeros(self) -> list[Any]:
         """Return what `pull` gives when no cotangent arrives."""
@@ -218,7 +220,7 @@ class Recording:
         supply = iter(found)
         return tree.with_leaves(self._arguments, [b and _gradient(next(supply), *b) for b in self._blanks])
 
-    def cotangents(self, given: Any) -> list[Any]:
+    def cotangents(self, given: object) -> list[Any]:
         """Return the leaves of `given`, a user's cotangent, or raise unless it is laid out as `value` is."""
         return matching(self.value, given, "the function's result")
 
@@ -230,14 +232,14 @@ class Recording:
         """Let go of the record, after the last `pull` that kept it."""
         self._tape.release()
 
-    def ones(self, value: Any) -> list[Any]:
+    def ones(self, value: object) -> list[Any]:
         """Return the cotangents that differentiate the sum of the real outputs in `value`."""
         seeds = []
         try:
             if value is None:
                 raise TypeError("The function returned None. Return the value to differentiate.")
             for x in tree.leaves(value):
-                dtype = None if x is None else numeric(x, "The function's results")._raw.dtype
+                dtype = None if x is None else numeric(x, "The function's results").dtype
                 if dtype is not None and dtype.kind == "c":
                     raise TypeError(
                         "The function's result is complex. Return its real part or its modulus, or use "
@@ -259,7 +261,7 @@ class Recording:
             )
 
 
-def _gradient(g: Any, shape: tuple[int, ...], dtype: numpy.dtype, kind: type) -> Any:
+def _gradient(g: Stored | None, shape: Shape, dtype: numpy.dtype, kind: type) -> Any:
     if g is None:
         g = fill.apply(0, shape=shape, dtype=dtype, strides=None)
     g.__class__ = kind
