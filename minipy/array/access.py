@@ -5,6 +5,7 @@ Nothing here reads an element or tells a trace; `values.host` and `values.peek` 
 `with_layout(x, layout_of(x).T)`.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy
@@ -55,6 +56,18 @@ def rebind(x: Stored, source: Stored) -> None:
 def storage_behind(x: Stored) -> Storage:
     """Return the allocation that `x` and all its views share. It is hashable, and can be referred to weakly."""
     return x._storage
+
+
+def storages_behind(values: Iterable[Stored]) -> set[Storage]:
+    """Return the allocations of several values."""
+    return {x._storage for x in values}
+
+
+def fetched_layout(x: Stored) -> numpy.ndarray:
+    """Like `layout_of`, with the elements brought to the host."""
+    if x._storage.stale:
+        x._storage.fetch()
+    return x._raw
 
 
 def same_storage(x: Stored, y: Stored) -> bool:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from minipy.array.access import is_writable, storage_behind
+from minipy.array.access import is_writable, storage_behind, storages_behind
 from minipy.array.types import Args, Kwargs
 from minipy.array.values import Scalar, Stored, geometry_of
 from minipy.autodiff.arguments import lent
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
     """Return the arrays that a program is given, and how those that share memory lie relative to each other."""
     arrays = signature.arrays + state.arrays
-    storages = {storage_behind(x) for x in arrays}
+    storages = storages_behind(arrays)
     # A captured plain array is a constant, unless a trace could not tell it from an input.
     shared = tuple(k for k, x in enumerate(state.plain) if storage_behind(x) in storages) if state.plain else ()
     same: tuple[Any, ...] = ()
@@ -153,7 +153,7 @@ class _Call:
         trace, state, before = self.trace, self.state, self.signature
         if problem := trace.problem or self.audit.problem:
             return problem
-        plain = {storage_behind(x) for x in state.plain}
+        plain = storages_behind(state.plain)
         if any(storage_behind(self.arrays[k]) in plain for k in trace.written()):
             return "it writes to memory that it also reaches as a plain NumPy array"
         if not state.holds():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from minipy.array.access import is_stale, layout_of, storage_behind
+from minipy.array.access import fetched_layout, storage_behind
 from minipy.array.storage import Storage
 from minipy.basics import layout
 from minipy.compiler.schedule.kernel import Division, Launch, Work
@@ -159,10 +159,7 @@ class _CpuFrame(Frame):
         table, arrays, slot, address = self.table, self.arrays, FIRST_INPUT, layout.address
         table[FAILED] = 0
         for position, shift, _, _ in self.inputs:
-            x = arrays[position]
-            if is_stale(x):
-                storage_behind(x).fetch()
-            table[slot] = address(layout_of(x)) + shift
+            table[slot] = address(fetched_layout(arrays[position])) + shift
             slot += 1
         for position in self.written:
             storage_behind(arrays[self.inputs[position].array]).claim_for_host()

@@ -350,8 +350,8 @@ class _Bystander(Observer):
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
-    def _notice(self, *values: object) -> None:
-        if any(map(self._trace.varies, stored_in(values))):
+    def _notice(self, *values: object, **named: object) -> None:
+        if any(map(self._trace.varies, stored_in((values, named)))):
             self._trace.abandon("a callback or a custom operator uses a traced array that is not its argument")
 
     call = write = peek = host_call = _notice
