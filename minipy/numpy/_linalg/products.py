@@ -56,7 +56,7 @@ def _long_product(a: AnyArray, b: AnyArray) -> AnyArray:
     return total.astype(dtype)
 
 
-def _matmul(a: AnyArray, b: AnyArray, *, ndims: tuple[int, int], chained: bool = False) -> AnyArray:
+def _matmul(a: numpy.ndarray, b: numpy.ndarray, *, ndims: tuple[int, int], chained: bool = False) -> AnyArray:
     return chained_form(_long_product, a, b) if chained else numpy.matmul(a, b)
 
 

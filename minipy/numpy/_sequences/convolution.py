@@ -40,7 +40,7 @@ def valid_by_blocks(long: AnyArray, short: AnyArray) -> AnyArray:
     return numpy.concatenate([(windows * short).sum(1, long.dtype) for windows in blocks])
 
 
-def _convolve(a: AnyArray, v: AnyArray, *, full: bool, chained: bool = False) -> AnyArray:
+def _convolve(a: numpy.ndarray, v: numpy.ndarray, *, full: bool, chained: bool = False) -> AnyArray:
     if chained:
         return chained_form(functools.partial(_convolve, full=full), a, v)
     if isinstance(a, numpy.ndarray):
