@@ -78,7 +78,7 @@ class _KeepingClass:
         return repr(self._stands_for)
 
 
-def _keeping(member: Any) -> Any:
+def _keeping(member: object) -> Any:
     if isinstance(member, type):
         keeps = member.__name__ in ("MaskedArray", "Arrayterator")
         return _KeepingClass(member) if keeps else member

@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 
 from minipy.array.access import layout_of
-from minipy.array.types import DTypeLike, Function
+from minipy.array.types import ArrayLike, DTypeLike, Function
 from minipy.array.values import Stored, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import stored_in
@@ -146,7 +146,7 @@ EXTRAS["vectorize"] = vectorize
 
 def _on_objects(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def boxing(self: Ufunc, *args: Any, **kwargs: Any) -> Any:
+    def boxing(self: Ufunc, *args: ArrayLike, **kwargs: Any) -> Any:
         observer = current().observer
         if observer is not None:
             observer.abandon("a ufunc from frompyfunc runs Python code on objects")
@@ -170,7 +170,7 @@ class _ObjectUfunc(Ufunc):
 
 
 @direct(numpy.frompyfunc)
-def _frompyfunc(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _frompyfunc(original: Function, /, *args: Function | int, **kwargs: object) -> Any:
     return _ObjectUfunc(original(*args, **kwargs))
 
 

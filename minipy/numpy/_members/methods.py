@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy
 
 from minipy.array.access import layout_of, may_be_tracked, with_layout
-from minipy.array.types import AnyArray, ArrayLike, Function, Order, ShapeLike
+from minipy.array.types import AnyArray, ArrayLike, Function, Order
 from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, Value, attach, host, peek, wrap
 from minipy.autodiff import escapes
 from minipy.autodiff.primitive import copy_of, hold
@@ -69,7 +69,7 @@ def copy(self: Stored, order: Order | None = "C") -> Any:
 
 
 @attach(Stored, HostScalar)
-def reshape(self: Value, *shape: ShapeLike, order: Order | None = "C", copy: bool | None = None) -> Any:
+def reshape(self: Value, *shape: Any, order: Order | None = "C", copy: bool | None = None) -> Any:
     """Return the same elements in a new shape: a view if possible."""
     if not shape:
         raise TypeError("reshape() needs a shape.")
@@ -149,7 +149,7 @@ for _name in ("sort", "partition", "compress", "tofile"):
 
 
 def _as_bytes(name: str) -> Callable[..., Any]:
-    def method(self: Stored, *args: Any, **kwargs: Any) -> bytes:
+    def method(self: Stored, *args: Order, **kwargs: Order) -> bytes:
         warn_if_tracked(self, f"{name}()")
         return getattr(peek(self), name)(*args, **kwargs)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from minipy.array.access import may_be_tracked
-from minipy.array.types import ArrayLike
+from minipy.array.types import ArrayLike, Function
 from minipy.array.values import Array, HostScalar, Scalar, Stored, Value, attach, host, scalar
 from minipy.autodiff import escapes
 from minipy.autodiff.host_call import stored_in
@@ -73,7 +73,7 @@ def _has_own_arithmetic(x: object) -> bool:
 
 def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., Any]:
     ufunc, python = lift_ufunc(original), _python_operator(name)
-    apply = _OWN_PRIMITIVES.get(name, ufunc.apply)
+    apply: Function = _OWN_PRIMITIVES.get(name, ufunc.apply)
 
     def unusual(self: Value, other: object) -> Any:
         if _defers_to(self, other, name):

@@ -66,7 +66,7 @@ CHAIN_OVER = Primitive(
 )
 
 
-def chained_form(form: Callable[[Any, Any], Any], a: numpy.ndarray, b: numpy.ndarray) -> Any:
+def chained_form(form: Callable[[Any, Any], Any], a: AnyArray, b: AnyArray) -> Any:
     """Return `form(a, b)`, a sum of products of raw arrays' elements, with each product taken as `chain` takes it.
 
     A zero times inf or NaN shows as a NaN in the result, so the usual call pays for one look at that.
@@ -78,7 +78,7 @@ def chained_form(form: Callable[[Any, Any], Any], a: numpy.ndarray, b: numpy.nda
     if finite_a.all() and finite_b.all():
         return out
 
-    def count(wild_a: numpy.ndarray, all_a: numpy.ndarray, wild_b: numpy.ndarray, all_b: numpy.ndarray) -> Any:
+    def count(wild_a: AnyArray, all_a: AnyArray, wild_b: AnyArray, all_b: AnyArray) -> Any:
         wild_a, all_a, wild_b, all_b = (x.astype(float) for x in (wild_a, all_a, wild_b, all_b))
         return numpy.rint(form(wild_a, all_b) + form(all_a, wild_b))  # a form may go through the FFT
 
