@@ -114,7 +114,7 @@ def _as_array(x: ArrayLike) -> AnyArray:
     return array
 
 
-def _collectively(name: str, values: Any, exchange: Callable[..., list[AnyArray]]) -> Any:
+def _collectively(name: str, values: object, exchange: Callable[..., list[AnyArray]]) -> Any:
     """Return `values` with its leaves exchanged, once all ranks are known to have the same kind of tree."""
     job, observer = current_job(), scope.current().observer
     if job and observer is not None:

@@ -1,12 +1,13 @@
 """Convolution and correlation. The full and the valid convolution are each other's derivatives."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
 from scipy import signal
 
-from minipy.array.types import AnyArray, ArrayLike, Function, ShapeLike
+from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.autodiff.kinds import BILINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
@@ -20,7 +21,7 @@ Axes = tuple[int, ...]
 _BOUNDARIES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
 
-def _run(a: AnyArray, b: AnyArray, *, mode: str, method: str, axes: Axes, chained: bool = False) -> AnyArray:
+def _run(a: numpy.ndarray, b: numpy.ndarray, *, mode: str, method: str, axes: Axes, chained: bool = False) -> AnyArray:
     if chained:
         return chained_form(functools.partial(_run, mode=mode, method=method, axes=axes), a, b)
     if method in ("fftconvolve", "oaconvolve"):
@@ -83,7 +84,9 @@ def _correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str =
 
 def _register_spectral(original: Function) -> None:
     @composite(original, verify=False)
-    def spectral(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: ShapeLike | None = None) -> AnyArray:
+    def spectral(
+        in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: int | Sequence[int] | None = None
+    ) -> AnyArray:
         a, b = _operands(in1, in2)
         axes = convert.plain(axes)
         axes = convert.axis_tuple(tuple(axes) if numpy.iterable(axes) else axes, a.ndim)

@@ -103,7 +103,7 @@ def student_log_density(x: AnyArray, df: AnyArray) -> AnyArray:
     constant = where(many, series, log(special.poch(few / 2, 0.5)) - log(math.pi * few) / 2)
     near = (many & (x * x < df / 100)) | (df == math.inf)
     square, finite = where(near, x * x, 0), where(near, 1, df)
-    ratio = where(numpy.isinf(square), 0, square) * inverse
+    ratio: Any = where(numpy.isinf(square), 0, square) * inverse
     quotient = functools.reduce(lambda rest, k: 1 / k - ratio * rest, range(8, 0, -1), 1 / 9)  # log1p(ratio) / ratio
     return constant - where(near, square * (1 + inverse) * quotient, (finite + 1) * log1p(x * x / finite)) / 2
 

@@ -1,11 +1,12 @@
 """Giving SciPy's ufuncs their rules, and refusing the arguments that have none."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy
 
 from minipy.array.types import AnyArray, Operand
+from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import Rule, copy_of
 from minipy.numpy._routing.ufuncs import lift_ufunc, pointwise
@@ -17,7 +18,7 @@ def refused(x: _Operand, what: str) -> _Operand:
     """Return `x` such that a cotangent which reaches it raises, naming `what` and the user's present line."""
     if not tape.is_tracked(x):
         return x
-    copy = copy_of(x, kind=type(x), detach=True)
+    copy = copy_of(cast(Stored, x), kind=type(x), detach=True)
     tape.record_no_derivative(what, (x,), (copy,))
     return copy
 

@@ -12,7 +12,7 @@ from minipy.transforms.recording import is_label, numeric
 __all__ = ["quick_grad_check"]
 
 
-def _on_host(nested: Any, role: str) -> list[numpy.ndarray]:
+def _on_host(nested: object, role: str) -> list[numpy.ndarray]:
     return [numpy.asarray(numeric(x, role).asnumpy()) for x in tree.leaves(nested) if not is_label(x)]
 
 
