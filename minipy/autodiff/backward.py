@@ -85,7 +85,7 @@ class _Sweep:
             if g is None:
                 continue
             steps, params = entry.steps, entry.params
-            if result.dtype.kind == "c":
+            if result.dtype is not _DOUBLE and result.dtype.kind == "c":
                 self._apply_rules(numpy.conjugate(g), steps, params)
                 continue
             if not raw:
@@ -98,7 +98,12 @@ class _Sweep:
                 if type(source) is not Node:
                     self._apply_rules(g, (step,), params)
                     continue
-                if saved or params:
+                if not (saved or params):
+                    c = rule(g)
+                elif len(saved) == 1 and not params:
+                    x = saved[0]
+                    c = rule(g, x if type(x) is float or not isinstance(x, Value) else x._host())
+                else:
                     values = [g]
                     for x in saved:
                         if type(x) is Array:
@@ -106,15 +111,14 @@ class _Sweep:
                         else:
                             values.append(x if type(x) is float or not isinstance(x, Value) else x._host())
                     c = rule(*values, **params) if params else rule(*values)
-                else:
-                    c = rule(g)
-                if type(c) is not _ndarray or c.shape != source.shape or c.dtype is not source.dtype:
+                like = result if c is g else c  # a node's shape is quicker to read than an array's
+                if type(c) is not _ndarray or like.shape != source.shape or like.dtype is not source.dtype:
                     self._deliver(source, c)
-                elif source.dtype.kind == "c":
+                elif source.dtype is not _DOUBLE and source.dtype.kind == "c":
                     add(source, numpy.conjugate(c))
                 elif source not in shadows:
                     shadows[source] = c
-                    if c is not g and c.base is None and c.nbytes > 4096:
+                    if c is not g and c.nbytes > 4096 and c.base is None:
                         owned.add(source)
                 elif source.dtype is not _DOUBLE:
                     add(source, c)

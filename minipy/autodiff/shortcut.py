@@ -90,9 +90,11 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
         else:
             out, raw = _new(Scalar), _array_of(raw)
         out._raw = raw
-        out._storage = storage = Storage(raw)
-        if tracked is not None and raw.dtype.kind in "fc":
-            # Field by field, since a call of `__init__` costs more than the fields do.
+        # From here on field by field, since a call of `__init__` costs more than the fields do.
+        out._storage = storage = _new(Storage)
+        storage.root, storage.nodes, storage.copies = raw, (), None
+        storage.stale = storage.foreign = False
+        if tracked is not None and ((dtype := raw.dtype) is tracked.dtype or dtype.kind in "fc"):
             entry, node = _new(Entry), _new(Node)
             if node_x is not None:
                 step = _new(Step)
@@ -102,7 +104,7 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
                 last = _new(Step)
                 last.source, last.rule, last.saved = source_y, rule_y, save_y(x, y, out) if save_y else _NOTHING
                 entry.steps = (last,) if node_x is None else (step, last)
-            node.shape, node.dtype, node.strides = raw.shape, raw.dtype, raw.strides
+            node.shape, node.dtype, node.strides = raw.shape, dtype, raw.strides
             node.recorder, node.shared = tracked.recorder, False
             entry.operation, entry.result, entry.params = primitive, node, None
             storage.nodes = (node,)

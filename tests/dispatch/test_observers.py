@@ -8,6 +8,8 @@ from separate_memory import SeparateMemoryPolicy
 import minipy
 import minipy.numpy as np
 from minipy.autodiff.host_call import Exchange, call_on_host
+from minipy.compiler.targets.cpu import CpuProgram
+from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer, Stack
 
@@ -61,6 +63,18 @@ def test_one_observer_and_a_policy_in_place_of_all():
     under(outer, lambda: np.exp(under(inner, np.sin, x, alone=True, policy=policy)))
     assert (outer.heard, inner.heard) == (["exp"], ["sin"])
     assert [list(calls) for calls in policy.op_stat()["calls"].values()] == [["sin"]]
+
+
+def test_traces_nest():
+    x, traces = np.array(X), []
+
+    def traced(function, *args):
+        traces.append(Trace(CpuProgram.abilities(), [x], [], []))
+        return under(traces[-1], function, *args)
+
+    assert_same(traced(lambda: np.exp(traced(np.sin, x))), numpy.exp(numpy.sin(X)))
+    assert [trace.problem for trace in traces] == [None, None]
+    assert [[node.op for node in trace.graph.nodes if node.op] for trace in traces] == [["sin", "exp"], ["sin"]]
 
 
 def test_an_exception_restores_the_stack():
