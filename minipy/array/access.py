@@ -16,6 +16,9 @@ from minipy.engines.base import Engine
 
 __all__: list[str] = []
 
+LAYOUT_SLOT = "_raw"
+"""The attribute that `layout_of` reads, for a guard that must notice when `rebind` has changed it."""
+
 _new = object.__new__
 
 

@@ -114,7 +114,7 @@ def writable_host(target: Stored) -> numpy.ndarray:
     return target._raw
 
 
-def update(ufunc: numpy.ufunc, x: Array, y: Any) -> bool:
+def update(ufunc: numpy.ufunc, name: str, x: Array, y: Any) -> bool:
     """Do `ufunc(x, y, out=x)` for an augmented assignment, if it needs no temporary, and tell whether it was done."""
     kind, data = type(y), x._raw
     stored = kind is Array or kind is Scalar
@@ -130,7 +130,7 @@ def update(ufunc: numpy.ufunc, x: Array, y: Any) -> bool:
         if not (same and data.dtype.kind in "fc" and ufunc is numpy.add and scope.engine is None):
             return False
         write(x, y, accumulate=True)
-    scope.host_calls[ufunc.__name__] += 1
+    scope.host_calls[name] += 1
     return True
 
 

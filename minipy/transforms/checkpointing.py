@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from minipy.array.access import storage_behind, whole
 from minipy.array.storage import Storage
 from minipy.array.types import AnyArray, Kwargs, Operand
 from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, over
@@ -61,10 +62,6 @@ class _Logged(NamedTuple):
     results: list[_Made | None]
 
 
-def _whole(storage: Storage) -> Any:
-    return over(storage.root, storage)
-
-
 def _layout(root: numpy.ndarray | layout.Geometry) -> Kwargs:
     return {"shape": root.shape, "dtype": root.dtype, "strides": root.strides}
 
@@ -96,8 +93,8 @@ class _Log(Observer, tape.Tape):
         if not isinstance(x, (Stored, numpy.ndarray)):
             return x
         x = hold(x)
-        if x._storage in self.numbers:
-            return _Made(self.numbers[x._storage], geometry_of(x), type(x))
+        if storage_behind(x) in self.numbers:
+            return _Made(self.numbers[storage_behind(x)], geometry_of(x), type(x))
         for recorder, slots in self.inputs.items():
             slots.append([self._unlogged(tape.keep, x, recorder)])
             recorder.append(Entry(self.input, (), [Step([], no_cotangents, slots[-1])]))
@@ -105,11 +102,11 @@ class _Log(Observer, tape.Tape):
         return _Given(self._given - 1)
 
     def _adopt(self, x: object) -> _Made | None:
-        if not isinstance(x, Stored) or x._raw.dtype.kind not in "biufc":
+        if not isinstance(x, Stored) or x.dtype.kind not in "biufc":
             return None
-        self.numbers[x._storage] = self._count
+        self.numbers[storage_behind(x)] = self._count
         self._count += 1
-        return self.refer(_whole(x._storage))
+        return self.refer(whole(x))
 
     def call(
         self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]
@@ -119,11 +116,11 @@ class _Log(Observer, tape.Tape):
         self.steps.append(_Logged(primitive, references, params, results))
 
     def write(self, target: Array, value: Operand, index: Sequence[Stored], accumulate: bool) -> None:
-        storage = target._storage
+        storage = storage_behind(target)
         if storage not in self.numbers:
-            if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target._raw.nbytes:
+            if not storage.foreign and storage.root.nbytes <= _ADOPT_UP_TO * target.nbytes:
                 # One copy of how it began replaces a copy of each state that it passes through.
-                self.call(fill, [_whole(storage)], _layout(storage.root), _whole(storage))
+                self.call(fill, [whole(target)], _layout(storage.root), whole(target))
             self._unlogged(tape.protect, storage)
         if storage in self.numbers:
             operands = [self.refer(x) for x in (target, value, *index)]
@@ -166,7 +163,7 @@ class _Replay:
     def forget(self, step: Step, log: _Log) -> None:
         """Replace by tickets the arrays of a tape's step that the log made."""
         saved = step.saved
-        made = [n for n, x in enumerate(saved) if type(x) in (Array, Scalar) and x._storage in log.numbers]
+        made = [n for n, x in enumerate(saved) if type(x) in (Array, Scalar) and storage_behind(x) in log.numbers]
         # A scalar goes only along with an array. A rule may compare the two, and kernels may round differently.
         if not any(type(saved[n]) is Array for n in made):
             return
@@ -212,9 +209,9 @@ class _Replay:
             for x, result in zip(out if isinstance(out, tuple) else (out,), step.results, strict=True):
                 if result is not None:
                     x = hold(x)
-                    if x._raw.strides != result.where.strides:  # a copy of an input may be laid out differently
+                    if x.strides != result.where.strides:  # a copy of an input may be laid out differently
                         x = fill.apply(x, **_layout(result.where))
-                    storages[result.number] = x._storage
+                    storages[result.number] = storage_behind(x)
             return None
 
         for step, finished in self._needed():

@@ -24,6 +24,7 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import LAYOUT_SLOT
 from minipy.array.values import Stored
 from minipy.autodiff.tape import Operation
 from minipy.compiler.guards.references import LONG, PLAIN_VALUES, References
@@ -140,7 +141,7 @@ class Walk(References):
             self._opaque(x)
         elif isinstance(x, Stored):
             self.arrays.append(x)
-            data = self.snapshot.attribute(x, "_raw")
+            data = self.snapshot.attribute(x, LAYOUT_SLOT)
             self.tokens.append((data.shape, data.strides, data.dtype))
         elif isinstance(x, (list, tuple, set, frozenset, collections.deque)):
             self._members(x)

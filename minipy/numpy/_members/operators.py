@@ -128,8 +128,8 @@ def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) 
 
 
 def _in_place(original: numpy.ufunc) -> Callable[..., Any]:
-    ufunc = lift_ufunc(original)
-    return lambda self, other: self if update(original, self, other) else ufunc(self, other, out=self)
+    ufunc, name = lift_ufunc(original), original.__name__  # NumPy builds the name anew each time it is read
+    return lambda self, other: self if update(original, name, self, other) else ufunc(self, other, out=self)
 
 
 def _multiply_in_place(self: Array, other: ArrayLike) -> Any:
