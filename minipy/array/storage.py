@@ -121,7 +121,9 @@ def owner_of(array: numpy.ndarray) -> numpy.ndarray:
     while link is not None:
         if isinstance(link, numpy.ndarray):
             array = link
-        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+        behind = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+        # A Cython array passes `base` on to a view of itself, which gives the array back.
+        link = None if behind is link else behind
     return array
 
 

@@ -111,6 +111,7 @@ in_attribute("exception", ValueError, "rate", lambda error: error.rate)
 in_attribute("template", types.SimpleNamespace, "rate", lambda x, text="{0.rate}": float(text.format(x)))
 for label, show in {
     "repr": repr,
+    "str_itself": str,
     "str": lambda x: str(x),
     "f_string": lambda x: f"{x}",
     "padded": lambda x: f"{x!r:>40}",
@@ -123,6 +124,9 @@ ONE = types.SimpleNamespace(**{"rate": 1.0})
 in_attribute("whole_equal", types.SimpleNamespace, "rate", lambda x: 2 - (x == ONE))
 in_attribute("whole_member", types.SimpleNamespace, "rate", lambda x: 2 - [ONE].count(x))
 in_attribute("whole_new", types.SimpleNamespace, "rate", lambda x: 1 + (x != types.SimpleNamespace(rate=1.0)))
+in_attribute("getattr_itself", types.SimpleNamespace, "rate", lambda x, get=getattr: get(x, "rate"))
+in_attribute("getstate", Positional, "rate", lambda x: x.__getstate__()["rate"])
+in_attribute("fill_value", lambda: numpy.ma.array([0.0], mask=True), "fill_value", lambda x: x.filled()[0])
 in_attribute("partial", lambda: functools.partial(len), "rate", lambda x: x.rate)
 in_attribute("jitted", lambda: minipy.jit(len), "rate", lambda x: x.rate)
 in_attribute("special_name", Positional, "__rate__", lambda x: x.__rate__)
@@ -141,6 +145,26 @@ for _name, _read in {
     "cache_of_no_size": functools.lru_cache(0)(lambda: BOX["rate"]),
 }.items():
     WAYS[_name] = lambda path, patch, read=_read: (read, functools.partial(patch.setitem, BOX, "rate"))
+
+
+@way
+def inside_frompyfunc(path, patch):
+    box = {}
+    get = numpy.frompyfunc(lambda key: box[key], 1, 1)
+    return lambda: get(0), lambda value: box.update({0: value})
+
+
+@way
+def dtype_of_a_column(path, patch):
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0], "b": [1.0]})
+    return lambda: 1 + (frame.b.dtype.kind == "i"), lambda value: frame.__setitem__("b", [1 if value > 1 else 1.0])
+
+
+@way
+def rotation(path, patch):
+    make = pytest.importorskip("scipy.spatial.transform").Rotation.from_rotvec
+    turns = make([[1.0, 0, 0]])
+    return lambda: round(turns.as_rotvec()[0, 0]), lambda value: turns.__setitem__(0, make([value, 0, 0]))
 
 
 @way

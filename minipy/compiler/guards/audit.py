@@ -99,7 +99,7 @@ class Audit:
         zones, packages = self._zones, self._packages
         push, pop = zones.append, zones.pop
 
-        def hook(frame: FrameType, event: str, function: Any) -> None:
+        def hook(frame: FrameType, event: str, function: object) -> None:
             if event == "c_call":
                 if zones[-1] is not _MINIPY or function is _FROMFILE:
                     self._call_in_c(frame, function)
@@ -113,7 +113,7 @@ class Audit:
             elif event == "return" and len(zones) > 1:
                 pop()
 
-        def both(frame: FrameType, event: str, function: Any) -> None:
+        def both(frame: FrameType, event: str, function: object) -> None:
             hook(frame, event, function)
             other(frame, event, function)  # type: ignore[misc]
 
@@ -158,7 +158,7 @@ class Audit:
             self._refuse(frame, package, code.co_qualname)  # only a logger in the state has its level guarded
         return _LIBRARY
 
-    def _call_in_c(self, frame: FrameType, function: Any) -> None:
+    def _call_in_c(self, frame: FrameType, function: object) -> None:
         zone = self._zones[-1]
         if zone is _REPEATED or self.problem or self._collecting:
             return

@@ -5,7 +5,7 @@ import contextlib
 import pickle
 import types
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -33,7 +33,7 @@ class WeakRoot(weakref.ref):  # type: ignore[type-arg]
 class References:
     """The bookkeeping of a walk. An attribute is followed only once some reached code may read it."""
 
-    def __init__(self, roots: Sequence[Any]) -> None:
+    def __init__(self, roots: Sequence[object]) -> None:
         self.snapshot = Snapshot()
         self.tokens: list[Any] = []
         self.identified: dict[int, Any] = {}
@@ -44,13 +44,13 @@ class References:
         self._source = ROOT  # the object that is being looked into
         self._queue: collections.deque[Any] = collections.deque()
         self.names: set[str] = set()
-        self._unnamed: list[tuple[int, Any, str, bool]] = []
-        self._rare: list[tuple[int, Any, Sequence[str]]] = []
+        self._unnamed: list[tuple[int, Namespace, str, bool]] = []
+        self._rare: list[tuple[int, object, Sequence[str]]] = []
         self._records: list[tuple[int, Namespace]] = []  # of objects whose text and equality come from all attributes
         self._records_read = 0
         self._follow(roots)
 
-    def _follow(self, values: Iterable[Any], name: str | None = None, is_attribute: bool = False) -> None:
+    def _follow(self, values: Iterable[object], name: str | None = None, is_attribute: bool = False) -> None:
         """Visit `values`, which code that has the present object gets at through `name`."""
         for value in values:
             self._queue.append(value)
@@ -63,14 +63,14 @@ class References:
         self.unknown[id(unknown)] = unknown
         self.edges.append((self._source, id(unknown), name, False))
 
-    def _entry(self, mapping: Any, name: str, named: bool = True, is_attribute: bool = True) -> None:
+    def _entry(self, mapping: Namespace, name: str, named: bool = True, is_attribute: bool = True) -> None:
         self.tokens.append(name)
         self._follow([self.snapshot.entry(mapping, name)], name if named else None, is_attribute)
 
-    def _attribute(self, holder: Any, name: str, named: bool = False) -> None:
+    def _attribute(self, holder: object, name: str, named: bool = False) -> None:
         self._follow([self.snapshot.attribute(holder, name)], name if named else None, True)
 
-    def _offer(self, namespace: Any, name: str, wary: bool) -> None:
+    def _offer(self, namespace: Namespace, name: str, wary: bool) -> None:
         """Follow an attribute once some code may read it. If `wary`, a computed name leads only to plain data."""
         if name in self.names:
             return self._entry(namespace, name)
@@ -80,7 +80,7 @@ class References:
                 return self._entry(namespace, name)
         return self._unnamed.append((self._source, namespace, name, wary))
 
-    def _if_named(self, holder: Any, names: Iterable[str]) -> None:
+    def _if_named(self, holder: object, names: Iterable[str]) -> None:
         """Follow attributes that code seldom reads, and only if it spells their names."""
         self._rare.append((self._source, holder, list(names)))
 
@@ -105,7 +105,9 @@ class References:
                 self._namespace(namespace, everything=True)
             self._records_read = len(self._records)
 
-    def _namespace(self, namespace: Any, everything: bool = False, named: bool = True, wary: bool = False) -> None:
+    def _namespace(
+        self, namespace: Namespace, everything: bool = False, named: bool = True, wary: bool = False
+    ) -> None:
         for name in self.snapshot.names(namespace):
             value = namespace[name]
             if isinstance(name, str) and name.startswith("__") and name.endswith("__"):
@@ -118,7 +120,7 @@ class References:
             else:
                 self._offer(namespace, name, wary)
 
-    def _members(self, live: Any) -> None:
+    def _members(self, live: Collection[object]) -> None:
         seen = self.snapshot.members(live)
         if len(seen) > LONG and PLAIN_VALUES.issuperset(map(type, seen)):
             self.tokens.append(pickle.dumps(seen))
@@ -126,7 +128,7 @@ class References:
             self.tokens.append(len(seen))
             self._follow(seen)
 
-    def _identify(self, x: Any) -> Any:
+    def _identify(self, x: object) -> object:
         """Put the identity of `x` in the key. Return `x`, or a stand-in that does not keep it alive."""
         self.tokens.append(id(x))
         self.identified[id(x)] = x

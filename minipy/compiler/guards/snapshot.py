@@ -3,12 +3,16 @@
 import collections
 import contextlib
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import numpy
 
 from minipy.compiler.tracing.buffers import Untraceable
+
+K = TypeVar("K")
+Layout = tuple[object, ...]
+"""A shape, strides and a dtype, then any mask and labels."""
 
 MISSING: Any = object()
 """The value of an absent entry, an unset slot or an empty cell."""
@@ -17,14 +21,17 @@ MISSING: Any = object()
 _PYTHONS_OWN = {"__slotnames__", "__warningregistry__", "__annotations__", "__annotations_cache__", "__annotate_func__"}
 
 
-def _describe(x: Any) -> tuple[Any, Any]:
+def _describe(x: object) -> tuple[Layout, numpy.ndarray]:
     """Return the layout of a plain array or a data frame, with any mask or labels; and its values as an array."""
     array = numpy.asarray(x)
     layout = (array.shape, array.strides, array.dtype)
     if type(x) is numpy.ndarray:
         return layout, array
     mask = numpy.ma.getmaskarray(x).tobytes() if isinstance(x, numpy.ndarray) and hasattr(x, "mask") else None
-    return (*layout, mask, *map(tuple, getattr(x, "axes", ()))), array
+    filler = None if mask is None else repr(getattr(x, "fill_value", None))
+    labels = ((*axis, tuple(getattr(axis, "names", ()))) for axis in getattr(x, "axes", ()))
+    dtypes = tuple(map(str, x.dtypes)) if array.ndim == 2 and hasattr(x, "dtypes") else ()  # of a frame's columns
+    return (*layout, mask, filler, dtypes, *labels), array
 
 
 def _has_bytes(array: numpy.ndarray, seen: bytearray) -> bool:
@@ -38,22 +45,22 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._entries: list[tuple[Any, Any, Any]] = []
-        self._attributes: list[tuple[Any, str, Any]] = []
+        self._attributes: list[tuple[object, str, object]] = []
         self._sequences: list[tuple[Any, tuple[Any, ...]]] = []
         self._sizes: list[tuple[Any, int, frozenset[Any]]] = []
-        self._contents: list[tuple[Any, Any, bytearray]] = []
+        self._contents: list[tuple[object, Layout, bytearray]] = []
         self._answers: list[tuple[Callable[[], object], object]] = []
 
     def answer(self, question: Callable[[], object]) -> object:
         self._answers.append((question, question()))
         return self._answers[-1][1]
 
-    def entry(self, mapping: Any, key: Any) -> Any:
+    def entry(self, mapping: Mapping[K, object], key: K) -> Any:
         value = mapping.get(key, MISSING)
         self._entries.append((mapping, key, value))
         return value
 
-    def attribute(self, holder: Any, name: str) -> Any:
+    def attribute(self, holder: object, name: str) -> Any:
         try:
             value = getattr(holder, name)
         except (AttributeError, ValueError):
@@ -61,18 +68,18 @@ class Snapshot:
         self._attributes.append((holder, name, value))
         return value
 
-    def members(self, live: Any) -> tuple[Any, ...]:
+    def members(self, live: Collection[object]) -> tuple[Any, ...]:
         seen = tuple(live)
         if not isinstance(live, (tuple, frozenset)):
             self._sequences.append((live, seen))
         return seen
 
-    def names(self, namespace: Any) -> list[Any]:
+    def names(self, namespace: Collection[str]) -> list[str]:
         names = list(namespace)
         self._sizes.append((namespace, len(names), frozenset(names)))
         return names
 
-    def contents(self, x: Any) -> tuple[Any, bytearray]:
+    def contents(self, x: object) -> tuple[Layout, bytearray]:
         try:
             layout, array = _describe(x)
         except (TypeError, ValueError, RuntimeError) as error:

@@ -19,8 +19,8 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import numpy
 
@@ -74,7 +74,7 @@ class _Context:
     """The values of the context variables, as a mapping that a snapshot can read."""
 
     @staticmethod
-    def get(variable: contextvars.ContextVar[Any], default: Any) -> Any:
+    def get(variable: contextvars.ContextVar[Any], default: object) -> object:
         return variable.get(default)
 
 
@@ -116,13 +116,13 @@ class Walk(References):
             for kind in list(self._classes) if not self.names.isdisjoint(_ANY_CLASS) else ():
                 self._constructors(kind)
 
-    def _visit(self, x: Any) -> None:
+    def _visit(self, x: object) -> None:
         kind = type(x)
         if kind in (float, complex) or (issubclass(kind, numpy.generic) and kind is not numpy.void):
             self.tokens.append((kind, numpy.asarray(x).dtype, numpy.asarray(x).tobytes()))  # NaN equals itself
         elif kind in PLAIN_VALUES or x is MISSING:
             self.tokens.append((kind, x))
-            if kind is str and "{" in x:  # a template, as in "{0.rate}"
+            if type(x) is str and "{" in x:  # a template, as in "{0.rate}"
                 self.names.update(re.findall(r"\.(\w+)", x))
             elif is_template(x):
                 self.names.add(SHOWS)
@@ -168,7 +168,7 @@ class Walk(References):
         else:
             self._object(x)
 
-    def _dictionary(self, x: Any) -> None:
+    def _dictionary(self, x: Mapping[object, object]) -> None:
         self._members(x.keys())
         if len(x) > LONG and PLAIN_VALUES.issuperset(map(type, x.values())):
             self._members(x.values())
@@ -228,7 +228,7 @@ class Walk(References):
         for name in (str(space.get("__name__")), *texts) if "getLogger" in named.attributes else ():
             self._entry(logging.root.manager.loggerDict, name, named=False)
 
-    def _chain(self, x: Any, path: list[str]) -> None:
+    def _chain(self, x: object, path: list[str]) -> None:
         """Follow a dotted name into a library whose modules are not looked through."""
         for name in path[:-1]:
             x = vars(x).get(name) if type(x) is types.ModuleType else None
@@ -241,12 +241,14 @@ class Walk(References):
             elif not isinstance(value, (types.ModuleType, type(None))):
                 self._entry(vars(x), name)
 
-    def _class_or_module(self, x: Any) -> None:
+    def _class_or_module(self, x: type | types.ModuleType) -> None:
         self._identify(x)
         if isinstance(x, type):
             self._class(x)
             self._class(type(x))
             self._constructors(x)
+            if x is str:
+                self.names.add(SHOWS)
             if is_library(package_of(x)):
                 self._if_named(x, (name for name, value in vars(x).items() if type(value) in PLAIN_VALUES))
             if is_foreign(x) and purity.hides_state(x) and x not in purity.IN_MEMORY:  # no hook shows a call of it
@@ -300,6 +302,8 @@ class Walk(References):
             self._if_named(holder, (name for name in getattr(x, "__dict__", ()) if name[0] != "_"))
             if issubclass(kind, Operation):  # its rules can be replaced
                 self.snapshot.answer(x._reached_by_jit)
+        elif isinstance(x, numpy.ufunc) and x.types and all(loop.endswith("O") for loop in x.types):
+            self._opaque(x)  # made by `frompyfunc`, from a function that it does not show
         elif isinstance(x, (*_SEALED, random.SystemRandom)):
             pass
         elif isinstance(x, (*_GENERATORS, numpy.random.SeedSequence)):
@@ -311,7 +315,11 @@ class Walk(References):
         elif isinstance(x, Iterator) and (is_library(package) or purity.hides_state(kind)):
             self.unknown[id(x)] = _ITERATOR
         elif isinstance(x, contextvars.ContextVar):
-            self._follow([] if x.name.startswith("minipy") else [self.snapshot.entry(_Context, x)])
+            self._follow(
+                []
+                if x.name.startswith("minipy")
+                else [self.snapshot.entry(cast("Mapping[object, object]", _Context), x)]
+            )
         elif isinstance(x, weakref.ref):
             self._weak_reference(x)
         elif isinstance(x, (operator.attrgetter, operator.methodcaller)):
@@ -323,6 +331,9 @@ class Walk(References):
         elif isinstance(x, (types.BuiltinFunctionType, types.MethodWrapperType)) or "cython_function" in kind.__name__:
             if x in (repr, ascii, format):
                 self.names.add(SHOWS)
+            elif x in (getattr, hasattr, vars):
+                self.names.add("getattr")
+                self.names_in_minipy.add("getattr")
             if not purity.is_pure_in_c(x):
                 self.unknown[id(x)] = _DRAW if purity.name_in_c(x)[0] in ("numpy", "random") else _IMPURE
             if not isinstance(getattr(x, "__self__", None), (types.ModuleType, type(None))):
@@ -337,7 +348,7 @@ class Walk(References):
             self._instance(x, holder)
         return None
 
-    def _opaque(self, x: Any) -> None:
+    def _opaque(self, x: object) -> None:
         self.tokens.append(id(x))
         self.identified.setdefault(id(x), x)
         self.unknown[id(x)] = Unknown(f"it uses {{}}, a {type(x).__name__} that minipy cannot look into")
@@ -352,7 +363,7 @@ class Walk(References):
             self._follow([getattr(reference(), "__func__", None)])
         return self._follow([target])
 
-    def _generator(self, x: Any) -> None:
+    def _generator(self, x: object) -> None:
         if not isinstance(x, numpy.random.SeedSequence):
             self.generators.append(x)
         is_recorded = any(package_of(base) == "minipy" for base in type(x).__mro__)
@@ -360,7 +371,7 @@ class Walk(References):
             for name in ("bit_generator", "spawn") if is_recorded else purity.RESEEDING:
                 self._unknown_at(name, _DRAW)
 
-    def _cache(self, cached: Any) -> None:
+    def _cache(self, cached: "functools._lru_cache_wrapper[object]") -> None:
         """Follow a function under `functools.lru_cache`, and what it remembers. Only the collector shows that."""
         self._follow([cached.__wrapped__])
         if is_library(package_of(cached.__wrapped__)):
@@ -389,7 +400,7 @@ class Walk(References):
             if type(x) is not numpy.ndarray and not is_library(package_of(type(x))):
                 self._instance(x, x)
 
-    def _instance(self, x: Any, holder: Any) -> None:
+    def _instance(self, x: object, holder: object) -> None:
         kind = type(x)
         self._class(kind)
         if kind in self._classes:
