@@ -160,7 +160,8 @@ class Compiled:
         known, overtaken = len(paths.programs) if paths else 0, False
         try:
             outcome = capture(self.function, args, kwargs, state, accept_fragile)
-            latest = paths or self._by_state.get(state.key, {}).get(key)
+            state.programs = self._by_state.get(state.key, state.programs)  # another thread may have begun the table
+            latest = paths or state.programs.get(key)
             overtaken = outcome.program is not None and latest is not None and len(latest.programs) > known
         finally:
             # Threads that start together trace the same path. Only the first keeps its program, and pays for it.
