@@ -53,7 +53,8 @@ class Jitted:
         if self._compiled is None:
             from minipy.compiler.programs import Compiled
 
-            self._compiled = Compiled(self._function, self._name)
+            made = Compiled(self._function, self._name)
+            self._compiled = self._compiled or made  # the import is slow, and another thread may have come first
         return self._compiled.call(args, kwargs)
 
     @property

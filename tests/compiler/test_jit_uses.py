@@ -130,7 +130,7 @@ def test_eight_threads(function):
     finally:
         sys.setswitchinterval(interval)
     assert_same(results, [function(x) for x in calls])
-    assert counts(jitted)[0] > 300
+    assert counts(jitted)[0] > 300, jitted.explain()
 
 
 def test_pickling_and_metadata():
