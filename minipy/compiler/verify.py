@@ -40,7 +40,7 @@ class TracedCall:
         self._expected = self._outcome(result, arrays, [x for step in trace.exchanged for x in step.given])
 
     def _outcome(self, result: object, arrays: Sequence[Stored], given: list[numpy.ndarray]) -> list[numpy.ndarray]:
-        leaves = [x for x in tree.leaves(result) if isinstance(x, (Value, float))]
+        leaves = [x for x in tree.leaves(result) if isinstance(x, (Value, float, int))]
         values = [numpy.asarray(host(x)) for x in (*leaves, *(arrays[k] for k in self._written), *given)]
         return [x for x in values if x.dtype.kind in "biufc"]
 

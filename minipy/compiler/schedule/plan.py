@@ -20,7 +20,7 @@ from minipy.compiler.schedule.products import Product
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.trace import Trace
-from minipy.compiler.tracing.weak import Weak
+from minipy.compiler.tracing.weak import is_weak
 
 # Positions in a call's table of addresses. The inputs follow, then the outputs, then the values of the floats.
 SCRATCH, CONSTANTS, TABLE, FIRST_INPUT = range(FAILED + 1, FAILED + 5)
@@ -223,7 +223,7 @@ def _view_of_input(source: Input, where: Geometry, writable: bool) -> Any:
 
 def finished(x: Any) -> Any:
     """Return a leaf of a result as eager code gives it."""
-    if type(x) is Weak:
+    if is_weak(x):
         return host(x)
     on_card = type(x) is Scalar and is_stale(x) and x.context.device_type == "gpu"
     return scalar(host(x)) if type(x) is Scalar and x.dtype.kind != "b" and not on_card else x

@@ -9,10 +9,11 @@ from minipy.autodiff.host_call import Handle
 from minipy.autodiff.primitive import Primitive
 from minipy.basics import tree
 from minipy.compiler.graph.nodes import View
+from minipy.compiler.tracing.weak import fits
 
 
 class Slot:
-    """In a template, array number `index`. `kind` is `numpy.ndarray`, `numpy.generic` or `float`."""
+    """In a template, array number `index`. `kind` is `numpy.ndarray`, `numpy.generic`, `float` or `int`."""
 
     __slots__ = ("index", "kind")
 
@@ -77,8 +78,8 @@ class HostStep(NamedTuple):
     def _match(self, expected: Any, got: Any, found: list[Any], handles: dict[HandleSlot, Handle]) -> bool:
         if type(expected) is Slot:
             found.append(got)
-            if expected.kind is float:
-                return type(got) is float
+            if expected.kind is not numpy.ndarray:
+                return type(got) is expected.kind and fits(got)
             where = self.results[expected.index].where
             return getattr(got, "shape", None) == where.shape and got.dtype == where.dtype
         if type(expected) is HandleSlot:
@@ -94,4 +95,4 @@ class HostStep(NamedTuple):
 
 
 def _as_kind(array: numpy.ndarray, kind: type) -> Any:
-    return array if kind is numpy.ndarray else array[()] if kind is numpy.generic else float(array)
+    return array if kind is numpy.ndarray else array[()] if kind is numpy.generic else kind(array)

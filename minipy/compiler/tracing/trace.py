@@ -21,7 +21,7 @@ from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, S
 from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
 from minipy.compiler.tracing.mentions import is_printing
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
-from minipy.compiler.tracing.weak import Weak, weak
+from minipy.compiler.tracing.weak import Weak, is_weak, weak
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 from minipy.numpy._arranging.indexing import NONZERO
@@ -127,7 +127,7 @@ class Trace(Observer):
             raise Untraceable("numpy.errstate asks for floating-point errors, which kernels do not raise")
 
     def _traced(self, x: Operand) -> Traced:
-        seen = layout_of(x) if isinstance(x, Stored) and type(x) is not Weak else host(x)
+        seen = layout_of(x) if isinstance(x, Stored) and not is_weak(x) else host(x)
         return Traced(self.buffers.operand(x), seen)
 
     @_recording
@@ -257,9 +257,9 @@ class Trace(Observer):
                 return host(x)
             if id(x) not in slots:
                 operand = self.buffers.operand(x)
-                kind = numpy.ndarray if isinstance(x, Array) else float if type(x) is Weak else numpy.generic
+                kind = numpy.ndarray if isinstance(x, Array) else x._python if is_weak(x) else numpy.generic
                 if type(operand) is Const and kind is not numpy.ndarray:
-                    slots[id(x)] = operand.value if kind is numpy.generic else float(operand.value)
+                    slots[id(x)] = operand.value if kind is numpy.generic else kind(operand.value)
                 else:
                     where = dense(x.shape, x.dtype)
                     views.append(operand if type(operand) is View else View(self.graph.block(operand, where), where))
@@ -301,7 +301,7 @@ class Trace(Observer):
                 results.append(View(nodes[id(root)], geometry_of(x)))
                 if effects:
                     exchanged.results.append(numpy.array(host(x)))
-                return Slot(len(results) - 1, float if type(x) is Weak else numpy.ndarray)
+                return Slot(len(results) - 1, x._python if is_weak(x) else numpy.ndarray)
             if type(x) is Handle:
                 self._handles[id(x)] = x, HandleSlot()
                 return self._handles[id(x)][1]

@@ -39,7 +39,7 @@ def _basic(key: Key, ndim: int, reading: bool) -> tuple[Any, ...] | None:
     items = tuple(key) if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):
         return items
-    computed = [type(item) is Scalar and item.dtype.kind in "iu" for item in items]
+    computed = [isinstance(item, Scalar) and item.dtype.kind in "iu" for item in items]
     if not all(c or type(item) in _BASIC or _is_integer(item) for c, item in zip(computed, items, strict=True)):
         return None
     # A computed position stays data, where a trace or a card can use it, unless it must yield a view.
