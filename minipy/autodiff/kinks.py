@@ -40,6 +40,11 @@ def inspects(operation: Operation) -> bool:
     return operation in _BY_SQUARE or (_is_pointwise(operation) and operation.function in _POWERS)
 
 
+def is_length(operation: Operation) -> bool:
+    """Tell whether a primitive has been declared a length."""
+    return operation in _BY_SQUARE
+
+
 class _Multiple(NamedTuple):
     """A value that is a length times some factors."""
 

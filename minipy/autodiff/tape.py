@@ -166,6 +166,12 @@ def is_recording() -> bool:
     return False
 
 
+def depth() -> int:
+    """Return how many tapes this thread has open."""
+    recorders = [tape.recorder for ref in _tapes if (tape := ref())]
+    return sum(x.entries is not None and x.thread == threading.get_ident() for x in recorders)
+
+
 def live_nodes(storage: Storage) -> Sequence[Node]:
     """Return the nodes of `storage` on the tapes that record this thread's calls, and forget closed ones."""
     nodes = storage.nodes

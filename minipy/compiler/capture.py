@@ -12,13 +12,14 @@ from minipy.autodiff.arguments import lent
 from minipy.basics import tree
 from minipy.compiler.guards.audit import Audit
 from minipy.compiler.guards.state import State
+from minipy.compiler.loops.hooks import RollingTrace
 from minipy.compiler.schedule.plan import Plan, finished
 from minipy.compiler.schedule.program import Program
 from minipy.compiler.targets.cpu import CpuProgram
 from minipy.compiler.tracing.buffers import Untraceable, spans
 from minipy.compiler.tracing.lower import Abilities
 from minipy.compiler.tracing.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
-from minipy.compiler.tracing.trace import UNRECORDED_DRAW, Trace
+from minipy.compiler.tracing.trace import UNRECORDED_DRAW
 from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
 from minipy.engines.base import Engine
@@ -68,7 +69,11 @@ def _is_compared(signature: Signature, state: State) -> bool:
 def run_eagerly(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     """Call a function with NumPy's arrays as minipy's, as a trace would have them."""
     with lent((args, kwargs)) as (args, kwargs):
-        return function(*args, **kwargs)
+        return scopes.prepared(function)(*args, **kwargs)
+
+
+def _prepared(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    return scopes.call(scopes.prepared(function), args, kwargs)
 
 
 def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: State, accept_fragile: bool) -> Outcome:
@@ -112,14 +117,16 @@ class _Call:
         self.args, self.kwargs, self.state = args, kwargs, state
         self.signature = Signature(args, kwargs, by_value=False)  # the call may write to a 0-d array
         self.arrays = inputs_of(self.signature, state)[0]
-        self.trace = Trace(abilities, self.arrays, self.signature.floats, state.generators)
+        self.trace = RollingTrace(abilities, self.arrays, self.signature.floats, state.generators)
         self.audit = Audit(state)
         self.result: Any = None
 
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
         try:
-            self.result = self.audit.run(lambda: scopes.call(function, self.args, self.kwargs, observer=self.trace))
+            self.result = self.audit.run(
+                lambda: scopes.call(_prepared, (function, self.args, self.kwargs), {}, observer=self.trace)
+            )
         except (TypeError, AttributeError):
             if self._problem() or self.trace.written() or self.trace.generators:
                 raise

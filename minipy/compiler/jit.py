@@ -30,7 +30,7 @@ class Jitted:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function = self._inlined = function  # a rolled loop reads through to that
         self._name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         self._compiled: Any = None
 

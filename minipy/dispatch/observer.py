@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from minipy.array.types import Args, Function, Kwargs, Operand
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from minipy.autodiff.primitive import Primitive
 
 __all__: list[str] = []
+
+Found = TypeVar("Found")
 
 
 class Observer:
@@ -65,6 +67,14 @@ class Observer:
         """Tell whether `x` may differ when the steps are repeated. Such a scalar stays a stored value."""
         return False
 
+    def prepared(self, function: Function) -> Function:
+        """Return what a transform should call in the place of a user's function. It must do just the same."""
+        return function
+
+    def find(self, kind: type[Found]) -> Found | None:
+        """Return the innermost observer of some class."""
+        return self if isinstance(self, kind) else None
+
 
 class Stack(Observer):
     """An observer on top of another, which may itself be a stack.
@@ -107,3 +117,9 @@ class Stack(Observer):
 
     def varies(self, x: Stored) -> bool:
         return self.inner.varies(x) or self.outer.varies(x)
+
+    def prepared(self, function: Function) -> Function:
+        return self.outer.prepared(self.inner.prepared(function))
+
+    def find(self, kind: type[Found]) -> Found | None:
+        return self.inner.find(kind) or self.outer.find(kind)

@@ -141,6 +141,12 @@ def call(
     return result
 
 
+def prepared(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what a transform should call in the place of a user's function."""
+    observer = current().observer
+    return function if observer is None else observer.prepared(function)
+
+
 def on_cpu() -> bool:
     """Tell whether results belong on the host."""
     engine = current().engine

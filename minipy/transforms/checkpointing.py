@@ -256,10 +256,10 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     def checkpointed(*args: object, **kwargs: object) -> Any:
         starts = {record: len(record.entries) for record in _open_tapes()}
         if not starts:
-            return fun(*args, **kwargs)
+            return scope.prepared(fun)(*args, **kwargs)
         log = _Log([record.recorder for record in starts])
         try:
-            result = scope.call(fun, args, kwargs, observer=log)
+            result = scope.call(scope.prepared(fun), args, kwargs, observer=log)
         finally:
             log.release()
         if log.complete:
@@ -268,4 +268,5 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
         log.input.finished = True
         return result
 
+    checkpointed._inlined = fun  # type: ignore[attr-defined]  # a rolled loop bounds its own memory
     return checkpointed

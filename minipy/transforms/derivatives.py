@@ -10,6 +10,7 @@ from minipy.autodiff.host_call import settle
 from minipy.autodiff.primitive import copy_of
 from minipy.basics import tree
 from minipy.basics.pickling import picklable
+from minipy.dispatch import scope
 from minipy.errors import warn
 from minipy.transforms.recording import Argnum, Recording, check_argnum, is_label
 
@@ -87,7 +88,7 @@ def grad_and_aux(fun: Function, argnum: Argnum = 0) -> Function:
         aside = []
 
         def loss(*args: object, **kwargs: object) -> Any:
-            pair = fun(*args, **kwargs)
+            pair = scope.prepared(fun)(*args, **kwargs)
             if not isinstance(pair, (tuple, list)) or len(pair) != 2:
                 raise TypeError("grad_and_aux needs a function that returns a pair (loss, aux).")
             aside.append(pair[1])

@@ -18,6 +18,7 @@ from minipy.autodiff.entries import Write
 from minipy.autodiff.host_call import settle
 from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
 from minipy.basics import tree
+from minipy.dispatch import scope
 from minipy.errors import ArgnumError, TrackedValueError, user_line, warn
 from minipy.numpy._routing.convert import stored
 
@@ -171,7 +172,7 @@ class Recording:
             self._variables = [self._tape.watch(x, shared) for x in variables if x is not None]
             others = [None if n in replaced else x for n, x in enumerate(args)]
             with lent((others, kwargs)) as (others, kwargs):
-                value = function(*(replaced.get(n, x) for n, x in enumerate(others)), **kwargs)
+                value = scope.prepared(function)(*(replaced.get(n, x) for n, x in enumerate(others)), **kwargs)
                 self._outputs = [self._place(x) for x in tree.leaves(value)]
             self._tape.close()
         except BaseException as error:

@@ -3,10 +3,19 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-
-from minipy.compiler.graph.nodes import GraphNode
+from typing import Protocol, TypeVar
 
 ALIGNMENT = 64
+
+
+class Sized(Protocol):
+    """Anything that needs a block of memory."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+Block = TypeVar("Block", bound=Sized)
 
 
 def aligned(nbytes: int) -> int:
@@ -52,7 +61,7 @@ class _Heap:
         bisect.insort(self._by_size, (size, start))
 
 
-def plan(steps: Sequence[Iterable[GraphNode]]) -> tuple[dict[GraphNode, int], int]:
+def plan(steps: Sequence[Iterable[Block]]) -> tuple[dict[Block, int], int]:
     """Given the memory that each step touches, return the offset of each and the size of the block."""
     last = {memory: position for position, step in enumerate(steps) for memory in step}
     dying = defaultdict(list)

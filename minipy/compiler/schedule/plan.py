@@ -71,6 +71,7 @@ class Plan:
             list(trace.generators.values()),
             trace.guards,
         )
+        self.loops = trace.loops
         self.inputs = [
             Input(
                 span.members[0],

@@ -158,5 +158,6 @@ def _describe(plan: Plan) -> list[str]:
     if len(heaviest) > _KERNELS_SHOWN:
         lines.append(f"and {len(heaviest) - _KERNELS_SHOWN} lighter kernels")
     lines += [f"Python call, {n} times: {name}" for name, n in calls.items()]
+    lines += [f"loop, {n} times: {text}" for text, n in plan.loops.items()]
     lines += [f"guard, {n} times: {text}" for text, n in plan.guards.items()]
     return lines

@@ -64,6 +64,8 @@ class Trace(Observer):
         self.buffers = Buffers(self.graph)
         self.problem: str | None = None
         self.guards: dict[str, int] = {}
+        self.loops: dict[str, int] = {}
+        """What became of the function's loops, each with how often."""
         self.fragile = False  # whether a guard is on a value that is unlikely to come again
         self.formatted = False
         self.generators: dict[int, Any] = {}
@@ -207,6 +209,10 @@ class Trace(Observer):
             where = dense(data.shape, BOOL)
             differs = self.graph.map("differs", (operand, self.buffers.constant(data)), where, data.dtype)
             self.graph.pure(Kind.CHECK, "check", (View(differs, where),), where)
+
+    def note_loop(self, text: str) -> None:
+        """Add a line about a loop to what `explain` shows."""
+        self.loops[text] = self.loops.get(text, 0) + 1
 
     def _note_guard(self, what: str) -> None:
         text = f"{what} ({user_line()})"

@@ -1,0 +1,101 @@
+"""Keeping what the reverse sweep of a loop saves within a budget, by running stretches of its trips again."""
+
+import math
+import os
+
+import numpy
+
+from minipy.compiler.loops.routine.ir import Buffer
+from minipy.compiler.loops.routine.native import Memory, Native, StackFull
+
+_USUAL_ROOM = 32 << 20  # bytes. Running a stretch again costs less than the fresh pages of a larger stack
+_LEAST_DEFAULT = 64 << 20
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+def budget() -> int:
+    """Return the bytes that one reverse sweep may keep."""
+    text = os.environ.get("MINIPY_TAPE_MB", "").strip()
+    if text:
+        try:
+            megabytes = float(text)
+        except ValueError:
+            megabytes = math.nan
+        if not 0 < megabytes < math.inf:
+            raise ValueError(f"MINIPY_TAPE_MB={text!r} is no size. Give a positive number of megabytes, such as 500.")
+        return int(megabytes * 2**20)
+    try:
+        free = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (ValueError, OSError, AttributeError):
+        free = 4 << 30
+    return max(int(free * _SHARE_OF_FREE_MEMORY), _LEAST_DEFAULT)
+
+
+def run_whole(native: Native, memory: Memory) -> Memory:
+    """Return `memory` after a run whose stacks get as much room as they need. The argument is left as it was."""
+    room = min(_USUAL_ROOM, budget() // 2)
+    while True:
+        trial = {buffer: x.copy() if buffer in native.written else x for buffer, x in memory.items()}
+        try:
+            native.run(trial, room)
+        except StackFull:
+            room = 4 * room + 64
+        else:
+            return trial
+
+
+class Checkpoints:
+    """Runs `reverse`, which does some trips forwards and then backwards, over stretches of a loop from last to first.
+
+    Half the budget is for the stack, and half for copies of the loop's state. If those are too few to mark every
+    stretch, each marks a longer one, which is divided in its turn.
+    """
+
+    def __init__(self, forward: Native, reverse: Native, shadows: set[Buffer], trips: Buffer, limit: Buffer) -> None:
+        self._forward, self._reverse, self._trips, self._limit = forward, reverse, trips, limit
+        self._state = [buffer for buffer in reverse.given if buffer in reverse.written and buffer not in shadows]
+        self._state_bytes = max(sum(buffer.nbytes for buffer in self._state), 1)
+        self._per_trip = 0.0  # bytes on the stack, as the last overflow showed
+
+    def run(self, memory: Memory) -> None:
+        """Do the whole sweep. `memory` has the state before the first trip, which is not changed, and the shadows."""
+        self._stretch(memory, 0, int(memory[self._limit][0]), budget() // 2, budget() // 2 // self._state_bytes)
+
+    def _room(self, count: int, most: int) -> int:
+        """Return the bytes for the stack. It grows if that saves more in copies of the state."""
+        balanced = math.sqrt(self._per_trip * count * self._state_bytes)
+        return int(max(min(max(_USUAL_ROOM, balanced), most), self._per_trip))
+
+    def _stretch(self, memory: Memory, start: int, stop: int, most: int, copies: int) -> None:
+        while True:
+            count, room = stop - start, self._room(stop - start, most)
+            if count > 1 and count * self._per_trip > room:
+                break
+            trial = memory | {buffer: memory[buffer].copy() for buffer in self._state}
+            trial[self._limit] = numpy.array([stop])
+            try:
+                self._reverse.run(trial, room)
+            except StackFull:
+                done = int(trial[self._trips][0]) - start
+                self._per_trip = max(1.1 * room / done if done else 2.0 * room + 8, 1.1 * self._per_trip)
+            else:
+                memory |= {buffer: x for buffer, x in trial.items() if buffer not in self._state}
+                return
+        needed = -(-count // max(int(room // self._per_trip), 1))
+        parts = needed if needed <= copies else max(copies // 2, 2)
+        edges = [start + count * k // parts for k in range(parts + 1)]
+        states = self._states_at(memory, edges[:-1])
+        for low, high in zip(edges[-2::-1], edges[:0:-1], strict=True):
+            part = memory | states.pop()
+            self._stretch(part, low, high, most, copies - len(states) - 1)
+            memory |= {buffer: x for buffer, x in part.items() if buffer not in self._state}
+
+    def _states_at(self, memory: Memory, trips: list[int]) -> list[Memory]:
+        """Return the state before each of these trips, the first of which `memory` is at."""
+        states = [{buffer: memory[buffer] for buffer in self._state}]
+        running = {buffer: x.copy() if buffer in self._forward.written else x for buffer, x in memory.items()}
+        for trip in trips[1:]:
+            running[self._limit] = numpy.array([trip])
+            self._forward.run(running)
+            states.append({buffer: running[buffer].copy() for buffer in self._state})
+        return states

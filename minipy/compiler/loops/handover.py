@@ -1,0 +1,184 @@
+"""Between Python and a routine: its operands before a run, and its effect on arrays, lists and slots afterwards."""
+
+import functools
+from collections.abc import Sequence
+from types import CellType
+
+import numpy
+
+from minipy.array.access import layout_of, storage_behind
+from minipy.array.values import Array, Scalar, over, peek, view_of
+from minipy.autodiff.host_call import settle
+from minipy.autodiff.primitive import copy_of, fill, hold
+from minipy.autodiff.writes import write
+from minipy.basics.layout import Geometry
+from minipy.compiler.loops.operation import Given
+from minipy.compiler.loops.plan import Exit, Kept, LoopPlan
+from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
+from minipy.compiler.loops.reading.merging import leaves, mapped
+from minipy.compiler.loops.reading.piles import Pile
+from minipy.compiler.loops.reading.world import Place, Slot
+from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
+from minipy.compiler.loops.routine.native import Memory
+from minipy.compiler.loops.symbolic.aliases import PARTIAL
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol
+from minipy.compiler.tracing.weak import as_weak
+from minipy.numpy._routing.registry import lift
+
+
+def _flat(x: Array) -> Array:
+    return view_of(x, Geometry(0, (x.size,), (x.itemsize,), x.dtype))
+
+
+def _shaped(flat: Array, ref: Ref) -> Array:
+    return view_of(flat, Geometry(ref.offset, ref.shape, ref.strides, ref.dtype))  # type: ignore[arg-type]
+
+
+def operands_of(plan: LoopPlan) -> dict[Buffer, Given]:
+    """Return what the routine's inputs start from."""
+    found: dict[Buffer, Given] = dict(plan.inputs.operands)
+    for home, x in plan.starts:
+        given = hold(x.original)  # type: ignore[arg-type]
+        if home.shape:
+            given = _flat(fill.apply(given, shape=home.shape, dtype=home.dtype, strides=home.ref.strides))
+        found[home.ref.buffer] = given
+    for pile in plan.piles.by_list.values():
+        items = [list(leaves(x)) for x in pile.window]
+        for k, ref in enumerate(pile.arrays if items else ()):
+            whole = fill.apply(0, shape=ref.shape, dtype=ref.dtype, strides=None)
+            whole[: len(items)] = lift(numpy.array)([item[k] for item in items], ref.dtype)
+            found[ref.buffer] = _flat(whole)
+    return found
+
+
+def changed_by(plan: LoopPlan) -> list[Buffer]:
+    """Return the buffers whose last contents go to the caller's arrays and lists, or say where they go."""
+    written = written_in(plan.statements)
+    piles = [ref.buffer for pile in plan.piles.by_list.values() if pile.outline.grows for ref in pile.arrays]
+    traded = [ref.buffer for home in plan.traded for ref in (home.ref, plan.algebra.aliases.tags[home.ref.buffer])]  # type: ignore[union-attr]
+    return [*(buffer for buffer in plan.inputs.operands if buffer in written), *piles, *traded]
+
+
+def rank_tags(outcome: Buffer, exits: Sequence[Exit], memory: Memory) -> None:
+    """Number the new arrays of an outcome from one, so that it is the same in each run that aliases alike."""
+    words = memory[outcome]
+    count = 1 + len(exits[words[0]].tags)
+    words[count:] = 0
+    ranks: dict[int, int] = {}
+    for k, tag in enumerate(words[1:count].tolist(), 1):
+        if tag > 0:
+            words[k] = 2 * ranks.setdefault(tag >> 1, len(ranks) + 1) + (tag & PARTIAL)
+
+
+def check_aliases(words: numpy.ndarray, exits: Sequence[Exit]) -> None:
+    """Refuse an outcome in which a variable is a view of another array, since it would get a copy."""
+    tags = words[1 : 1 + len(exits[words[0]].tags)].tolist()
+    for tag in tags:
+        if tag & PARTIAL and (tag < 0 or sum(other >> 1 == tag >> 1 for other in tags) > 1):
+            raise Unrollable("a view of an array outlives the trip that took it")
+
+
+def _scalar(x: Array, form: Form, constant: bool) -> object:
+    """Return an array with no axes as a scalar of some form."""
+    found = copy_of(x, kind=Scalar, detach=form is Form.PYTHON)
+    if form is not Form.PYTHON:
+        return settle(found)
+    return peek(found).item() if x.dtype.kind in "bc" or (constant and x.dtype.kind == "i") else as_weak(settle(found))
+
+
+class Aftermath:
+    """Does to the program's state what the trips that ran would have done. `varying` buffers depend on its inputs."""
+
+    def __init__(self, plan: LoopPlan, results: dict[Buffer, Array], varying: set[Buffer]) -> None:
+        self._plan, self._results, self._varying = plan, results, varying
+        self._words = peek(results[plan.outcome]).tolist()
+        self.exit = plan.exits[self._words[0]]
+        self._made: dict[object, object] = {}
+
+    def apply(self) -> dict[str | None, object]:
+        """Make the changes, and return those to the frame's own variables, with its result under None."""
+        plan, variables = self._plan, {}
+        for buffer, x in plan.inputs.operands.items():
+            if buffer in self._results:
+                write(x, self._results[buffer])  # type: ignore[arg-type]
+        for home in plan.traded:
+            tag = plan.algebra.aliases.tags[home.ref.buffer]
+            assert isinstance(tag, Ref)
+            write(
+                self._original(peek(self._results[tag.buffer]).item()),
+                _shaped(self._results[home.ref.buffer], home.ref),
+            )
+        for slot, value in self.exit.values.items():
+            holder = plan.world.holders[slot.holder]
+            if slot.place is Place.COUNT:
+                self._extend(
+                    plan.piles.by_list[slot.holder], value, self.exit.values.get(slot._replace(place=Place.LAST))
+                )
+            elif slot.place is Place.VARIABLE:
+                variables[slot.key] = self._value(value)
+            elif slot.place is not Place.LAST:
+                _store(slot, holder, self._value(value))
+        return variables  # type: ignore[return-value]
+
+    def _original(self, tag: int) -> Array:
+        return self._plan.inputs.arrays[-tag // 2 - 2].original  # type: ignore[return-value]
+
+    def _value(self, value: object) -> object:
+        return mapped(self._leaf, value)
+
+    def _leaf(self, x: object) -> object:
+        if not isinstance(x, Symbol):
+            return x.container if isinstance(x, Kept) else x
+        flat = self._results[x.ref.buffer]
+        if x.form is not Form.ARRAY:
+            return _scalar(_shaped(flat, x.ref), x.form, x.ref.buffer not in self._varying)
+        tag = self._words[self.exit.tags[x.ref]]
+        if tag < 0:
+            return self._original(tag)
+        return self._made.setdefault(tag, _shaped(flat, x.ref))
+
+    def _extend(self, pile: Pile, counted: object, last: object) -> None:
+        first, outline = len(pile.window), pile.outline
+
+        @functools.cache
+        def arrays() -> list[Array]:
+            count = peek(self._results[counted.ref.buffer]).item() if isinstance(counted, Symbol) else counted
+            rows = slice(first, first + int(count) - (last is not None))  # type: ignore[arg-type]
+            return [_shaped(self._results[ref.buffer], ref)[rows] for ref in pile.arrays]
+
+        def item(stacked: Sequence[Array], position: int) -> object:
+            parts = iter(zip(stacked, outline.leaves, strict=True))
+
+            def leaf(_: object) -> object:
+                x, description = next(parts)
+                if description.form is Form.PYTHON:
+                    return _scalar(x[position, ...], description.form, constant=False)
+                data = layout_of(x)[position, ...]
+                return settle(over(data, storage_behind(x), Array if description.form is Form.ARRAY else Scalar))
+
+            return mapped(leaf, outline.structure)
+
+        flat = outline.structure is None or (
+            isinstance(outline.structure, (list, tuple)) and not any(outline.structure)
+        )
+        items = Stacked(arrays, item, flat and len({leaf.shape for leaf in outline.leaves}) == 1)
+        if isinstance(pile.source, Growing):
+            pile.source.add_stacked(items)
+        else:
+            pile.source.extend(unstacked(items))
+        if last is not None:  # which a variable may hold too
+            pile.source.append(self._value(last))
+
+
+def _store(slot: Slot, holder: object, value: object) -> None:
+    match slot.place, holder:
+        case Place.CELL, CellType():
+            holder.cell_contents = value
+        case Place.GLOBAL, dict():
+            holder[slot.key] = value
+        case Place.ATTRIBUTE, _:
+            setattr(holder, str(slot.key), value)
+        case Place.CONTENTS, dict():
+            holder.update(value)  # type: ignore[call-overload]
+        case Place.CONTENTS, _:
+            (holder.real() if isinstance(holder, Growing) else holder)[:] = value  # type: ignore[index]

@@ -1,0 +1,202 @@
+"""What the rewritten copy of a function calls. Outside a trace, each of these leaves things as Python has them."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, MethodType
+
+import numpy
+
+from minipy.compiler.loops.plan import Way
+from minipy.compiler.loops.reading import sequences
+from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.roll import FEWEST_TRIPS, Roller, Run
+from minipy.compiler.loops.syntax.liveness import analysis
+from minipy.compiler.loops.syntax.rewrite import rewritten
+from minipy.compiler.loops.syntax.source import Source, is_users, source_of
+from minipy.compiler.tracing.trace import Trace
+from minipy.dispatch import scope as scopes
+from minipy.numpy._routing.registry import lift
+
+Function = Callable[..., object]
+
+_TAKE_AN_ARRAY = frozenset(
+    lift(getattr(numpy, name)) for name in "array asarray sum mean max min prod std var cumsum diff median".split()
+)
+
+
+class RollingTrace(Trace):
+    """A trace in which users' functions run as their rewritten copies."""
+
+    def prepared(self, function: Function) -> Function:
+        return Hooks.call(function)
+
+
+def _trace() -> Trace | None:
+    """Return the trace that is being recorded, if it is still worth the trouble."""
+    observer = scopes.current().observer
+    found = observer.find(RollingTrace) if observer is not None else None
+    return found if found is not None and found.problem is None else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _code(code: CodeType, filename: str) -> CodeType | None:
+    source = source_of(code)
+    return source and rewritten(source, Hooks(source))
+
+
+class Loop:
+    """One execution of a loop. After a run of its routine, it says what the rewritten code must bind and do."""
+
+    def __init__(self, roller: Roller | None, sequence: object = None) -> None:
+        self._roller, self._position = roller, 0
+        self.values: dict[str | None, object] = {}
+        self.breaks = self.returns = False
+        self.goes_on = True
+        self.items = sequences.real_iterable(sequence) if roller is None else self._items(sequence)
+
+    def _ran(self, sequence: object, count: int | None) -> bool:
+        """Let the routine do some trips, or count one for Python."""
+        roller, run = self._roller, None
+        if roller is not None and self._position >= roller.next_attempt and _trace() is not None:
+            run = roller.attempt(sys._getframe(2), sequence, self._position, count)
+        if not isinstance(run, Run):
+            self._position += 1
+            return False
+        self._position += run.trips
+        self.values, self.goes_on = run.variables, run.way is Way.PAUSED
+        self.breaks, self.returns = run.way is Way.BREAK, run.way is Way.RETURN
+        return True
+
+    def _items(self, sequence: object) -> Iterator[object]:
+        while self.goes_on and (position := self._position) < (count := sequences.real_length(sequence)):
+            if count - position < FEWEST_TRIPS:
+                self._roller = None
+            yield self if self._ran(sequence, count) else sequences.real_item(sequence, position)
+        self.values = {}
+
+    def attempt(self) -> bool:
+        """Tell whether the routine has run some trips of a `while`."""
+        return self.goes_on and self._ran(None, None)
+
+
+class Hooks:
+    """The hooks of one function."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    @staticmethod
+    def call(function: Function) -> Function:
+        """Return what to call in the place of `function`."""
+        kind = type(function)
+        if isinstance(function, FunctionType) and kind is FunctionType:
+            if not is_users(function) or _trace() is None:
+                return function
+            code = _code(function.__code__, function.__code__.co_filename)
+            if code is None:
+                return function
+            copy = FunctionType(
+                code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+            )
+            copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+            return copy
+        if isinstance(function, MethodType):
+            inner = Hooks.call(function.__func__)
+            return function if inner is function.__func__ else MethodType(inner, function.__self__)
+        if isinstance(function, functools.partial) and kind is functools.partial:
+            inner = Hooks.call(function.func)
+            return function if inner is function.func else functools.partial(inner, *function.args, **function.keywords)
+        method = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
+        if type(method) is FunctionType and (inner := Hooks.call(method)) is not method:
+            return MethodType(inner, function)
+        return function
+
+    def loop(self, number: int, captured: FunctionType, *sequence: object) -> Loop:
+        """Start a loop. `captured` closes over the cells of the function's frame."""
+        trace, roller = _trace(), None
+        if trace is not None and all(
+            sequences.is_indexable(x) and sequences.real_length(x) >= FEWEST_TRIPS for x in sequence
+        ):
+            cells = dict(zip(captured.__code__.co_freevars, captured.__closure__ or (), strict=True))
+            roller = Roller(trace, self._source, analysis(self._source.node).loops[number], cells)
+        return Loop(roller, *sequence)
+
+    @staticmethod
+    def sequence(maker: Function) -> Function:
+        """Return what to call in the place of `enumerate`, `zip` or `reversed`, if the name means that."""
+
+        def make(*args: object, **kwargs: object) -> object:
+            start = kwargs.get("start", args[1] if maker is enumerate and len(args) == 2 else 0)
+            parts = args[:1] if maker is enumerate else args
+            if parts and all(map(sequences.is_indexable, parts)):
+                if (
+                    maker is enumerate
+                    and type(start) is int
+                    and len(args) + len(kwargs) <= 2
+                    and kwargs.keys() <= {"start"}
+                ):
+                    return sequences.Enumerated(args[0], start)
+                if maker is zip and (
+                    not kwargs or (kwargs.keys() == {"strict"} and len(set(map(sequences.real_length, args))) == 1)
+                ):
+                    return sequences.Zipped(args)
+                if (
+                    maker is reversed
+                    and len(args) == 1
+                    and not kwargs
+                    and not isinstance(args[0], (list, sequences.Described))
+                ):
+                    return sequences.Reversed(args[0])
+            return maker(*map(sequences.real_iterable, args), **kwargs)
+
+        return make
+
+    # Lists that loops append to
+
+    growing = Growing
+
+    @staticmethod
+    def real(x: object) -> object:
+        """Return the value of a variable that may hold such a list."""
+        return x.real() if type(x) is Growing else x
+
+    @staticmethod
+    def whole(function: Function, x: object) -> object:
+        """Like `real`, for the first argument of a call."""
+        return x if type(x) is Growing and _joiner(function, x) else Hooks.real(x)
+
+    @staticmethod
+    def call_on_list(function: Function, x: object) -> Function:
+        """Like `call`, given the first argument."""
+        return (type(x) is Growing and _joiner(function, x)) or Hooks.call(function)
+
+
+def _joiner(function: Function, items: Growing) -> Function | None:
+    """Return a version of a function that takes a list without taking its items apart, if there is one."""
+    if function is len:
+        return len
+    if not items.is_stacked or not (type(function) is FunctionType or function is sum):
+        return None
+
+    def joined(items: Growing, /, *args: object, **kwargs: object) -> object:
+        array, plain = items.as_array(), not args and not kwargs
+        if array is not None and function in _TAKE_AN_ARRAY:
+            return function(array, *args, **kwargs)
+        if array is not None and plain and (function is not sum or items.holds_numpy):
+            name, rows = function.__name__, array.ndim - 1
+            if name == "sum" or name == "stack" or (name, rows) in (("vstack", 1), ("hstack", 0)):
+                return array.sum(0) if name == "sum" else array
+            if (
+                (name == "concatenate" and rows)
+                or (name, rows > 1) == ("vstack", True)
+                or (name, rows) == ("hstack", 1)
+            ):
+                return array.reshape(-1, *array.shape[2:])
+        return function(items.real(), *args, **kwargs)  # type: ignore[type-var]
+
+    joins = function is sum or function in _TAKE_AN_ARRAY or function in _JOIN
+    return joined if joins else None
+
+
+_JOIN = frozenset(lift(getattr(numpy, name)) for name in ("stack", "vstack", "hstack", "concatenate"))

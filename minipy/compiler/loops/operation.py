@@ -1,0 +1,200 @@
+"""A routine as one pure call on flat arrays. Its derivative is another such call, and so on to any order."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy
+
+from minipy.array.types import AnyArray, Kwargs
+from minipy.array.values import Stored
+from minipy.autodiff import tape
+from minipy.autodiff.kinds import OPAQUE
+from minipy.autodiff.primitive import Primitive
+from minipy.compiler.loops.checkpoints import Checkpoints, run_whole
+from minipy.compiler.loops.routine.builder import Builder
+from minipy.compiler.loops.routine.ir import Buffer, Statement, Unrollable, influenced, used_in
+from minipy.compiler.loops.routine.native import Memory, Native, Stopped, build
+from minipy.compiler.loops.routine.simplify import without_dead
+from minipy.compiler.loops.symbolic.adjoint import Sweep
+from minipy.errors import NoGradientFuncError
+
+Given = AnyArray | complex | None
+"""What an input starts from. None stands for zeros."""
+
+
+class Routine(Primitive):
+    """Statements, with the given buffers that they take from operands and those that they give as results."""
+
+    def __init__(self, name: str, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer]) -> None:
+        super().__init__(name, OPAQUE, self.compute)
+        self.differentiable = True
+        self.statements, self.inputs, self.outputs = without_dead(statements, outputs), inputs, outputs
+        self._gradients: dict[tuple[bool, ...], tuple[Routine, list[int], list[int]]] = {}
+
+    @functools.cached_property
+    def native(self) -> Native:
+        return Native(self.statements)
+
+    def memory(self, operands: Sequence[Given], others: Sequence[Buffer] = ()) -> Memory:
+        """Return what each buffer holds at the start. The arrays may be the operands' own."""
+        found: Memory = {}
+        for buffer, x in zip(self.inputs, operands, strict=True):
+            if x is not None:
+                found[buffer] = numpy.ascontiguousarray(x, buffer.dtype).reshape(-1)
+        for buffer in (*self.native.given, *self.outputs, *others):
+            if buffer not in found:
+                found[buffer] = numpy.zeros(buffer.size, buffer.dtype) if buffer.data is None else buffer.data
+        return found
+
+    def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
+        """Return the results, given raw operands."""
+        return self.results(run_whole(self.native, self.memory(operands)))
+
+    def results(self, memory: Memory) -> tuple[numpy.ndarray, ...]:
+        """Return the results of a run, none of which is shared."""
+        return tuple(
+            memory[buffer] if buffer in self.native.written else memory[buffer].copy() for buffer in self.outputs
+        )
+
+    def active(self, wanted: Sequence[bool]) -> set[Buffer]:
+        """Return the buffers that the gradient of some inputs flows through."""
+        return influenced(self.statements, [x for x, asked in zip(self.inputs, wanted, strict=True) if asked], True)
+
+    def _record(self, operands: Sequence[Given], out: tuple[Stored, ...], params: Kwargs) -> None:  # type: ignore[override]
+        if any(tracked := list(map(tape.is_tracked, operands))):
+            active = self.active(tracked)
+            followed = tuple(x if buffer in active else None for buffer, x in zip(self.outputs, out, strict=True))
+            tape.record(self, operands, followed, self._rule, self.saved(operands, out))
+
+    def saved(self, operands: Sequence[Given], results: Sequence[Stored]) -> Sequence[Given]:
+        """Return the operands from which the reverse sweep starts."""
+        return operands
+
+    def _rule(self, g: Sequence[AnyArray | None], wanted: tuple[bool, ...], *saved: Given) -> list[AnyArray | None]:
+        try:
+            routine, seeded, reached = self.gradient(wanted)
+        except Unrollable as error:
+            raise NoGradientFuncError(f"A loop under minipy.jit has no derivative of this order: {error}.") from None
+        found = routine(*saved, *(_conjugate(g[k]) for k in seeded))
+        by_input = dict(zip(reached, map(_conjugate, found), strict=True))
+        return [by_input.get(k) for k in range(len(wanted))]
+
+    def gradient(self, wanted: tuple[bool, ...]) -> "tuple[Routine, list[int], list[int]]":
+        """Return the reverse sweep, the results whose cotangents it takes, and the inputs whose cotangents it gives."""
+        if wanted not in self._gradients:
+            active, builder = self.active(wanted), Builder()
+            sweep = Sweep(builder, self.statements, active, outlives=lambda buffer: buffer.given)
+            lasting = [
+                x
+                for x in dict.fromkeys([*self.inputs, *self.outputs, *used_in(self.statements)])
+                if x.given and x in active
+            ]
+            shadows = {buffer: sweep.shadow(buffer.flat).buffer for buffer in lasting}
+            for shadow in shadows.values():
+                shadow.given = True
+            sweep.live.update(lasting)
+            forward = sweep.run()
+            for buffer in lasting:
+                sweep.fill(buffer)
+            seeded = [k for k, buffer in enumerate(self.outputs) if buffer in active]
+            reached = [k for k, asked in enumerate(wanted) if asked]
+            routine = self._reversed(
+                forward + builder.block.statements,
+                self.inputs + [shadows[self.outputs[k]] for k in seeded],
+                [shadows[self.inputs[k]] for k in reached],
+                set(shadows.values()),
+            )
+            self._gradients[wanted] = routine, seeded, reached
+        return self._gradients[wanted]
+
+    def _reversed(
+        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: set[Buffer]
+    ) -> "Routine":
+        return Routine(self.backward_name, statements, inputs, outputs)
+
+
+def _conjugate(x: AnyArray | None) -> AnyArray | None:
+    return numpy.conjugate(x) if x is not None and x.dtype.kind == "c" else x
+
+
+class LoopRoutine(Routine):
+    """An outermost loop. Its first input is the most trips to run, and its first result how many it ran.
+
+    `finish` may change the results in place.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        statements: list[Statement],
+        inputs: list[Buffer],
+        outputs: list[Buffer],
+        finish: Callable[[Memory], None],
+    ) -> None:
+        super().__init__(name, statements, inputs, outputs)
+        self._finish = finish
+        self._ahead: tuple[numpy.ndarray, ...] | None = None
+
+    def prepare(self, operands: Sequence[Given]) -> None:
+        """Build this routine, and beside it the reverse sweep that each tape will ask for."""
+        places = tape.sources(operands).values()
+        sweeps = [self.gradient(tuple(place is not None for place in found))[0] for found in places]
+        build([routine.native for routine in (self, *sweeps)])
+
+    def try_out(self, operands: Sequence[Given]) -> tuple[Memory, Stopped | None]:
+        """Run on raw operands. The `apply` that follows a whole run takes its results from here."""
+        memory = {
+            buffer: x.copy() if buffer in self.native.written else x for buffer, x in self.memory(operands).items()
+        }
+        try:
+            self.native.run(memory)
+        except Stopped as stop:
+            return memory, stop
+        self._finish(memory)
+        self._ahead = self.results(memory)
+        return memory, None
+
+    def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
+        found, self._ahead = self._ahead, None
+        if found is None:
+            memory = run_whole(self.native, self.memory(operands))
+            self._finish(memory)
+            found = self.results(memory)
+        return found
+
+    def saved(self, operands: Sequence[Given], results: Sequence[Stored]) -> Sequence[Given]:
+        return [results[0], *operands[1:]]
+
+    def _reversed(
+        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: set[Buffer]
+    ) -> Routine:
+        return _BoundedSweep(self, statements, inputs, outputs, shadows)
+
+
+class _BoundedSweep(Routine):
+    """The reverse sweep of an outermost loop."""
+
+    def __init__(
+        self,
+        loop: LoopRoutine,
+        statements: list[Statement],
+        inputs: list[Buffer],
+        outputs: list[Buffer],
+        shadows: set[Buffer],
+    ) -> None:
+        # One stretch hands all the shadows on to the next, so none of them is dead.
+        super().__init__(loop.backward_name, statements, inputs, [*outputs, *shadows])
+        self.outputs, self._loop, self._shadows = outputs, loop, shadows
+
+    @functools.cached_property
+    def _checkpoints(self) -> Checkpoints:
+        loop = self._loop
+        return Checkpoints(loop.native, self.native, self._shadows, loop.outputs[0], loop.inputs[0])
+
+    def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
+        memory = self.memory(operands, self._loop.native.given)
+        for buffer, x in zip(self.inputs, operands, strict=True):
+            if x is not None and buffer in self._shadows:
+                memory[buffer] = memory[buffer].copy()
+        self._checkpoints.run(memory)
+        return tuple(memory[buffer] for buffer in self.outputs)

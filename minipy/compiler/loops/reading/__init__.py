@@ -1,0 +1,1 @@
+"""Interpreting the body of a loop on symbols."""

@@ -1,0 +1,271 @@
+"""Attributes, items and iteration, without running any of the user's code."""
+
+import abc
+import argparse
+import enum
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy
+
+from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.reading.paths import Paths
+from minipy.compiler.loops.reading.piles import Piles
+from minipy.compiler.loops.reading.sequences import Counted, Enumerated, Reversed, Zipped
+from minipy.compiler.loops.reading.world import Made, Place, Scope, World, container_kind
+from minipy.compiler.loops.routine.ir import Unrollable, Unsettled
+from minipy.compiler.loops.symbolic import ragged
+from minipy.compiler.loops.symbolic.algebra import Algebra, symbols_in
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
+from minipy.compiler.tracing.mentions import is_library, package_of
+from minipy.numpy._routing.ufuncs import Ufunc
+
+MOST_UNROLLED = 256
+"""The most items of an inner loop, a comprehension or an unpacking that are each read on their own."""
+
+_CONSTANT_PACKAGES = frozenset({"minipy", "numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
+_CONSTANT_TYPES = (numpy.dtype, numpy.generic, numpy.ufunc, numpy.finfo, numpy.iinfo, Ufunc, enum.Enum, slice, range)
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), type, *_CONSTANT_TYPES)
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_MISSING = object()
+
+
+class Method(NamedTuple):
+    """A method of a symbol, a list or a dict."""
+
+    owner: object
+    name: str
+
+
+def is_plain(x: object) -> bool:
+    """Tell whether a value is immutable, the same in every trip, and runs no code of the user's."""
+    return all(map(is_plain, x)) if isinstance(x, tuple) else isinstance(x, _PLAIN) and type(x) is not Symbol
+
+
+def _is_users_class(kind: type) -> bool:
+    return not is_library(package_of(kind))
+
+
+class Objects(Paths, abc.ABC):
+    """The part of the reader that looks into objects."""
+
+    def __init__(self, algebra: Algebra, world: World, scope: Scope, piles: Piles) -> None:
+        super().__init__(algebra, world, scope)
+        self.piles = piles
+
+    @abc.abstractmethod
+    def call(self, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        """Return what a call gives."""
+
+    @abc.abstractmethod
+    def operate(self, function: Callable[..., object], *operands: object) -> object:
+        """Return what one of Python's operators gives."""
+
+    def special(self, x: object, name: str, *args: object) -> object:
+        """Return what a user's class makes of an operator or the like."""
+        method = getattr(type(x), name, None)
+        if not isinstance(method, types.FunctionType) or not _is_users_class(type(x)):
+            raise Unrollable(f"it uses {name} of a {type(x).__name__}")
+        return self.call(method, (x, *args), {})
+
+    # Attributes
+
+    def attribute(self, x: object, name: str) -> object:
+        """Return `x.name`."""
+        if name.startswith("__") and not name.endswith("__"):
+            raise Unrollable("it uses a private attribute")
+        if isinstance(x, Symbol):
+            return self._of_symbol(x, name)
+        if container_kind(x):
+            return Method(x, name)
+        if isinstance(x, (types.ModuleType, type)):
+            return self._of_module_or_class(x, name)
+        if not _is_users_class(type(x)) and (isinstance(x, (*_PLAIN, tuple)) or package_of(type(x)) == "minipy"):
+            return self._got(x, name)
+        if (isinstance(x, tuple) and name in getattr(x, "_fields", ())) or (
+            isinstance(x, enum.Enum) and name in ("name", "value")
+        ):
+            return self._got(x, name)
+        member = self._member(x, name, "__getattribute__")
+        if isinstance(member, property):
+            return self.call(member.fget, (x,), {})
+        slot = self.world.slot(Place.ATTRIBUTE, x, name)
+        if member is _MISSING and slot not in self.world.values and name not in getattr(x, "__dict__", ()):
+            raise Unrollable(f"it uses an attribute that a {type(x).__name__} lacks")
+        return self.world.read(slot)
+
+    def _of_module_or_class(self, x: types.ModuleType | type, name: str) -> object:
+        if is_library(package_of(x)):
+            if package_of(x) not in _CONSTANT_PACKAGES:
+                raise Unrollable(f"it uses {x.__name__}.{name}")
+        elif isinstance(x, types.ModuleType):
+            return self.world.read(self.world.slot(Place.GLOBAL, vars(x), name))
+        else:
+            member = inspect.getattr_static(x, name, _MISSING)
+            runs_code = isinstance(member, property) or (hasattr(member, "__get__") and _is_users_class(type(member)))
+            if member is _MISSING or runs_code:
+                raise Unrollable(f"it uses {x.__name__}.{name}")
+        return self._got(x, name)
+
+    def _got(self, x: object, name: str) -> object:
+        try:
+            return self.world.inputs.imported(getattr(x, name))
+        except AttributeError:
+            raise Unrollable(f"it uses an attribute that a {type(x).__name__} lacks") from None
+
+    def _member(self, x: object, name: str, hook: str) -> object:
+        """Return what an object's class has under a name, if Python's usual rules then apply."""
+        kind = type(x)
+        known = kind in _NAMESPACES or _is_users_class(kind) or package_of(kind) == "minipy"
+        if not known or isinstance(getattr(kind, hook), types.FunctionType):
+            raise Unrollable(f"it uses an attribute of a {kind.__name__}")
+        member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _MISSING)
+        usual = (property, types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
+        filled = isinstance(member, functools.cached_property) and name in vars(x)
+        if hasattr(type(member), "__get__") and not (
+            isinstance(member, usual) or filled or package_of(type(member)) == "minipy"
+        ):
+            raise Unrollable(f"it uses a {type(member).__name__} of a {kind.__name__}")
+        return member
+
+    def set_attribute(self, x: object, name: str, value: object) -> None:
+        """Do `x.name = value`."""
+        if isinstance(x, types.ModuleType) and not is_library(package_of(x)):
+            self.world.values[self.world.slot(Place.GLOBAL, vars(x), name)] = value
+            return
+        if isinstance(x, (Symbol, Made, tuple, *_PLAIN)) or package_of(type(x)) == "minipy" or name.startswith("__"):
+            raise Unrollable(f"it sets an attribute of a {type(x).__name__}")
+        member = self._member(x, name, "__setattr__")
+        if isinstance(member, property):
+            self.call(member.fset, (x, value), {})
+        elif hasattr(x, "__dict__") or isinstance(member, types.MemberDescriptorType):
+            self.world.values[self.world.slot(Place.ATTRIBUTE, x, name)] = value
+        else:
+            raise Unrollable(f"it sets an attribute that a {type(x).__name__} lacks")
+
+    def _of_symbol(self, x: Symbol, name: str) -> object:
+        if x.form in (Form.EITHER, Form.PYTHON) and name not in ("real", "imag"):
+            refusal = Unsettled if x.form is Form.EITHER else Unrollable
+            raise refusal(f"it uses the attribute {name} of a Python number")
+        if name in ("real", "imag"):
+            part = self.algebra.call(
+                operator.attrgetter(name), (x,), {}, pointwise=x.dtype.kind == "c" or name == "real"
+            )
+            return Symbol(part.ref, x.form) if isinstance(part, Symbol) and x.form is not Form.ARRAY else part
+        found: dict[str, Callable[[], object]] = {
+            "shape": lambda: tuple(map(self.algebra.length, x.shape)),
+            "ndim": lambda: len(x.shape),
+            "size": lambda: ragged.size(self.algebra, x),
+            "dtype": lambda: x.dtype,
+            "T": lambda: ragged.FUNCTIONS["transpose"](self.algebra, x) if x.form is Form.ARRAY else x,
+            "mT": lambda: self.algebra.call(operator.attrgetter(name), (x,), {}),
+        }
+        if name in found:
+            return found[name]()
+        if not callable(getattr(numpy.ndarray, name, None)) or name.startswith("_"):
+            raise Unrollable(f"it uses the attribute {name} of an array")
+        return Method(x, name)
+
+    # Items
+
+    def getitem(self, x: object, key: object) -> object:
+        """Return `x[key]`."""
+        world, kind = self.world, container_kind(x)
+        if isinstance(x, Symbol):
+            if x.form is not Form.ARRAY:
+                raise Unrollable("it indexes a scalar")
+            return self.algebra.getitem(x, world.resolved(key))
+        if type(x).__name__ in ("RClass", "CClass", "IndexExpression") and package_of(type(x)) in ("numpy", "minipy"):
+            return self.algebra.call(functools.partial(operator.getitem, x), (world.resolved(key),), {})
+        if kind is None and type(x) not in (range, str) and not isinstance(x, tuple):
+            return self.special(x, "__getitem__", key)
+        if isinstance(key, Symbol) and isinstance(x, range):
+            return self.item(x, Symbol(self.builder.position(key.ref, len(x)), Form.PYTHON))  # type: ignore[arg-type]
+        if id(x) in world.piled or (
+            isinstance(key, Symbol) and type(x) in (list, Growing, tuple) and id(x) not in world.made
+        ):
+            return self.piles.item(x, key)  # type: ignore[arg-type]
+        if not is_plain(key) or symbols_in(key):
+            raise Unrollable(f"it picks from a {(kind or type(x)).__name__} by a key that varies")
+        try:
+            found = (world.contents(x) if kind else x)[key]  # type: ignore[index]
+        except (LookupError, TypeError):
+            raise Unrollable("it looks up a key that is not there") from None
+        return world.make(list, found) if kind is list and isinstance(key, slice) else world.inputs.imported(found)
+
+    def change(self, container: object, contents: tuple[object, ...] | dict[object, object]) -> None:
+        """Give a list or a dict other contents."""
+        self.algebra.aliases.note_write(id(container))
+        self.world.values[self.world.slot(Place.CONTENTS, container)] = contents
+
+    def setitem(self, x: object, key: object, value: object) -> None:
+        """Do `x[key] = value`."""
+        kind = container_kind(x)
+        if isinstance(x, Symbol) and x.form is Form.ARRAY:
+            self.algebra.setitem(x, self.world.resolved(key), self.world.resolved(value))
+        elif kind is None:
+            self.special(x, "__setitem__", key, value)
+        elif not is_plain(key) or isinstance(key, slice):
+            raise Unrollable(f"it changes a {kind.__name__} at a key that varies")
+        else:
+            contents = kind(self.world.contents(x))
+            try:
+                contents[key] = value
+            except (LookupError, TypeError):
+                raise Unrollable("it sets an item that is not there") from None
+            self.change(x, tuple(contents) if kind is list else contents)
+
+    # Iteration
+
+    def length(self, x: object) -> Symbol | int:
+        """Return `len(x)`, or how many items it gives."""
+        match x:
+            case Symbol() if x.shape:
+                return self.algebra.length(x.shape[0])
+            case Counted():
+                return x.length  # type: ignore[return-value]
+            case Enumerated() | Reversed():
+                return self.length(self.world.inputs.imported(x.inner))
+            case Zipped():
+                lengths = [self.algebra.indexer.integer(self.length(self.world.inputs.imported(p))) for p in x.parts]
+                least = functools.reduce(functools.partial(self.builder.index, "minimum"), lengths)
+                return least if isinstance(least, int) else Symbol(least, Form.PYTHON)
+            case range() | tuple() | str():
+                return len(x)
+        if container_kind(x):
+            return self.piles.length(x)  # type: ignore[arg-type]
+        return self.special(x, "__len__")  # type: ignore[return-value]
+
+    def item(self, x: object, position: Symbol | int) -> object:
+        """Return what an iteration over `x` gives at a position that is known to be in range."""
+        x = self.world.inputs.imported(x)
+        match x:
+            case range() | Counted():
+                return self.operate(
+                    operator.add, x.start, position if x.step == 1 else self.operate(operator.mul, position, x.step)
+                )
+            case Enumerated():
+                return self.operate(operator.add, x.start, position), self.item(x.inner, position)
+            case Zipped():
+                return tuple(self.item(part, position) for part in x.parts)
+            case Reversed():
+                last = self.operate(operator.sub, self.length(x), 1)
+                return self.item(x.inner, self.operate(operator.sub, last, position))  # type: ignore[arg-type]
+        if container_kind(x) is dict and isinstance(position, int):
+            return list(self.world.contents(x))[position]
+        if id(x) in self.world.piled or not (container_kind(x) is list or isinstance(x, (Symbol, tuple, str))):
+            raise Unrollable(f"it iterates over a {type(x).__name__}")
+        return self.getitem(x, position)
+
+    def items(self, x: object) -> list[object]:
+        """Return all the items of something short."""
+        if is_number(x) and not (isinstance(x, Symbol) and x.shape):
+            raise Unrollable("it iterates over a scalar")
+        count = self.length(x)
+        if not isinstance(count, int) or count > MOST_UNROLLED:
+            raise Unrollable(f"it unpacks a sequence whose length varies, or is over {MOST_UNROLLED}")
+        return [self.item(x, position) for position in range(count)]

@@ -1,0 +1,159 @@
+"""Lists from before the loop that it appends to, or reads at a position that varies. Their items go in arrays."""
+
+from dataclasses import dataclass, field
+
+from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.reading.inputs import ReadAgain
+from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, widened
+from minipy.compiler.loops.reading.world import Place, World
+from minipy.compiler.loops.routine.builder import integer
+from minipy.compiler.loops.routine.ir import Extent, Ref, Unrollable, new_array, points
+from minipy.compiler.loops.symbolic.algebra import Algebra
+from minipy.compiler.loops.symbolic.aliases import PARTIAL
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, operand_of
+
+FULL = "a list has outgrown its room"
+"""After this, the loop is read again with more."""
+
+_WINDOW = 16  # of a growing list's earlier items, the last so many can be read
+_MOST_ARRAYS = 256  # in a list that is read at a varying position
+_FIRST_BYTES = 16 << 20
+
+
+@dataclass
+class Outline:
+    """What earlier readings have learnt of a list."""
+
+    structure: object = None  # an item with None for each leaf
+    leaves: list[Description] = field(default_factory=list)
+    is_read: bool = False
+    grows: bool = False
+
+
+@dataclass
+class Pile:
+    """The items of `source` from position `start` on: `window` at first, and then those that are appended."""
+
+    source: list[object] | Growing
+    outline: Outline
+    start: int
+    window: list[object]
+    capacity: int
+    arrays: list[Ref]
+
+
+class Piles:
+    """`room` is how many items a loop is expected to append, and `sure` whether that is known."""
+
+    def __init__(self, algebra: Algebra, world: World, outlines: dict[int, Outline], room: int, sure: bool) -> None:
+        self._algebra, self._world, self._outlines, self._room, self._sure = algebra, world, outlines, room, sure
+        self.by_list: dict[int, Pile] = {}
+        world.piled.update(number for number, outline in outlines.items() if outline.grows)
+
+    def _learn(self, outline: Outline, item: object) -> None:
+        """Make the outline fit an item. If that changes it, the reading must start again."""
+        parts, structure = list(leaves(item)), mapped(lambda _: None, item)
+        if not parts or not all(map(is_number, parts)) or (outline.leaves and structure != outline.structure):
+            raise Unrollable("a list holds something other than numbers and arrays of one kind")
+        found = list(map(described, parts))  # type: ignore[arg-type]
+        try:
+            found = list(map(widened, outline.leaves or found, found))
+        except Unrollable:
+            raise Unrollable("the items of a list differ in type or in shape") from None
+        outline.structure, outline.leaves = structure, found
+
+    def _pile(self, source: list[object] | Growing, item: object = None) -> Pile:
+        """Return the pile of a list that is read, or that `item` is appended to."""
+        outline = self._outlines.setdefault(id(source), Outline())
+        before = outline.leaves, outline.is_read, outline.grows
+        outline.is_read |= item is None
+        outline.grows |= item is not None
+        if item is not None:
+            self._learn(outline, item)
+        if id(source) in self.by_list and before == (outline.leaves, outline.is_read, outline.grows):
+            return self.by_list[id(source)]
+        if id(source) in self.by_list or (outline.grows and not before[2]):
+            raise ReadAgain
+        length = len(source) if outline.is_read else 0
+        start = max(length - _WINDOW, 0) if outline.grows else 0
+        window = [source[k] for k in range(start, length)]
+        plain = not outline.grows and len({type(x) for x in window}) == 1 and is_number(window[0])
+        if not plain and len(window) > _MOST_ARRAYS:
+            raise Unrollable("it picks from a long list of arrays")
+        for member in window[:1] if plain else window:
+            member = self._world.resolved(member)
+            self._learn(outline, member)
+            self._freeze(member)
+        if not outline.leaves:
+            raise Unrollable("it reads from an empty list")
+        size = sum(points(leaf.shape) * leaf.dtype.itemsize for leaf in outline.leaves)
+        room = self._room if self._sure else max(min(self._room, _FIRST_BYTES // max(size, 1)), self._room >> 8)
+        capacity = len(window) + room * outline.grows
+        arrays = [new_array((capacity, *leaf.shape), leaf.dtype, given=True) for leaf in outline.leaves]
+        for ref in arrays:
+            self._algebra.aliases.frozen.add(ref.buffer)
+            self._algebra.aliases.tags[ref.buffer] = integer(-2 | PARTIAL)
+        self.by_list[id(source)] = Pile(source, outline, start, window, capacity, arrays)
+        return self.by_list[id(source)]
+
+    def _freeze(self, item: object) -> None:
+        arrays = [x for x in leaves(item) if isinstance(x, Symbol) and x.form is Form.ARRAY]
+        self._algebra.aliases.frozen.update(x.ref.buffer for x in arrays)
+
+    def _filled(self, pile: Pile) -> Ref | int:
+        count = self._world.read(self._world.slot(Place.COUNT, pile.source))
+        return self._algebra.builder.index("add", self._algebra.indexer.integer(count), len(pile.window))
+
+    def _at(self, pile: Pile, position: Ref | int) -> list[Symbol]:
+        index = position if isinstance(position, int) else Symbol(position, Form.PYTHON)
+        return [self._algebra.getitem(Symbol(ref, Form.ARRAY), (index, ...)) for ref in pile.arrays]
+
+    def append(self, source: list[object] | Growing, given: object) -> None:
+        """Do `source.append(given)`."""
+        world, b, met = self._world, self._algebra.builder, []  # type: ignore[var-annotated]
+        item = world.resolved(given, met=met)
+        if item is None or any(id(x) not in world.made for x in met):
+            raise Unrollable("it appends None, or a container from before the loop")
+        if any(
+            isinstance(x, Symbol) and x.form is Form.ARRAY and x.ref.buffer in world.inputs.operands
+            for x in leaves(item)
+        ):
+            raise Unrollable("it appends a view of an array from before the loop")
+        pile = self._pile(source, item)
+        self._freeze(item)
+        self._algebra.aliases.frozen.update(map(id, met))
+        position = self._filled(pile)
+        b.check(b.test("greater_equal", position, pile.capacity), FULL)
+        for target, x in zip(self._at(pile, position), leaves(item), strict=True):
+            b.write(target.ref, operand_of(x))  # type: ignore[arg-type]
+        count = b.index("subtract", position, len(pile.window) - 1)
+        world.values[world.slot(Place.COUNT, source)] = count if isinstance(count, int) else Symbol(count, Form.PYTHON)
+        if any(leaf.form is Form.ARRAY for leaf in pile.outline.leaves) and not met:
+            world.values[world.slot(Place.LAST, source)] = item
+
+    def length(self, source: list[object] | Growing) -> Symbol | int:
+        """Return `len(source)`."""
+        if id(source) not in self._world.piled:
+            return len(self._world.contents(source))
+        count = self._world.read(self._world.slot(Place.COUNT, source))
+        total = self._algebra.builder.index("add", self._algebra.indexer.integer(count), len(source))
+        return total if isinstance(total, int) else Symbol(total, Form.PYTHON)
+
+    def item(self, source: list[object] | Growing, key: object) -> object:
+        """Return `source[key]`."""
+        b = self._algebra.builder
+        if id(source) in self._algebra.aliases.writes:
+            raise Unrollable("it changes a list, and picks from it at a position that varies")
+        self._algebra.aliases.frozen.add(id(source))
+        pile = self._pile(source)
+        total = b.index("add", self._filled(pile), pile.start)
+        length = total if isinstance(total, int) else Extent(total, pile.start + pile.capacity)
+        position = b.index("subtract", b.position(integer(self._algebra.indexer.integer(key)), length), pile.start)
+        b.check(b.test("less", position, 0), "it reads an early item of a long list that it appends to")
+        parts = iter(zip(self._at(pile, position), pile.outline.leaves, strict=True))
+
+        def leaf(_: object) -> Symbol:
+            view, description = next(parts)
+            return view if description.form is Form.ARRAY else Symbol(b.copy(view.ref), description.form)
+
+        return mapped(leaf, pile.outline.structure)

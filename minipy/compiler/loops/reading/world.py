@@ -1,0 +1,166 @@
+"""Python's state while a loop is read: variables, attributes and containers, none of which really changes."""
+
+import builtins
+import contextlib
+import enum
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from types import CellType, CodeType
+from typing import NamedTuple
+
+from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.reading.inputs import Inputs
+from minipy.compiler.loops.routine.ir import Unrollable
+from minipy.compiler.loops.syntax.liveness import Analysis, Names
+
+
+class Place(enum.Enum):
+    """What a slot is part of."""
+
+    VARIABLE = "a scope"
+    CELL = "a closure's cell"
+    GLOBAL = "a module's dict"
+    ATTRIBUTE = "an object"
+    CONTENTS = "a list, as a tuple; or a dict, as a dict that is never changed"
+    COUNT = "a list that grows: the items in its pile"
+    LAST = "a list that grows: the item appended last"
+
+
+class Slot(NamedTuple):
+    """Something that Python can rebind. `holder` is the `id` of an object that the world keeps."""
+
+    place: Place
+    holder: int
+    key: Hashable = None
+
+
+class Unusable(NamedTuple):
+    """The value of a slot that is unbound, or that holds different kinds of thing on different paths."""
+
+    reason: str
+
+
+UNBOUND = Unusable("it reads a variable that may not be bound")
+
+
+@dataclass(eq=False)
+class Scope:
+    """One call of a function, or one comprehension."""
+
+    names: Names
+    analysis: Analysis
+    code: CodeType  # for the name of its file
+    globals: dict[str, object]
+    cells: Mapping[str, CellType] = field(default_factory=dict)
+    parent: "Scope | None" = None
+    initial: Mapping[str, object] = field(default_factory=dict)  # of the real frame whose loop is read
+
+
+class Made:
+    """A list or a dict that the body makes. Its contents are in a slot, since they may differ between paths."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+
+Values = dict[Slot, object]
+
+
+class World:
+    """`values` has the slots that the path being read has bound. The others are as the loop found them."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.values: Values = {}
+        self.holders: dict[int, object] = {}
+        self.made: dict[int, object] = {}
+        """The scopes and containers that belong to the reading, in the order of their making."""
+        self.piled: set[int] = set()
+        self.inspected: set[int] = set()
+
+    def slot(self, place: Place, holder: object, key: Hashable = None) -> Slot:
+        """Return a slot of an object."""
+        self.holders[id(holder)] = holder
+        return Slot(place, id(holder), key)
+
+    def variable(self, scope: Scope, name: str) -> Slot:
+        """Return the slot that a name means in a scope."""
+        found: Scope | None = scope
+        while found is not None and name not in found.analysis.globals:
+            if name in found.cells:
+                return self.slot(Place.CELL, found.cells[name])
+            if name in found.names:
+                return self.slot(Place.VARIABLE, found, name)
+            found = found.parent
+        return self.slot(Place.GLOBAL, scope.globals, name)
+
+    def _outside(self, slot: Slot) -> object:
+        holder = self.holders[slot.holder]
+        match slot.place, holder:
+            case Place.VARIABLE, Scope():
+                return holder.initial.get(slot.key, UNBOUND)  # type: ignore[call-overload]
+            case Place.CELL, CellType():
+                with contextlib.suppress(ValueError):
+                    return holder.cell_contents
+            case Place.GLOBAL, dict():
+                return holder.get(slot.key, vars(builtins).get(slot.key, UNBOUND))  # type: ignore[call-overload]
+            case Place.ATTRIBUTE, _:
+                return getattr(holder, str(slot.key), UNBOUND)
+            case Place.CONTENTS, Growing():
+                return tuple(holder.real())
+            case Place.CONTENTS, list():
+                return tuple(holder)
+            case Place.CONTENTS, dict():
+                return dict(holder)
+            case Place.COUNT, _:
+                return 0
+        return UNBOUND
+
+    def get(self, slot: Slot, values: Values | None = None) -> object:
+        """Return what a slot holds on this path, or in `values`. That may be `Unusable`."""
+        values = self.values if values is None else values
+        return values[slot] if slot in values else self.inputs.imported(self._outside(slot))
+
+    def read(self, slot: Slot) -> object:
+        """Return what a slot holds."""
+        value = self.get(slot)
+        if type(value) is Unusable:
+            raise Unrollable(value.reason)
+        return value
+
+    def make(self, kind: type, contents: object) -> Made:
+        """Return a new list or dict."""
+        made = Made(kind)
+        self.made[id(made)] = made
+        self.values[self.slot(Place.CONTENTS, made)] = contents
+        return made
+
+    def contents(self, container: object, values: Values | None = None) -> tuple[object, ...] | dict[object, object]:
+        """Return what a list or a dict holds. Its members may be real arrays still."""
+        if id(container) in self.piled:
+            raise Unrollable("it uses the whole of a list that it appends to")
+        self.inspected.add(id(container))
+        found = self.get(self.slot(Place.CONTENTS, container), values)
+        if type(found) is Unusable:
+            raise Unrollable(found.reason)
+        return found  # type: ignore[return-value]
+
+    def resolved(self, x: object, values: Values | None = None, met: list[object] | None = None) -> object:
+        """Return a value as plain, new containers of symbols. The lists and dicts that it had are added to `met`."""
+        kind = container_kind(x)
+        if kind is not None:
+            if met is not None:
+                met.append(x)
+            found = self.resolved(
+                tuple(x.values() if isinstance(x := self.contents(x, values), dict) else x), values, met
+            )
+            return dict(zip(x, found, strict=True)) if kind is dict else list(found)  # type: ignore[call-overload]
+        if isinstance(x, tuple):
+            return tuple.__new__(type(x), [self.resolved(member, values, met) for member in x])
+        return self.inputs.imported(x)
+
+
+def container_kind(x: object) -> type | None:
+    """Return `list` or `dict` for a mutable container whose behaviour is known, else None."""
+    kind = x.kind if type(x) is Made else list if type(x) is Growing else type(x)
+    return kind if kind in (list, dict) else None

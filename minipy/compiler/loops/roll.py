@@ -1,0 +1,198 @@
+"""One loop in one traced call: when to roll it, running it, and going on in Python where the routine stops."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Mapping
+from types import CellType, FrameType
+from typing import NamedTuple
+
+from minipy.array.values import host
+from minipy.autodiff import tape
+from minipy.compiler.loops import handover
+from minipy.compiler.loops.operation import Given, LoopRoutine
+from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
+from minipy.compiler.loops.reading.piles import FULL
+from minipy.compiler.loops.reading.world import Scope
+from minipy.compiler.loops.routine.builder import MOST_STATEMENTS, TooLong
+from minipy.compiler.loops.routine.ir import (
+    Assign,
+    Buffer,
+    Call,
+    If,
+    Loop,
+    Statement,
+    Unrollable,
+    Unsettled,
+    influenced,
+    points,
+    sources,
+    walk,
+    written_in,
+)
+from minipy.compiler.loops.symbolic.indexing import OVERHANGING
+from minipy.compiler.loops.syntax.liveness import LoopNode, analysis
+from minipy.compiler.loops.syntax.source import Source
+from minipy.compiler.tracing.trace import Trace
+from minipy.dispatch import scope as scopes
+from minipy.errors import line_of
+from minipy.native.toolchain import BuildError
+
+FEWEST_TRIPS = 3
+MOST_UNROLLED_STEPS = 2500
+"""A loop of fewer steps in all is traced trip by trip, which fuses across trips, unless it branches on data."""
+
+_MOST_UNSETTLED = 3  # trips that Python runs in the hope that the loop's variables settle
+_WORTH_A_RUN = 400  # steps. A run that does fewer before it stops has cost more than it saved
+_MOST_POOR_RUNS = 6
+_LARGEST_FOR_THE_HOST = 4096  # points of a statement, in a loop that runs on the host although the context is a card
+_UNLIMITED = 2**62
+
+
+class Run(NamedTuple):
+    """What the routine did: how it ended, and the new values of the frame's variables."""
+
+    way: Way
+    trips: int
+    variables: dict[str | None, object]
+
+
+class Roller:
+    """Is asked before each trip that Python would run."""
+
+    def __init__(self, trace: Trace, source: Source, node: LoopNode, cells: Mapping[str, CellType]) -> None:
+        self._trace, self._source, self._node, self._cells = trace, source, node, cells
+        self._lessons = Lessons()
+        self._line = line_of(source.code, node.lineno)
+        self.next_attempt: float = 0
+        """The position before which there is no point in asking."""
+        self._unsettled = self._poor_runs = 0
+
+    def attempt(self, frame: FrameType, sequence: object, position: int, count: int | None) -> Run | None:
+        """Run as many trips as the routine can, or return None if Python is to run the next."""
+        names, code = analysis(self._source.node), self._source.code
+        scope = Scope(names.locals, names, code, frame.f_globals, self._cells, initial=dict(frame.f_locals))
+        self.next_attempt = position + 1
+        profiler = sys.getprofile()
+        audited = hasattr(profiler, "spares_primitives")  # none of the user's code runs here
+        try:
+            if audited:
+                sys.setprofile(None)
+            commit = self._rehearse(Request(self._node, scope, sequence, position, count, tape.depth() > 1))
+            return commit and commit()
+        finally:
+            if audited:
+                sys.setprofile(profiler)
+
+    def _rehearse(self, request: Request) -> Callable[[], Run] | None:
+        """Do all that changes nothing, and return a function that does the rest."""
+        try:
+            plan = planned(request, self._lessons)
+            varying = self._varying(plan)
+            follows_data = any(_condition(s) in varying for s in walk(plan.statements))
+            steps = _steps(plan.statements, varying)
+            if not follows_data and self._is_short(request, steps):
+                return None
+            return self._try_out(plan, written_in(plan.statements) if follows_data else varying, steps)
+        except Unrollable as error:
+            self._unsettled += 1
+            if not isinstance(error, Unsettled) or self._unsettled > _MOST_UNSETTLED:
+                self._give_up(str(error) + f" ({error.line})" * bool(error.line))
+        except (TooLong, RecursionError):
+            self._give_up(f"its body is past the limit of {MOST_STATEMENTS:,} steps")
+        except BuildError as error:
+            self._give_up(f"it could not be compiled: {str(error).splitlines()[0]}")
+        except Exception as error:  # Python can still run the loop, so a fault here must not fail the call
+            self._give_up(f"the compiler failed: {error!r}")
+        return None
+
+    def _give_up(self, reason: str) -> None:
+        self.next_attempt = math.inf
+        self._trace.note_loop(f"the loop at {self._line} is not rolled, because {reason}")
+
+    def _varying(self, plan: LoopPlan) -> set[Buffer]:
+        """Return the buffers whose values may differ in another call."""
+        found = {buffer for buffer, x in plan.inputs.operands.items() if self._trace.varies(x) or tape.is_tracked(x)}
+        found |= {home.ref.buffer for home, x in plan.starts if x.ref.buffer in found}
+        found |= {ref.buffer for pile in plan.piles.by_list.values() if pile.window for ref in pile.arrays}
+        return influenced(plan.statements, found, smoothly=False)
+
+    def _is_short(self, request: Request, steps: float) -> bool:
+        """Tell whether tracing each trip is better, and if so put off the next attempt."""
+        enough = MOST_UNROLLED_STEPS / steps
+        if request.length is not None and request.length <= enough:
+            self.next_attempt = math.inf
+        elif request.length is None and request.position + 1 < enough // 8:  # nothing tells how long a `while` runs
+            self.next_attempt = enough // 8
+        return self.next_attempt > request.position + 1
+
+    def _try_out(self, plan: LoopPlan, varying: set[Buffer], steps: float) -> Callable[[], Run] | None:
+        sizes = (points(s.target.shape) for s in walk(plan.statements) if isinstance(s, Assign))
+        if not scopes.on_cpu() and max(sizes) > _LARGEST_FOR_THE_HOST:
+            raise Unrollable("its arrays are large, and belong on the card")
+        given = handover.operands_of(plan)
+        operands: list[Given] = [_UNLIMITED, *given.values()]
+        outputs = [plan.trips.buffer, plan.outcome, *outputs_of(plan.exits), *handover.changed_by(plan)]
+        exits = [way._replace(values={}) for way in plan.exits]  # a program keeps none of this call's objects
+        routine = LoopRoutine(
+            f"the loop at {self._line}",
+            plan.statements,
+            [plan.limit.buffer, *given],
+            list(dict.fromkeys(outputs)),
+            functools.partial(handover.rank_tags, plan.outcome, exits),
+        )
+        if not routine.active(list(map(tape.is_tracked, operands))).isdisjoint(plan.algebra.floated):
+            raise Unrollable("it drops a gradient by float() or the math module, of which Python must warn")
+        routine.prepare(operands)
+        memory, stop = routine.try_out(list(map(host, operands)))
+        trips = int(memory[plan.trips.buffer][0])
+        if stop is not None:
+            self._stopped(str(stop), plan.request.position + trips, trips * steps)
+            if not trips:
+                return None
+            operands[0] = trips
+            memory, _ = routine.try_out(list(map(host, operands)))
+        handover.check_aliases(memory[plan.outcome], exits)
+
+        def commit() -> Run:
+            results = dict(zip(routine.outputs, routine.apply(*operands), strict=True))
+            aftermath = handover.Aftermath(plan, results, varying)
+            self._trace.note_loop(f"the loop at {self._line} is rolled")
+            return Run(aftermath.exit.way, trips, aftermath.apply())
+
+        return commit
+
+    def _stopped(self, reason: str, position: int, steps: float) -> None:
+        """Learn from a trip that the routine could not do."""
+        self.next_attempt = position + 1
+        if reason.startswith(FULL):
+            self._lessons.room *= 8
+            self._lessons.growth *= 8
+        elif reason.startswith(OVERHANGING):
+            self._lessons.cut_slices = True
+        else:
+            self._trace.note_loop(f"the loop at {self._line} leaves a trip to Python where {reason}")
+            self._poor_runs += steps < _WORTH_A_RUN
+            if self._poor_runs > _MOST_POOR_RUNS:
+                self._give_up("it leaves too many trips to Python")
+            elif steps < _WORTH_A_RUN:
+                self.next_attempt = position + 2**self._poor_runs // 2
+
+
+def _condition(s: Statement) -> Buffer | None:
+    return s.condition.buffer if isinstance(s, If) else s.again.buffer if isinstance(s, Loop) else None
+
+
+def _steps(statements: list[Statement], varying: set[Buffer]) -> float:
+    """Return about how many steps a trace takes for one trip. An inner loop counts as many."""
+    found = list(walk(statements))
+    if sum(isinstance(s, Loop) for s in found) > 1:
+        return MOST_UNROLLED_STEPS / 2
+
+    def is_step(s: Statement) -> bool:
+        if not isinstance(s, Assign):
+            return isinstance(s, Call)
+        moves_data = any(ref.terms or ref.offset for ref in (s.target, *sources(s)))
+        return s.primitive is not None or (moves_data and s.target.buffer in varying)
+
+    return max(sum(map(is_step, found)), 1)

@@ -1,0 +1,1 @@
+"""Operations on symbols, each of which adds statements to a routine."""

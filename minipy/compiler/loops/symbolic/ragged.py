@@ -1,0 +1,158 @@
+"""The functions that take arrays whose lengths follow the loop, such as `a[i, :j]`.
+
+Stand-ins cannot serve here, since a function may look at a length. Each raises `TypeError` for other arguments.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+
+import numpy
+
+from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.loops.routine.builder import permuted
+from minipy.compiler.loops.routine.ir import Ref, Unrollable
+from minipy.compiler.loops.symbolic.algebra import Algebra
+from minipy.compiler.loops.symbolic.lowering import primitive_of, supported
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol
+from minipy.numpy._routing.convert import axis_tuple
+from minipy.numpy._routing.ufuncs import lift_ufunc
+
+Axis = int | tuple[int, ...] | None
+
+
+def _result(ref: Ref) -> Symbol:
+    return Symbol(ref, Form.ARRAY if ref.shape else Form.SCALAR)
+
+
+def _symbol(x: object) -> Symbol:
+    if not isinstance(x, Symbol):
+        raise TypeError
+    return x
+
+
+def _reducer(function: Callable[..., numpy.generic], mode: str) -> Callable[..., Symbol]:
+    def reduce(algebra: Algebra, a: Symbol, axis: Axis = None, *, keepdims: bool = False) -> Symbol:
+        dtype = supported(function(numpy.ones(1, a.dtype)).dtype)
+        if dtype.kind == "c" and mode != "add":
+            raise TypeError
+        return _result(algebra.builder.reduce(mode, a.ref, axis_tuple(axis, len(a.shape)), bool(keepdims), dtype))
+
+    return reduce
+
+
+_sum = _reducer(numpy.sum, "add")
+
+
+def size(algebra: Algebra, a: Symbol, axis: Axis = None) -> object:
+    """Return the count of elements along some axes."""
+    total: object = 1
+    for k in axis_tuple(axis, len(a.shape)):
+        n = algebra.length(a.shape[k])
+        total = total * n if type(total) is type(n) is int else algebra.operate(operator.mul, total, n)
+    return total
+
+
+def _mean(algebra: Algebra, a: Symbol, axis: Axis = None, *, keepdims: bool = False) -> object:
+    total = _sum(algebra, a, axis, keepdims=keepdims)
+    count = size(algebra, a, axis)
+    quotient = _symbol(algebra.call(lift_ufunc(numpy.divide), (total, count), {}, pointwise=True))
+    return _result(algebra.builder.copy(quotient.ref, total.dtype)) if total.dtype.kind in "fc" else quotient
+
+
+def _variance(algebra: Algebra, a: Symbol, axis: Axis = None, *, keepdims: bool = False) -> object:
+    if a.dtype.kind == "c":
+        raise TypeError
+    deviation = algebra.operate(operator.sub, a, _mean(algebra, a, axis, keepdims=True))
+    return _mean(algebra, _symbol(algebra.operate(operator.mul, deviation, deviation)), axis, keepdims=keepdims)
+
+
+def _root(algebra: Algebra, x: object) -> object:
+    if algebra.smooth:
+        raise Unrollable("a higher derivative passes through a norm of varying length")
+    return algebra.call(lift_ufunc(numpy.sqrt), (x,), {}, pointwise=True)
+
+
+def _norm(algebra: Algebra, x: Symbol, *, axis: Axis = None) -> object:
+    if x.dtype.kind != "f" or isinstance(axis, tuple):
+        raise TypeError
+    return _root(algebra, _sum(algebra, _symbol(algebra.operate(operator.mul, x, x)), axis))
+
+
+def _matmul(algebra: Algebra, a: object, b: object) -> Symbol:
+    left, right = _symbol(algebra.array(a)), _symbol(algebra.array(b))
+    dtype = supported(numpy.promote_types(left.dtype, right.dtype))
+    if dtype == BOOL:
+        raise TypeError
+    return _result(algebra.builder.product(left.ref, right.ref, dtype, primitive_of(numpy.multiply)))
+
+
+def product(algebra: Algebra, a: object, b: object) -> Symbol:
+    """Return `a @ b`, of any lengths."""
+    try:
+        return _matmul(algebra, a, b)
+    except TypeError:
+        raise Unrollable("it takes a matrix product of something other than arrays of numbers") from None
+
+
+def _dot(algebra: Algebra, a: object, b: Symbol, most_axes: int = 2) -> Symbol:
+    if len(_symbol(b).shape) > most_axes:
+        raise TypeError
+    return _matmul(algebra, a, b)
+
+
+def _vdot(algebra: Algebra, a: Symbol, b: Symbol) -> Symbol:
+    if len(a.shape) != 1:
+        raise TypeError
+    return _dot(algebra, algebra.call(lift_ufunc(numpy.conjugate), (a,), {}, pointwise=True), b, 1)
+
+
+def _outer(algebra: Algebra, a: Symbol, b: Symbol) -> object:
+    if len(a.shape) != 1 or len(_symbol(b).shape) != 1:
+        raise TypeError
+    return algebra.operate(operator.mul, algebra.getitem(a, (slice(None), None)), b)
+
+
+def _flip(algebra: Algebra, m: Symbol, axis: Axis = None) -> Symbol:
+    axes = axis_tuple(axis, len(m.shape))
+    return algebra.getitem(m, tuple(slice(None, None, -1 if k in axes else 1) for k in range(len(m.shape))))
+
+
+def _transpose(algebra: Algebra, a: Symbol) -> Symbol:
+    return Symbol(permuted(a.ref, range(len(a.shape))[::-1]), Form.ARRAY, a.writable)
+
+
+def _filler(value: int) -> Callable[..., Symbol]:
+    def fill(algebra: Algebra, a: Symbol) -> Symbol:
+        result = algebra.builder.new(a.shape, a.dtype)
+        algebra.builder.set(result, value)
+        return Symbol(result, Form.ARRAY)
+
+    return fill
+
+
+_COPY = lambda algebra, a: Symbol(algebra.builder.copy(a.ref), Form.ARRAY)
+FUNCTIONS: dict[str, Callable[..., object]] = {
+    "sum": _sum,
+    **dict.fromkeys(("max", "amax"), _reducer(numpy.max, "maximum")),
+    **dict.fromkeys(("min", "amin"), _reducer(numpy.min, "minimum")),
+    "any": _reducer(numpy.any, "maximum"),
+    "all": _reducer(numpy.all, "minimum"),
+    "mean": _mean,
+    "var": _variance,
+    "std": lambda algebra, *args, **kwargs: _root(algebra, _variance(algebra, *args, **kwargs)),
+    "norm": _norm,
+    "matmul": _matmul,
+    "dot": _dot,
+    "inner": functools.partial(_dot, most_axes=1),
+    "vdot": _vdot,
+    "outer": _outer,
+    "flip": _flip,
+    "transpose": _transpose,
+    "size": size,
+    **dict.fromkeys(("copy", "array"), _COPY),
+    "asarray": lambda algebra, a: a,
+    **dict.fromkeys(("zeros_like", "empty_like"), _filler(0)),
+    "ones_like": _filler(1),
+}
+"""By the name of NumPy's function, which is also that of the method."""

@@ -1,0 +1,1 @@
+"""The source of users' functions: finding, analysing and rewriting it."""

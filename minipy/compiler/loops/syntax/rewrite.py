@@ -1,0 +1,202 @@
+"""A copy of a function whose loops offer themselves for rolling, and whose calls go to such copies in turn.
+
+Each statement keeps its line and runs in the function's own frame, so errors, warnings and debuggers see no change.
+The new code reaches the object `hooks` as one of its constants.
+"""
+
+import ast
+import copy
+from types import CodeType
+from typing import TypeVar
+
+from minipy.compiler.loops.syntax.liveness import COMPREHENSIONS, FUNCTIONS, LoopNode, analysis, bound_names, own_nodes
+from minipy.compiler.loops.syntax.source import Definition, Source
+
+N = TypeVar("N", bound=ast.AST)
+
+_HOOKS = "\0hooks of minipy"
+_SEQUENCE_MAKERS = frozenset({"enumerate", "zip", "reversed"})
+
+_ROLLED = """
+if LOOP.returns:
+    return LOOP.values[None]
+if LOOP.breaks:
+    break
+continue
+"""
+
+
+def _name(text: str, context: type[ast.expr_context] = ast.Load) -> ast.Name:
+    return ast.Name(text, context())
+
+
+def _hook(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Constant(_HOOKS), name, ast.Load()), list(args), [])
+
+
+def _placed(node: N, where: ast.expr | ast.stmt) -> N:
+    """Give a new node, and the new nodes in it, the position of `where`."""
+    for part in ast.walk(node):
+        if "lineno" in part._attributes and not hasattr(part, "lineno"):
+            ast.copy_location(part, where)
+    return node
+
+
+def _parsed(text: str) -> list[ast.stmt]:
+    statements = ast.parse(text).body
+    for part in ast.walk(ast.Module(statements, [])):
+        for attribute in part._attributes:
+            delattr(part, attribute)
+    return statements
+
+
+def _appended(node: ast.AST) -> str | None:
+    """Return `name` if a node is `name.append(...)`."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "append":
+        return getattr(node.func.value, "id", None)
+    return None
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, source: Source, twin: Definition) -> None:
+        code, names = source.code, analysis(source.node)
+        body = twin.body if isinstance(twin, ast.FunctionDef) else []
+        self._numbers = {node: k for k, node in enumerate(x for x in own_nodes(body) if isinstance(x, LoopNode))}
+        self._cells = [
+            name for name in (*code.co_cellvars, *code.co_freevars) if name in names.locals or name in code.co_freevars
+        ]
+        self._fast = names.locals - set(self._cells)
+        nodes = list(own_nodes(names.body))
+        inner = {
+            getattr(x, "id", "")
+            for node in nodes
+            if isinstance(node, FUNCTIONS + COMPREHENSIONS)
+            for x in ast.walk(node)
+        }
+        updated = {getattr(node.target, "id", "") for node in nodes if isinstance(node, ast.AugAssign)}
+        self._lists = ({_appended(node) for node in own_nodes(names.loops)} & self._fast) - inner - updated
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        return node if isinstance(node, FUNCTIONS) else super().visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return _placed(_hook("real", node), node) if node.id in self._lists and isinstance(node.ctx, ast.Load) else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        if getattr(node.value, "id", None) in self._lists and isinstance(node.ctx, ast.Load):
+            node.slice = self.visit(node.slice)  # type: ignore[assignment]
+            return node
+        return self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.targets) == 1:
+            node.value = self._growing(node.targets[0], node.value)
+        return node
+
+    def _growing(self, target: ast.expr, value: ast.expr) -> ast.expr:
+        if isinstance(value, ast.List) and getattr(target, "id", None) in self._lists:
+            return _placed(_hook("growing", value), value)
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+            paired = not any(isinstance(part, ast.Starred) for part in (*target.elts, *value.elts))
+            value.elts = list(map(self._growing, target.elts, value.elts)) if paired else value.elts
+        return value
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function, first = node.func, node.args[0] if node.args else None
+        if _appended(node) in self._lists:
+            self.generic_visit(node)
+            function.value = function.value.args[0]  # type: ignore[attr-defined]
+            return node
+        self.generic_visit(node)
+        if isinstance(first, ast.Name) and first.id in self._lists:
+            kept = ast.NamedExpr(_name(".callee", ast.Store), node.func)
+            node.func, node.args[0] = _hook("call_on_list", kept, first), _hook("whole", _name(".callee"), first)
+        else:
+            node.func = _hook("call", node.func)
+        return _placed(node, function)
+
+    def _sequence(self, node: ast.expr) -> ast.expr:
+        """Let `enumerate` and its kin give objects that tell what they are made of."""
+        if not (isinstance(node, ast.Call) and getattr(node.func, "id", "") in _SEQUENCE_MAKERS):
+            return self.visit(node)  # type: ignore[return-value]
+        keywords = [self.visit(keyword) for keyword in node.keywords]
+        maker = _hook("sequence", node.func)
+        return _placed(ast.Call(maker, list(map(self._sequence, node.args)), keywords), node)  # type: ignore[arg-type]
+
+    def _loop(self, node: LoopNode, head: ast.expr, *sequence: ast.expr) -> tuple[ast.stmt, str, str, list[ast.stmt]]:
+        """Return the statement that starts a loop, the names of its two variables, and what follows a rolled run."""
+        number = self._numbers[node]
+        loop, item = f".loop{number}", f".item{number}"
+        cells = ast.Lambda(
+            ast.arguments([], [], None, [], [], None, []), ast.Tuple(list(map(_name, self._cells)), ast.Load())
+        )
+        start = ast.Assign([_name(loop, ast.Store)], _hook("loop", ast.Constant(number), cells, *sequence))
+        rolled = []
+        for name in sorted(bound_names([*node.body, getattr(node, "target", head)]) & self._fast):
+            (binding,) = _parsed("if 0 in LOOP.values: _ = LOOP.values[0]")
+            assert isinstance(binding, ast.If) and isinstance(assign := binding.body[0], ast.Assign)
+            binding.test.left = assign.value.slice = ast.Constant(name)  # type: ignore[attr-defined]
+            assign.targets = [_name(name, ast.Store)]
+            rolled.append(binding)
+        rolled += _parsed(_ROLLED)  # type: ignore[arg-type]
+        for part in ast.walk(ast.Module(rolled, [])):  # type: ignore[arg-type]
+            if isinstance(part, ast.Name) and part.id == "LOOP" and isinstance(part.ctx, ast.Load):
+                part.id = loop
+        node.body, node.orelse = ([x for s in block for x in self._statements(s)] for block in (node.body, node.orelse))
+        return _placed(start, head), loop, item, rolled  # type: ignore[return-value]
+
+    def _statements(self, node: ast.stmt) -> list[ast.stmt]:
+        found = self.visit(node)
+        return found if isinstance(found, list) else [found]  # type: ignore[list-item]
+
+    def visit_For(self, node: ast.For) -> list[ast.stmt]:
+        head = node.iter
+        start, loop, item, rolled = self._loop(node, head, self._sequence(head))
+        was_rolled = ast.If(ast.Compare(_name(item), [ast.Is()], [_name(loop)]), rolled, [])
+        binding = ast.Assign([self.visit(node.target)], _name(item))  # type: ignore[list-item]
+        node.body = [_placed(was_rolled, head), _placed(binding, node.target), *node.body]
+        node.target = _placed(_name(item, ast.Store), head)
+        node.iter = _placed(ast.Attribute(_name(loop), "items", ast.Load()), head)
+        return [start, node]
+
+    def visit_While(self, node: ast.While) -> list[ast.stmt]:
+        head = node.test
+        start, loop, item, rolled = self._loop(node, head)
+        attempt = ast.Call(ast.Attribute(_name(loop), "attempt", ast.Load()), [], [])
+        by_python = ast.BoolOp(ast.And(), [ast.Attribute(_name(loop), "goes_on", ast.Load()), self.visit(head)])  # type: ignore[list-item]
+        node.test = _placed(ast.BoolOp(ast.Or(), [ast.NamedExpr(_name(item, ast.Store), attempt), by_python]), head)
+        node.body = [_placed(ast.If(_name(item), rolled, []), head), *node.body]
+        return [start, node]
+
+
+def _mentions_hooks(code: CodeType) -> bool:
+    return any(
+        _mentions_hooks(x) if isinstance(x, CodeType) else x == _HOOKS
+        for x in code.co_consts
+        if isinstance(x, (str, CodeType))
+    )
+
+
+def _with_hooks(code: CodeType, hooks: object) -> CodeType:
+    def constant(x: object) -> object:
+        if isinstance(x, CodeType) and _mentions_hooks(x):
+            return _with_hooks(x, hooks)
+        return hooks if isinstance(x, str) and x == _HOOKS else x
+
+    return code.replace(co_consts=tuple(map(constant, code.co_consts)))
+
+
+def rewritten(source: Source, hooks: object) -> CodeType | None:
+    """Return the new code of a function, or None if it has neither loops nor calls."""
+    twin, original = copy.deepcopy(source.node), source.code
+    rewriter = _Rewriter(source, twin)
+    if isinstance(twin, ast.Lambda):
+        twin.body = rewriter.visit(twin.body)  # type: ignore[assignment]
+    else:
+        twin.body = [x for statement in twin.body for x in rewriter._statements(statement)]
+    identity = original.co_qualname, original.co_firstlineno, original.co_freevars
+    for code in source.compiled(twin):
+        if (code.co_qualname, code.co_firstlineno, code.co_freevars) == identity and _mentions_hooks(code):
+            return _with_hooks(code, hooks)
+    return None

@@ -1,0 +1,134 @@
+"""The syntax tree of a function. It is used only if it compiles to the function's own code."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import operator
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import NamedTuple
+
+from minipy.compiler.tracing.mentions import is_library
+
+Definition = ast.FunctionDef | ast.Lambda
+
+_FUTURE = functools.reduce(
+    operator.or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names)
+)
+_FUTURE &= ~__future__.nested_scopes.compiler_flag
+_SUSPENDS = 0x20 | 0x80 | 0x100 | 0x200  # the flags of generators and coroutines
+_SEE_LOCALS = frozenset("locals vars eval exec dir _getframe currentframe".split())
+
+
+class Source(NamedTuple):
+    """A function's definition, within the statements that it was compiled among."""
+
+    code: CodeType
+    node: Definition
+    unit: list[ast.stmt]
+
+    def compiled(self, replacement: Definition) -> Iterator[CodeType]:
+        """Yield all the code of the unit, with another definition in the place of this one."""
+        return _codes(_compile([_replaced(part, self.node, replacement) for part in self.unit], self.code))
+
+
+def is_users(function: FunctionType) -> bool:
+    """Tell whether a function is the user's, and not a library's."""
+    return not is_library(str(function.__globals__.get("__name__")).partition(".")[0])
+
+
+def source_of(code: CodeType) -> Source | None:
+    """Return the source of a plain function that does not look at its own frame, if it can be found."""
+    if code.co_flags & _SUSPENDS or not _SEE_LOCALS.isdisjoint(code.co_names):
+        return None
+    return _source(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _source(code: CodeType, filename: str) -> Source | None:
+    module = _parsed("".join(linecache.getlines(filename)))
+    for statement in module.body:
+        found = [node for node in _nodes_at(statement, code.co_firstlineno) if _defines(node, code)]
+        if found:
+            # A call compiles differently if its object is imported, and a notebook compiles each statement alone.
+            for unit in ([*_imports(module), statement], [statement]):
+                if code in _codes(_compile(unit, code)):
+                    return Source(code, found[-1], unit)
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(text: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.parse(text)
+        except (SyntaxError, ValueError):
+            return ast.Module([], [])
+
+
+def _compile(unit: list[ast.stmt], like: CodeType) -> CodeType | None:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return compile(ast.Module(unit, []), like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
+        except SyntaxError:  # say, a notebook's `await` at the top
+            return None
+
+
+def _codes(code: CodeType | None) -> Iterator[CodeType]:
+    for constant in code.co_consts if code else ():
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _codes(constant)
+
+
+def _imports(node: ast.AST) -> list[ast.stmt]:
+    """Return the imports at the level of the module."""
+    if isinstance(node, (ast.Import, ast.ImportFrom)):
+        return [] if getattr(node, "module", "") == "__future__" else [node]
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.expr)):
+        return []
+    return [found for child in ast.iter_child_nodes(node) for found in _imports(child)]
+
+
+def _first_line(node: ast.AST) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))  # type: ignore[union-attr,attr-defined]
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    return not hasattr(node, "lineno") or _first_line(node) <= line <= node.end_lineno  # type: ignore[attr-defined]
+
+
+def _nodes_at(node: ast.AST, line: int) -> Iterator[Definition]:
+    """Yield the definitions that start at a line, outer ones first."""
+    if _spans(node, line):
+        if isinstance(node, (ast.FunctionDef, ast.Lambda)) and _first_line(node) == line:
+            yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _nodes_at(child, line)
+
+
+def _defines(node: Definition, code: CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        return node.name == code.co_name
+    # A line may hold several lambdas, so the columns of the instructions tell which it is.
+    body = node.body
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and (a, c) != (b, d)]
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    return code.co_name == "<lambda>" and bool(spans) and all(start <= low and high <= end for low, high in spans)  # type: ignore[operator]
+
+
+def _replaced(node: ast.AST, old: Definition, new: Definition) -> ast.stmt:
+    """Return a tree with one node replaced. It shares with the original all that does not hold that node."""
+    if node is old or not _spans(node, old.lineno):
+        return new if node is old else node  # type: ignore[return-value]
+    result = copy.copy(node)
+    for name, value in ast.iter_fields(node):
+        if isinstance(value, ast.AST):
+            setattr(result, name, _replaced(value, old, new))
+        elif isinstance(value, list):
+            setattr(result, name, [_replaced(x, old, new) if isinstance(x, ast.AST) else x for x in value])
+    return result  # type: ignore[return-value]
