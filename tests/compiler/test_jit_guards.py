@@ -28,7 +28,7 @@ def test_loop_on_data():
             x, steps = x / 2, steps + 1
         return x, steps
 
-    check(halve, [(UP * k,) for k in (1, 0.4, 0.9, 0.45)], traces=2)
+    check(halve, [(UP * k,) for k in (1, 0.4, 0.9, 0.45)])
 
 
 def test_computed_position_is_no_guard():

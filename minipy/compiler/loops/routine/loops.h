@@ -37,7 +37,8 @@ static __attribute__((noinline)) bool python_raises(Host& host, i64 call, void* 
 // Runs `part(begin, end)` over `length` on the runtime's pool.
 template <class F> static void in_parallel(Host& host, const F& part, i64 length, i64 chunks) {
   void (*const kernel)(i64*, const i64*, i64) = [](i64*, const i64* a, i64 chunk) {
-    (*(const F*)a[0])(a[1] * chunk / a[2], a[1] * (chunk + 1) / a[2]);
+    const F copy = *(const F*)a[0];  // no store can alias what this one holds, so its loops vectorise
+    copy(a[1] * chunk / a[2], a[1] * (chunk + 1) / a[2]);
   };
   const i64 words[] = {1, 0, host.threads, i64(kernel), chunks, 3, i64(&part), length, chunks};
   i64 failed = 0;

@@ -70,7 +70,7 @@ class NestText:
             yield "{"
         chunks = self._chunks()
         if chunks > 1:
-            yield "in_parallel(host, [=](i64 begin, i64 end) {"
+            yield "in_parallel(host, [=](i64 begin, i64 end) __attribute__((always_inline)) {"
         yield from self._loops(0, chunks > 1)
         if chunks > 1:
             yield f"}}, {self.places.length(self.nest.shape[self.axes[0]])}, {chunks});"
