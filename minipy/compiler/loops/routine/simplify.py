@@ -1,13 +1,17 @@
 """Preparing a routine for C++: dead statements dropped, and neighbours that share a shape fused into one nest."""
 
+import dataclasses
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from minipy.compiler.loops.routine.ir import (
     Assign,
     Buffer,
     Call,
     Check,
+    Extent,
     If,
     Loop,
     Pop,
@@ -21,7 +25,11 @@ from minipy.compiler.loops.routine.ir import (
     points,
     reads,
     targets,
+    used_in,
+    walk,
 )
+
+T = TypeVar("T")
 
 SMALL = 64
 """Buffers of up to this many elements are local variables, which the C++ compiler can keep in registers."""
@@ -83,6 +91,51 @@ def without_dead(statements: list[Statement], outputs: Iterable[Buffer]) -> list
         return result
 
     return kept(statements)
+
+
+def without_copies(statements: list[Statement]) -> list[Statement]:
+    """Return the statements with each plain copy of one temporary to another left out, and the first used instead."""
+    written = Counter(ref.buffer for statement in walk(statements) for ref in targets(statement))
+    uses = Counter(used_in(statements))
+    instead: dict[Buffer, Buffer] = {}
+
+    def is_needless(s: Statement, later: Counter[Buffer]) -> bool:
+        if not (isinstance(s, Assign) and s.op == "cast" and not s.mode and isinstance(source := s.args[0], Ref)):
+            return False
+        pair = s.target.buffer, source.buffer
+        alike = source._replace(buffer=pair[0]) == s.target and not source.terms and pair[0].dtype == pair[1].dtype
+        return alike and all(written[x] == 1 and not x.given for x in pair) and later[pair[0]] + 1 == uses[pair[0]]
+
+    def renamed(x: T) -> T:
+        if not isinstance(x, Ref):
+            return x
+        shape = tuple(n._replace(ref=renamed(n.ref)) if isinstance(n, Extent) else n for n in x.shape)
+        terms = tuple((renamed(index), stride) for index, stride in x.terms)
+        return x._replace(buffer=instead.get(x.buffer, x.buffer), shape=shape, terms=terms)  # type: ignore[return-value]
+
+    def block(old: list[Statement]) -> list[Statement]:
+        later: Counter[Buffer] = Counter()
+        needless = set()
+        for s in reversed(old):
+            if is_needless(s, later):
+                needless.add(s)
+            later.update(used_in([s]))
+        new: list[Statement] = []
+        for s in old:
+            if isinstance(s, Assign) and s in needless:
+                instead[s.target.buffer] = renamed(s.args[0]).buffer  # type: ignore[union-attr]
+            elif isinstance(s, If):
+                new.append(If(renamed(s.condition), block(s.then), block(s.otherwise)))
+            elif isinstance(s, Loop):
+                new.append(Loop(s.again, block(s.body)))
+            else:
+                parts = {field.name: getattr(s, field.name) for field in dataclasses.fields(s)}
+                new.append(
+                    type(s)(**{k: tuple(map(renamed, x)) if k == "args" else renamed(x) for k, x in parts.items()})
+                )
+        return new
+
+    return block(statements)
 
 
 Step = Statement | Move | Nest

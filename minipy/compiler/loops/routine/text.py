@@ -7,7 +7,7 @@ from minipy.compiler.loops.routine.formulas import cost, memory_type, native_fun
 from minipy.compiler.loops.routine.ir import Assign, Call, Check, If, Loop, Ref, Statement, Swap, points
 from minipy.compiler.loops.routine.nests import NestText, assignment, work
 from minipy.compiler.loops.routine.places import Places
-from minipy.compiler.loops.routine.simplify import SMALL, Move, Nest, Step, fused
+from minipy.compiler.loops.routine.simplify import SMALL, Move, Nest, Step, fused, without_copies
 from minipy.compiler.targets import cpu_text, render
 
 _PYTHON_CALL = 20_000  # in additions
@@ -24,7 +24,7 @@ class RoutineText:
         self._has_blas = has_blas
         self.reasons: list[str] = []
         self.calls: list[Call] = []
-        steps = fused(statements)
+        steps = fused(without_copies(statements))
         self.places = places = Places(steps)
         body = list(self._block(steps))
         entry, leaving = list(self._entry()), list(self._exit())
