@@ -129,10 +129,8 @@ def without_copies(statements: list[Statement]) -> list[Statement]:
             elif isinstance(s, Loop):
                 new.append(Loop(s.again, block(s.body)))
             else:
-                parts = {field.name: getattr(s, field.name) for field in dataclasses.fields(s)}
-                new.append(
-                    type(s)(**{k: tuple(map(renamed, x)) if k == "args" else renamed(x) for k, x in parts.items()})
-                )
+                parts = {field.name: renamed(getattr(s, field.name)) for field in dataclasses.fields(s)}
+                new.append(type(s)(**parts | ({"args": tuple(map(renamed, parts["args"]))} if "args" in parts else {})))
         return new
 
     return block(statements)
