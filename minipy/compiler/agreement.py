@@ -12,7 +12,10 @@ Nudge = Callable[[numpy.ndarray], numpy.ndarray]
 """Returns an input with each float changed by a few roundings."""
 
 DISAGREES = "Code that minipy.jit compiled gave other results than NumPy, so it is not used."
-UNOPTIMIZED = "A slower build without optimisation agrees, and takes its place. Another C++ compiler, named in CXX, may do better."
+UNOPTIMIZED = (
+    "A slower build without optimisation agrees, and takes its place. "
+    "Another C++ compiler, named in CXX, may do better."
+)
 
 _TOLERANCES = {2: 5e-2, 4: 5e-3}  # by the bytes of a float, relative to an array's largest element
 _TIGHTEST = 1e-7

@@ -31,17 +31,15 @@ def budget() -> int:
     return max(int(free * _SHARE_OF_FREE_MEMORY), _LEAST_DEFAULT)
 
 
-def run_whole(native: Native, memory: Memory) -> Memory:
-    """Return `memory` after a run whose stacks get as much room as they need. The argument is left as it was."""
-    room = min(_USUAL_ROOM, budget() // 2)
+def run_whole(native: Native, memory: Memory) -> None:
+    """Run with as much room on the stacks as it takes. `memory` gets new arrays for all that is written."""
+    room, start = min(_USUAL_ROOM, budget() // 2), dict(memory)
     while True:
-        trial = {buffer: x.copy() if buffer in native.written else x for buffer, x in memory.items()}
+        memory |= {buffer: x.copy() for buffer, x in start.items() if buffer in native.written}
         try:
-            native.run(trial, room)
+            return native.run(memory, room)
         except StackFull:
             room = 4 * room + 64
-        else:
-            return trial
 
 
 class Checkpoints:
@@ -93,9 +91,9 @@ class Checkpoints:
     def _states_at(self, memory: Memory, trips: list[int]) -> list[Memory]:
         """Return the state before each of these trips, the first of which `memory` is at."""
         states = [{buffer: memory[buffer] for buffer in self._state}]
-        running = {buffer: x.copy() if buffer in self._forward.written else x for buffer, x in memory.items()}
+        running = dict(memory)
         for trip in trips[1:]:
             running[self._limit] = numpy.array([trip])
-            self._forward.run(running)
-            states.append({buffer: running[buffer].copy() for buffer in self._state})
+            run_whole(self._forward, running)
+            states.append({buffer: running[buffer] for buffer in self._state})
         return states

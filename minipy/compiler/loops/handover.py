@@ -14,6 +14,7 @@ from minipy.autodiff.writes import write
 from minipy.basics.layout import Geometry
 from minipy.compiler.loops.operation import Given
 from minipy.compiler.loops.plan import Exit, Kept, LoopPlan
+from minipy.compiler.loops.reading.draws import Stream
 from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
 from minipy.compiler.loops.reading.merging import leaves, mapped
 from minipy.compiler.loops.reading.piles import Pile
@@ -116,9 +117,14 @@ class Aftermath:
                 )
             elif slot.place is Place.VARIABLE:
                 variables[slot.key] = self._value(value)
-            elif slot.place is not Place.LAST:
+            elif slot.place not in (Place.LAST, Place.DRAWN):
                 _store(slot, holder, self._value(value))
         return variables  # type: ignore[return-value]
+
+    def drawn(self, stream: Stream) -> list[Array | list[int]]:
+        """Return how many elements were used of each of a stream's arrays."""
+        counts = [self.exit.values.get(Slot(Place.DRAWN, id(stream), way), 0) for way in stream.arrays]
+        return [self._results[x.ref.buffer] if isinstance(x, Symbol) else [x] for x in counts]  # type: ignore[list-item]
 
     def _original(self, tag: int) -> Array:
         return self._plan.inputs.arrays[-tag // 2 - 2].original  # type: ignore[return-value]

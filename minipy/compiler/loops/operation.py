@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy
 
 from minipy.array.types import AnyArray, Kwargs
-from minipy.array.values import Stored
+from minipy.array.values import Stored, host
 from minipy.autodiff import tape
 from minipy.autodiff.kinds import OPAQUE
 from minipy.autodiff.primitive import Primitive
+from minipy.compiler.loops import checking
 from minipy.compiler.loops.checkpoints import Checkpoints, run_whole
 from minipy.compiler.loops.routine.builder import Builder
 from minipy.compiler.loops.routine.ir import Buffer, Statement, Unrollable, influenced, used_in
@@ -48,7 +49,8 @@ class Routine(Primitive):
 
     def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
         """Return the results, given raw operands."""
-        return self.results(run_whole(self.native, self.memory(operands)))
+        run_whole(self.native, memory := self.memory(operands))
+        return self.results(memory)
 
     def results(self, memory: Memory) -> tuple[numpy.ndarray, ...]:
         """Return the results of a run, none of which is shared."""
@@ -136,18 +138,20 @@ class LoopRoutine(Routine):
         self._ahead: tuple[numpy.ndarray, ...] | None = None
 
     def prepare(self, operands: Sequence[Given]) -> None:
-        """Build this routine, and beside it the reverse sweep that each tape will ask for."""
+        """Build this routine, and beside it the reverse sweep that each tape will ask for, and check them."""
         places = tape.sources(operands).values()
         sweeps = [self.gradient(tuple(place is not None for place in found))[0] for found in places]
         build([routine.native for routine in (self, *sweeps)])
+        raw = [checking.TRIPS, *map(host, operands[1:])]
+        for routine in (self, *sweeps):
+            cotangents = [numpy.ones(buffer.size) for buffer in routine.inputs[len(raw) :]]
+            checking.check(routine.native, routine.statements, routine.memory([*raw, *cotangents]))
 
     def try_out(self, operands: Sequence[Given]) -> tuple[Memory, Stopped | None]:
         """Run on raw operands. The `apply` that follows a whole run takes its results from here."""
-        memory = {
-            buffer: x.copy() if buffer in self.native.written else x for buffer, x in self.memory(operands).items()
-        }
+        memory = self.memory(operands)
         try:
-            self.native.run(memory)
+            run_whole(self.native, memory)
         except Stopped as stop:
             return memory, stop
         self._finish(memory)
@@ -157,7 +161,7 @@ class LoopRoutine(Routine):
     def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
         found, self._ahead = self._ahead, None
         if found is None:
-            memory = run_whole(self.native, self.memory(operands))
+            run_whole(self.native, memory := self.memory(operands))
             self._finish(memory)
             found = self.results(memory)
         return found

@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy
 
 from minipy.compiler.graph.nodes import BOOL, Const
+from minipy.compiler.loops.reading import draws
+from minipy.compiler.loops.reading.derivatives import Derivative
 from minipy.compiler.loops.reading.inputs import Inputs, ReadAgain, Spans
 from minipy.compiler.loops.reading.loops import Reader, Rolled
 from minipy.compiler.loops.reading.merging import is_same, leaves, mapped
+from minipy.compiler.loops.reading.objects import Method
 from minipy.compiler.loops.reading.paths import IsLive, Path
 from minipy.compiler.loops.reading.piles import Outline, Piles
 from minipy.compiler.loops.reading.world import Place, Scope, Slot, Unusable, Values, World
@@ -62,7 +65,7 @@ class Request(NamedTuple):
     sequence: object
     position: int
     length: int | None
-    smooth: bool  # whether a higher derivative is under way
+    orders: int  # of derivative that are under way
 
 
 def planned(request: Request, lessons: Lessons) -> "LoopPlan":
@@ -80,7 +83,7 @@ class LoopPlan:
 
     def __init__(self, request: Request, lessons: Lessons) -> None:
         self.request, node = request, request.node
-        self.algebra = algebra = Algebra(lessons.cut_slices, request.smooth)
+        self.algebra = algebra = Algebra(lessons.cut_slices, request.orders)
         self.inputs = Inputs(algebra, lessons.spans)
         self.world = World(self.inputs)
         counted = request.length is not None and not any(
@@ -105,12 +108,22 @@ class LoopPlan:
         loop = self.loop = reader.read_loop(node, self.inputs.imported(request.sequence), given=True)
         if not loop.ends:
             raise Unrollable("it ends in its first trip")
+        self.streams = self._streams(loop, room)
         self._add_exits(loop)
         reader.close(loop, request.position)
         self._start(loop)
         algebra.aliases.check_repeated(loop.writes, loop.is_new)
         self._assemble(loop, top)
         self.statements = top.statements
+        algebra.drop_idle_kinks(self.statements)
+
+    @staticmethod
+    def _streams(loop: Rolled, trips: int) -> list[draws.Stream]:
+        calls = [x for x in loop.writes if isinstance(x, draws.Call)]
+        streams = list(dict.fromkeys(call.stream for call in calls))
+        for stream in streams:
+            stream.settle([call for call in calls if call.stream is stream], trips)
+        return streams
 
     # The start
 
@@ -208,6 +221,8 @@ class LoopPlan:
     def _own_lists(self, slot: Slot, value: object, values: Values) -> object:
         """Return a value with the lists that the loop made as plain ones. Those from before it stay themselves."""
         world = self.world
+        if isinstance(value, (Method, Derivative)):
+            raise Unrollable("a function that it makes outlives it")
         if slot.place is Place.CONTENTS or id(value) in world.made or isinstance(value, tuple):
             contents = (
                 value if slot.place is Place.CONTENTS or isinstance(value, tuple) else world.contents(value, values)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from minipy.array.values import host
 from minipy.autodiff import tape
+from minipy.autodiff.host_call import Exchange, call_on_host
 from minipy.compiler.loops import handover
 from minipy.compiler.loops.operation import Given, LoopRoutine
 from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
@@ -46,6 +47,7 @@ _MOST_UNSETTLED = 3  # trips that Python runs in the hope that the loop's variab
 _WORTH_A_RUN = 400  # steps. A run that does fewer before it stops has cost more than it saved
 _MOST_POOR_RUNS = 6
 _LARGEST_FOR_THE_HOST = 4096  # points of a statement, in a loop that runs on the host although the context is a card
+_MOST_GROWN = 64 << 20  # bytes; a run with more than this keeps what it has done when it runs out of room
 _UNLIMITED = 2**62
 
 
@@ -78,7 +80,7 @@ class Roller:
         try:
             if audited:
                 sys.setprofile(None)
-            commit = self._rehearse(Request(self._node, scope, sequence, position, count, tape.depth() > 1))
+            commit = self._rehearse(Request(self._node, scope, sequence, position, count, tape.depth()))
             return commit and commit()
         finally:
             if audited:
@@ -115,6 +117,7 @@ class Roller:
         found = {buffer for buffer, x in plan.inputs.operands.items() if self._trace.varies(x) or tape.is_tracked(x)}
         found |= {home.ref.buffer for home, x in plan.starts if x.ref.buffer in found}
         found |= {ref.buffer for pile in plan.piles.by_list.values() if pile.window for ref in pile.arrays}
+        found |= {buffer for stream in plan.streams for buffer in stream.arrays.values()}
         return influenced(plan.statements, found, smoothly=False)
 
     def _is_short(self, request: Request, steps: float) -> bool:
@@ -131,6 +134,10 @@ class Roller:
         if not scopes.on_cpu() and max(sizes) > _LARGEST_FOR_THE_HOST:
             raise Unrollable("its arrays are large, and belong on the card")
         given = handover.operands_of(plan)
+        for stream in plan.streams:
+            state, *arrays = stream.draw_ahead()
+            stream.put_back(state)
+            given.update(zip(stream.arrays.values(), arrays, strict=True))
         operands: list[Given] = [_UNLIMITED, *given.values()]
         outputs = [plan.trips.buffer, plan.outcome, *outputs_of(plan.exits), *handover.changed_by(plan)]
         exits = [way._replace(values={}) for way in plan.exits]  # a program keeps none of this call's objects
@@ -148,6 +155,9 @@ class Roller:
         trips = int(memory[plan.trips.buffer][0])
         if stop is not None:
             self._stopped(str(stop), plan.request.position + trips, trips * steps)
+            if str(stop).startswith(FULL) and sum(x.nbytes for x in memory.values()) < _MOST_GROWN:
+                self.next_attempt = plan.request.position + 1
+                return self._rehearse(plan.request)  # so that one run, with room to spare, serves later calls too
             if not trips:
                 return None
             operands[0] = trips
@@ -155,8 +165,15 @@ class Roller:
         handover.check_aliases(memory[plan.outcome], exits)
 
         def commit() -> Run:
-            results = dict(zip(routine.outputs, routine.apply(*operands), strict=True))
+            states = []
+            for stream in plan.streams:
+                state, *arrays = call_on_host(stream.draw_ahead, (), {}, Exchange(), effects=stream.source)
+                given.update(zip(stream.arrays.values(), arrays, strict=True))
+                states.append(state)
+            results = dict(zip(routine.outputs, routine.apply(operands[0], *given.values()), strict=True))
             aftermath = handover.Aftermath(plan, results, varying)
+            for stream, state in zip(plan.streams, states, strict=True):
+                call_on_host(stream.put_back, (state, *aftermath.drawn(stream)), {}, Exchange(), effects=stream.source)
             self._trace.note_loop(f"the loop at {self._line} is rolled")
             return Run(aftermath.exit.way, trips, aftermath.apply())
 

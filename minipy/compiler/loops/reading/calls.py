@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 import numpy
 
 from minipy.array.values import Array, ScalarType
+from minipy.compiler.loops.reading.derivatives import TRANSFORMS, Derivative, derivative_of, differentiate
+from minipy.compiler.loops.reading.draws import Draws, generator_of
 from minipy.compiler.loops.reading.expressions import OPERATORS, Closure, Expressions
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.merging import leaves
@@ -52,6 +54,10 @@ def _is_pure(function: object) -> bool:
 
 class Calls(Expressions):
     """The part of the reader that calls."""
+
+    @functools.cached_property
+    def draws(self) -> Draws:
+        return Draws(self)
 
     @abc.abstractmethod
     def enter(self, scope: Scope, arguments: dict[str, object]) -> object:
@@ -106,6 +112,12 @@ class Calls(Expressions):
             return self._users(function, args, kwargs)
         if isinstance(function, Method):
             return self._method(*function, args, kwargs)
+        if (drawing := generator_of(function)) is not None:
+            return self.draws.draw(*drawing, args, kwargs)
+        if (derivative := derivative_of(function)) is not None:
+            return differentiate(self, derivative, args, kwargs)
+        if any(function is transform for transform in TRANSFORMS):
+            return self._native(Derivative, (function, *args), kwargs)
         if type(function) is functools.partial:
             keywords = {name: imported(x) for name, x in function.keywords.items()}
             return self.call(function.func, (*map(imported, function.args), *args), keywords | kwargs)
@@ -195,14 +207,10 @@ class Calls(Expressions):
                 return ragged.FUNCTIONS[name](self.algebra, *args, **kwargs)
             except (KeyError, TypeError, AttributeError, ValueError):
                 raise Unrollable(f"{name} takes an array whose length follows the loop") from None
-        return self._imported(self.algebra.call(function, args, kwargs))
-
-    def _imported(self, result: object) -> object:
-        if isinstance(result, list):
-            return self.world.make(list, tuple(map(self._imported, result)))
+        result = self.algebra.call(function, args, kwargs)
         if not all(isinstance(x, Symbol) or is_plain(x) for x in leaves(result)):
             raise Unrollable(f"a function gives a {type(result).__name__}")
-        return result
+        return self.world.adopted(result)
 
     def _method(self, owner: object, name: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
         if isinstance(owner, Symbol):

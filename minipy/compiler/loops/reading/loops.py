@@ -271,7 +271,13 @@ class Reader(Statements):
         return True
 
     def _rolled(self, node: LoopNode, sequence: object, first: int, jumps: Jumps) -> None:
-        b, loop = self.builder, self.read_loop(node, sequence)
+        b, repeats = self.builder, self.draws.repeats
+        if isinstance(node, ast.For) and isinstance(trips := self.length(sequence), int):
+            self.draws.repeats *= trips - first
+        try:
+            loop = self.read_loop(node, sequence)
+        finally:
+            self.draws.repeats = repeats
         self.close(loop, first)
         self.resume(loop.before)
         loop.homes.transfer(

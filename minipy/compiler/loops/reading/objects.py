@@ -82,6 +82,8 @@ class Objects(Paths, abc.ABC):
             return self._of_symbol(x, name)
         if container_kind(x):
             return Method(x, name)
+        if isinstance(x, (numpy.random.Generator, numpy.random.RandomState)) and not _is_users_class(type(x)):
+            return self._got(x, name)
         if isinstance(x, (types.ModuleType, type)):
             return self._of_module_or_class(x, name)
         if not _is_users_class(type(x)) and (isinstance(x, (*_PLAIN, tuple)) or package_of(type(x)) == "minipy"):

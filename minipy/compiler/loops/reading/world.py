@@ -23,6 +23,7 @@ class Place(enum.Enum):
     ATTRIBUTE = "an object"
     CONTENTS = "a list, as a tuple; or a dict, as a dict that is never changed"
     COUNT = "a list that grows: the items in its pile"
+    DRAWN = "a random generator: the elements used in one way of calling it, or its place in their order"
     LAST = "a list that grows: the item appended last"
 
 
@@ -112,7 +113,7 @@ class World:
                 return tuple(holder)
             case Place.CONTENTS, dict():
                 return dict(holder)
-            case Place.COUNT, _:
+            case Place.COUNT | Place.DRAWN, _:
                 return 0
         return UNBOUND
 
@@ -134,6 +135,14 @@ class World:
         self.made[id(made)] = made
         self.values[self.slot(Place.CONTENTS, made)] = contents
         return made
+
+    def adopted(self, x: object) -> object:
+        """Return a resolved value with its lists and dicts as new ones of the body's."""
+        if isinstance(x, dict):
+            return self.make(dict, {key: self.adopted(member) for key, member in x.items()})
+        if isinstance(x, list):
+            return self.make(list, tuple(map(self.adopted, x)))
+        return tuple.__new__(type(x), map(self.adopted, x)) if isinstance(x, tuple) else x
 
     def contents(self, container: object, values: Values | None = None) -> tuple[object, ...] | dict[object, object]:
         """Return what a list or a dict holds. Its members may be real arrays still."""

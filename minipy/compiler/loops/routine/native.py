@@ -8,7 +8,7 @@ import numpy
 from minipy.basics import layout
 from minipy.compiler.loops.routine.ir import Buffer, Call, Ref, Statement, bounds
 from minipy.compiler.loops.routine.text import RoutineText
-from minipy.native import runtime
+from minipy.native import runtime, toolchain
 
 Memory = dict[Buffer, numpy.ndarray]
 """The elements of each given buffer, as a flat array."""
@@ -119,8 +119,11 @@ class Native:
             raise Stopped(self._reasons[status - 1])
 
 
-def build(natives: Sequence[Native]) -> None:
+def build(natives: Sequence[Native], optimized: bool = True) -> None:
     """Build some routines side by side."""
-    pool, *libraries = runtime.with_runtime([native.source for native in natives])
-    for native, library in zip(natives, libraries, strict=True):
+    sources = [native.source for native in natives]
+    pool, *libraries = runtime.with_runtime(sources * optimized)
+    for native, library in zip(
+        natives, libraries or toolchain.libraries(sources, [*runtime.flags(), "-O0"]), strict=True
+    ):
         native.load(pool, library)

@@ -1,6 +1,6 @@
 """Preparing a routine for C++: dead statements dropped, and neighbours that share a shape fused into one nest."""
 
-import dataclasses
+import copy
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -129,8 +129,10 @@ def without_copies(statements: list[Statement]) -> list[Statement]:
             elif isinstance(s, Loop):
                 new.append(Loop(s.again, block(s.body)))
             else:
-                parts = {field.name: renamed(getattr(s, field.name)) for field in dataclasses.fields(s)}
-                new.append(type(s)(**parts | ({"args": tuple(map(renamed, parts["args"]))} if "args" in parts else {})))
+                new.append(s := copy.copy(s))
+                for name in s.__slots__:
+                    part = getattr(s, name)
+                    setattr(s, name, tuple(map(renamed, part)) if name == "args" else renamed(part))
         return new
 
     return block(statements)

@@ -10,7 +10,20 @@ from minipy.autodiff.host_call import map_nested
 from minipy.basics import layout
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.routine.builder import Builder, permuted, shape_of
-from minipy.compiler.loops.routine.ir import FLOAT, INT, Buffer, Extent, Length, Operand, Ref, Unrollable, Unsettled
+from minipy.compiler.loops.routine.ir import (
+    FLOAT,
+    INT,
+    Buffer,
+    Check,
+    Extent,
+    Length,
+    Operand,
+    Ref,
+    Statement,
+    Unrollable,
+    Unsettled,
+    influenced,
+)
 from minipy.compiler.loops.symbolic import numbers
 from minipy.compiler.loops.symbolic.aliases import Aliases
 from minipy.compiler.loops.symbolic.bridge import Bridge
@@ -36,13 +49,14 @@ def symbols_in(values: object) -> list[Symbol]:
 
 
 class Algebra:
-    """The operations of one routine. With `smooth`, a trip that meets the kink of a length is left to Python."""
+    """The operations of one routine. Under more than one of `orders` of derivative, a kink is left to Python."""
 
-    def __init__(self, cut_slices: bool, smooth: bool) -> None:
+    def __init__(self, cut_slices: bool, orders: int) -> None:
         self.builder = Builder()
         self.aliases = Aliases(self.builder)
         self.indexer = Indexer(self.builder, cut_slices)
-        self.smooth = smooth
+        self.orders = orders
+        self.kinks: dict[Buffer, Check] = {}
         self.floated: list[Buffer] = []
         """What was turned into Python's floats, of which an eager call warns if it is tracked."""
 
@@ -61,11 +75,21 @@ class Algebra:
             raise Unsettled("a variable is a Python number at first and NumPy's later, which promotes differently")
         bridge = Bridge(self.builder, pointwise, self.aliases.note_write)
         result = bridge.run(function, args, kwargs)
-        for primitive, ref in bridge.made if self.smooth else ():
+        for primitive, ref in bridge.made if self.orders > 1 else ():
             if kinks.is_length(primitive) and ref.dtype.kind == "f":
                 zero = self.builder.map("equal", (ref, Const.of(0, ref.dtype)), BOOL)
-                self.builder.check(zero, "a higher derivative passes through abs, hypot or norm at zero")
+                found = (
+                    self.builder.reduce("maximum", zero, range(len(zero.shape)), False, BOOL) if zero.shape else zero
+                )
+                self.kinks[ref.buffer] = Check(found, f"a higher derivative meets a kink at zero ({self.builder.line})")
+                self.builder.emit(self.kinks[ref.buffer])
         return result
+
+    def drop_idle_kinks(self, statements: list[Statement]) -> None:
+        """Turn off the check of each length that no result depends on smoothly, such as one that is only compared."""
+        for buffer, check in self.kinks.items():
+            if not any(reached.given for reached in influenced(statements, [buffer], smoothly=True)):
+                check.failed = Const.of(False, BOOL)
 
     def array(self, x: object) -> object:
         """Return a list or a tuple as an array, and anything else as it is."""

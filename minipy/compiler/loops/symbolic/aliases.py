@@ -4,7 +4,7 @@ A variable that is bound to different arrays on different paths gets one buffer,
 shows only if either array is then written in place, so both are frozen, and a write to a frozen buffer is refused.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from minipy.compiler.loops.routine.builder import Builder, integer
 from minipy.compiler.loops.routine.ir import INT, Assign, Buffer, Operand, Ref, Unsettled, new_array
@@ -15,8 +15,8 @@ PARTIAL = 1
 
 _SHARED_WRITE = "an array or a list is written in place while another variable may hold it too"
 
-Mutable = Buffer | int
-"""An array's buffer, or the `id` of a list or a dict."""
+Mutable = Hashable
+"""An array's buffer, the `id` of a list or a dict, or a call of a random generator."""
 
 
 class Aliases:

@@ -68,7 +68,7 @@ def _variance(algebra: Algebra, a: Symbol, axis: Axis = None, *, keepdims: bool 
 
 
 def _root(algebra: Algebra, x: object) -> object:
-    if algebra.smooth:
+    if algebra.orders > 1:
         raise Unrollable("a higher derivative passes through a norm of varying length")
     return algebra.call(lift_ufunc(numpy.sqrt), (x,), {}, pointwise=True)
 

@@ -1,0 +1,59 @@
+"""Trying a routine's C++ on its first trips, before the loop is left to it."""
+
+import contextlib
+
+import numpy
+
+from minipy.compiler.agreement import DISAGREES, UNOPTIMIZED, Nudge, agrees
+from minipy.compiler.loops.routine.evaluate import Evaluation, TooCostly
+from minipy.compiler.loops.routine.ir import Statement, Unrollable
+from minipy.compiler.loops.routine.native import Memory, Native, StackFull, Stopped, build
+from minipy.errors import warn
+
+TRIPS = 2
+"""Of the outermost loop."""
+
+_ATTEMPTS = (48, 6)  # trips of all loops together. A reverse sweep is reached only if the forward one needs fewer
+_POINTS = 6_000_000  # that one evaluation may visit; some tens of milliseconds
+_ROOM = 8 * _POINTS
+_trusted: set[int] = set()
+
+
+def check(native: Native, statements: list[Statement], memory: Memory) -> None:
+    """Make sure that a routine does to `memory` what NumPy does, or raise `Unrollable`. Any fault is warned of."""
+    if hash(native.source) in _trusted or _agrees(native, statements, memory):
+        _trusted.add(hash(native.source))
+        return
+    build([native], optimized=False)
+    if not _agrees(native, statements, memory):
+        warn(f"{DISAGREES} Python runs that loop instead.", RuntimeWarning)
+        raise Unrollable("its compiled code gave other results than NumPy")
+    warn(f"{DISAGREES} {UNOPTIMIZED}", RuntimeWarning)
+
+
+def _agrees(native: Native, statements: list[Statement], memory: Memory) -> bool:
+    written = [buffer for buffer in native.given if buffer in native.written]
+
+    def start(nudge: Nudge | None) -> Memory:
+        return {
+            buffer: nudge(x).copy() if nudge else x.copy() if buffer in native.written else x
+            for buffer, x in memory.items()
+        }
+
+    for trips in _ATTEMPTS:
+        with contextlib.suppress(TooCostly):
+            oracle = Evaluation(start(None), trips, _POINTS)
+            with contextlib.suppress(Stopped):
+                oracle.run(statements)
+            break
+    else:
+        return True
+    expected = [oracle.memory[buffer] for buffer in written]
+
+    def run(nudge: Nudge | None) -> list[numpy.ndarray]:
+        found = start(nudge)
+        with contextlib.suppress(Stopped, StackFull):
+            native.run(found, _ROOM, trips)
+        return [numpy.where(x == x, found[buffer], x) for buffer, x in zip(written, expected, strict=True)]
+
+    return agrees(run, expected)
