@@ -16,7 +16,7 @@ from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
 from minipy.engines.mxnet.importing import import_mxnet
-from minipy.errors import EngineError, GradientWarning, NoGradientFuncError, PrimitivePolicyError
+from minipy.errors import EngineError, GradientWarning, JitWarning, NoGradientFuncError, PrimitivePolicyError
 from minipy.numpy._routing.ufuncs import RULES_ON_DEMAND as _RULES_ON_DEMAND
 from minipy.transforms.checkpointing import checkpoint
 from minipy.transforms.derivatives import (
@@ -38,6 +38,7 @@ __all__ = [
     "Context",
     "EngineError",
     "GradientWarning",
+    "JitWarning",
     "NoGradientFuncError",
     "PrimitivePolicyError",
     "checkpoint",

@@ -1,5 +1,6 @@
 """The errors and warnings that minipy raises, and the user's line to blame for them."""
 
+import contextvars
 import os
 import sys
 import types
@@ -8,7 +9,7 @@ from types import FrameType
 
 import numpy
 
-__all__ = ["EngineError", "GradientWarning", "NoGradientFuncError", "PrimitivePolicyError"]
+__all__ = ["EngineError", "GradientWarning", "JitWarning", "NoGradientFuncError", "PrimitivePolicyError"]
 
 _LIBRARIES = (os.path.dirname(__file__) + os.sep, os.path.dirname(numpy.__file__) + os.sep)
 
@@ -41,6 +42,10 @@ class GradientWarning(UserWarning):
     """A gradient may not be the one that was meant."""
 
 
+class JitWarning(UserWarning):
+    """A jitted function runs eagerly. Its answers are right, but it is no faster."""
+
+
 class Unsupported(Exception):
     """An engine or a composite declines a call, which then goes to NumPy. The text is the reason."""
 
@@ -66,8 +71,14 @@ def line_of(code: types.CodeType, number: int) -> str:
     return f"{file}:{number}"
 
 
+warned_at: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("minipy_warned_at", default=None)
+"""If it is set, it gets the line of each `GradientWarning`, whatever the filters do with that."""
+
+
 def warn(message: str, category: type[Warning] = GradientWarning) -> None:
     """Warn at the user's line."""
+    if category is GradientWarning and (lines := warned_at.get()) is not None:
+        lines.append(user_line())
     warnings.warn(message, category, stacklevel=_user_frame()[1])
 
 

@@ -26,7 +26,7 @@ Saved: TypeAlias = list[Any]
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
-    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "snapshots", "thread")
+    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "smooth", "snapshots", "thread")
 
     def __init__(self) -> None:
         self.entries: list[Entry] | None = None  # the tape's, while it is open
@@ -34,6 +34,7 @@ class Recorder:
         self.refusal = ""  # an error that stands even if the library that met it goes on
         self.missed = False  # whether a thread with no tape of its own used a shared variable
         self.nested = False  # whether another tape tracks a value that this one saved
+        self.smooth = 0  # how many of the first entries are known to meet no kink
         self.snapshots: dict[layout.Geometry, Array] = {}
         self.thread = threading.get_ident()
 
@@ -90,9 +91,18 @@ def node_at(place: Place) -> Node:
 class Operation:
     """What an entry says about its call beyond the steps."""
 
+    repeatable = False
+    """Whether its rules are minipy's own, and depend on nothing but what the steps saved."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.backward_name = f"{name} (backward)"
+
+
+class Repeatable(Operation):
+    """An operation whose entries could stand for another call, given that call's saved values."""
+
+    repeatable = True
 
 
 class Step:
@@ -142,7 +152,7 @@ class Write(Entry):
     """
 
     __slots__ = ("accumulate", "first", "index", "source")
-    _OPERATION = Operation("write")
+    _OPERATION = Repeatable("write")
     result: Place
 
     def __init__(self, target: Place, source: Place | None, index: Saved, accumulate: bool, first: bool) -> None:

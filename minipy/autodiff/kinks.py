@@ -14,7 +14,20 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy
 
 from minipy.array.types import AnyArray, Kwargs
-from minipy.autodiff.entries import Entry, Node, Operation, Place, Places, Region, Rule, Saved, Step, Write, node_at
+from minipy.autodiff.entries import (
+    Entry,
+    Node,
+    Operation,
+    Place,
+    Places,
+    Recorder,
+    Region,
+    Rule,
+    Saved,
+    Step,
+    Write,
+    node_at,
+)
 from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE, SELECTION
 from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.tape import is_tracked, live_nodes
@@ -43,6 +56,21 @@ def inspects(operation: Operation) -> bool:
 def is_length(operation: Operation) -> bool:
     """Tell whether a primitive has been declared a length."""
     return operation in _BY_SQUARE
+
+
+def is_at_kink(entry: Entry) -> bool:
+    """Tell whether an entry is of a length that is zero somewhere, and that more than one tape tracks."""
+    out = entry.steps[0].saved[0] if entry.operation in _BY_SQUARE else None
+    return out is not None and is_tracked(out) and len(live_nodes(out._storage)) > 1 and bool((out == 0).any())
+
+
+def has_met_one(recorder: Recorder) -> bool:
+    """Tell whether any entry of an open tape is at a kink."""
+    for entry in (recorder.entries or [])[recorder.smooth :]:
+        if is_at_kink(entry):
+            return True
+        recorder.smooth += 1
+    return False
 
 
 class _Multiple(NamedTuple):

@@ -53,6 +53,8 @@ class Primitive(tape.Operation):
     holds None for a result that nothing depends on.
     """
 
+    repeatable = True
+
     def __init__(
         self,
         name: str,

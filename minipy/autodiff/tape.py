@@ -13,7 +13,20 @@ import numpy
 from minipy.array.storage import Storage, known_storage
 from minipy.array.types import AnyArray
 from minipy.array.values import Array, Stored, geometry_of
-from minipy.autodiff.entries import Entry, Node, Operation, Place, Places, Recorder, Region, Results, Rule, Saved, Step
+from minipy.autodiff.entries import (
+    Entry,
+    Node,
+    Operation,
+    Place,
+    Places,
+    Recorder,
+    Region,
+    Repeatable,
+    Results,
+    Rule,
+    Saved,
+    Step,
+)
 from minipy.basics import layout
 from minipy.basics.locking import holding
 from minipy.dispatch import scope
@@ -305,4 +318,4 @@ def record_no_derivative(name: str, operands: Sequence[object], result: object) 
             raise no_derivative(name, line)
         return [None] * len(wanted)
 
-    record(Operation(name), operands, result, refuse)
+    record(Repeatable(name), operands, result, refuse)

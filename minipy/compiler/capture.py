@@ -10,11 +10,15 @@ from minipy.array.types import Args, Kwargs
 from minipy.array.values import Scalar, Stored, geometry_of
 from minipy.autodiff.arguments import lent
 from minipy.basics import tree
+from minipy.compiler import race
 from minipy.compiler.guards.audit import Audit
 from minipy.compiler.guards.state import State
 from minipy.compiler.loops.hooks import RollingTrace
+from minipy.compiler.race import Race
 from minipy.compiler.schedule.plan import Plan, finished
 from minipy.compiler.schedule.program import Program
+from minipy.compiler.schedule.sizes import Sizes
+from minipy.compiler.taping import Taping
 from minipy.compiler.targets.cpu import CpuProgram
 from minipy.compiler.tracing.buffers import Untraceable, spans
 from minipy.compiler.tracing.lower import Abilities
@@ -37,6 +41,17 @@ class Outcome(NamedTuple):
     problem: str = ""
     lasting: bool = False  # whether the problem is with the function, and not just with the path that it took
     passing: bool = False  # whether it is with neither, so that the next call may well compile
+    too_long: bool = False
+    race: Race | None = None
+
+
+class Terms(NamedTuple):
+    """How a call is to be compiled."""
+
+    accept_fragile: bool  # whether a program may guard a value that is unlikely to recur
+    most_steps: int
+    sizes: Sizes
+    taping: Taping | None  # if tapes track its arrays
 
 
 def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
@@ -76,8 +91,8 @@ def _prepared(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     return scopes.call(scopes.prepared(function), args, kwargs)
 
 
-def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: State, accept_fragile: bool) -> Outcome:
-    """Run the call and compile it. Without `accept_fragile`, no program guards a value that is unlikely to recur."""
+def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: State, terms: Terms) -> Outcome:
+    """Run the call and compile it."""
     scope = scopes.current()
     try:
         if state.problem:
@@ -95,7 +110,8 @@ def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: Sta
     try:
         with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS) as (traced_args, traced_kwargs):
             call = _Call(traced_args, traced_kwargs, state, abilities)
-            outcome = call.run(function) or call.compile(target, scope.engine, accept_fragile)
+            call.trace.most_steps = terms.most_steps
+            outcome = call.run(function) or call.compile(target, scope.engine, terms)
     finally:
         if outcome is None or outcome.program is None:
             # What it stored, such as a loss in a history, must be what an eager call would have left there.
@@ -118,8 +134,9 @@ class _Call:
         self.signature = Signature(args, kwargs, by_value=False)  # the call may write to a 0-d array
         self.arrays = inputs_of(self.signature, state)[0]
         self.trace = RollingTrace(abilities, self.arrays, self.signature.floats, state.generators)
-        self.audit = Audit(state)
+        self.audit = Audit(state, self.trace)
         self.result: Any = None
+        self.began = race.clock()
 
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
@@ -133,17 +150,21 @@ class _Call:
             return _TRY_EAGERLY
         return None
 
-    def compile(self, target: type[Program], engine: Engine | None, accept_fragile: bool) -> Outcome:
+    def compile(self, target: type[Program], engine: Engine | None, terms: Terms) -> Outcome:
         """Make the program of a call that has run."""
-        trace = self.trace
+        trace, taping, seconds = self.trace, terms.taping, race.clock() - self.began
         if problem := self._problem():
-            return Outcome(self.result, None, problem)
-        if trace.fragile and not accept_fragile:
+            return Outcome(self.result, None, problem, too_long=trace.steps > terms.most_steps)
+        if trace.fragile and not terms.accept_fragile:
             return Outcome(self.result, None, failing(list(trace.guards)), lasting=True)
         known = {k: x for k, x in self.state.objects().items() if not callable(x) and tree.is_leaf(x)}
         try:
-            plan = Plan(trace, self.arrays, self.result, known, target.divide, target.fixed_products)
-            program = verified(target, plan, engine, TracedCall(trace, self.arrays, self.signature.floats, self.result))
+            result = taping.with_saved(trace, self.arrays, self.result) if taping else self.result
+            plan = Plan(trace, self.arrays, result, known, target.divide, target.fixed_products)
+            terms.sizes.loosen(plan.kernels)
+            if taping:
+                taping.note_outputs(plan.storages)
+            program = verified(target, plan, engine, TracedCall(trace, self.arrays, self.signature.floats, result))
         except (Untraceable, BuildError) as error:
             return Outcome(self.result, None, _reason(error), lasting=isinstance(error, (BuildError, Mismatch)))
         except MemoryError:
@@ -153,7 +174,7 @@ class _Call:
         program.read_only = tuple(k for k, x in enumerate(self.arrays) if not is_writable(x))
         if any(map(trace.watch.is_private, trace.generators.values())):
             program.turn = threading.RLock()
-        return Outcome(self.result, program)
+        return Outcome(self.result, program, race=Race(trace.steps, program.python_calls, seconds))
 
     def _problem(self) -> str | None:
         """Say what the call did that running its program would not."""

@@ -1,20 +1,26 @@
 """Which program serves a call, and when to stop making new ones."""
 
 import contextlib
+import inspect
+import re
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from minipy.array.access import may_be_tracked, storage_behind
+from minipy.array.access import may_be_tracked
 from minipy.array.types import Args, Kwargs
-from minipy.autodiff import tape
-from minipy.compiler.capture import capture, failing, inputs_of, run_eagerly
+from minipy.array.values import Stored
+from minipy.autodiff.stretch import Stretch
+from minipy.compiler import race, taping
+from minipy.compiler.capture import Outcome, Terms, capture, failing, inputs_of, run_eagerly
 from minipy.compiler.guards.state import State
 from minipy.compiler.schedule.program import MISSED, Program
+from minipy.compiler.schedule.sizes import Sizes
 from minipy.compiler.tracing.signature import Signature
-from minipy.compiler.tracing.trace import raises_on_float_errors
+from minipy.compiler.tracing.trace import MOST_STEPS, raises_on_float_errors
 from minipy.dispatch import scope as scopes
+from minipy.errors import JitWarning, line_of, warn, warned_at
 
 MOST_PATHS = 8
 """Programs kept for one signature, each for another path through the function."""
@@ -23,7 +29,10 @@ FREE_TRACES = 16
 RUNS_PER_TRACE = 4
 MOST_UNUSED_TRACES = 4
 """After so many traces with no compiled run between them, a signature is not traced until it comes again."""
-MOST_SIGNATURES = 64
+MOST_SIGNATURES = 128
+MOST_STEPS_AT_FIRST = 25_000
+"""A few seconds of tracing. A longer call is traced in full once it has come `CALLS_FOR_A_LONG_TRACE` times."""
+CALLS_FOR_A_LONG_TRACE = 100
 
 _MOST_STATES = 8
 _MOST_WAITING = 1024
@@ -31,26 +40,36 @@ _MOST_CREDIT = 2 * MOST_PATHS
 _PATIENCE = 32  # eager calls in a row, after which most calls do not even look for a program
 _LONGEST_REST = 63
 _KEEPS_CHANGING = "it keeps missing its guards: its shapes, its int or str arguments, or its state keep changing"
+_TIMED = "it was timed against its program"
+_SAID_ELSEWHERE = ("it could not be compiled", "its compiled code gave other results")
+_NAMES_A_LINE = re.compile(r":\d+\)|of a cell\)")
+
+Runnable = Program | taping.TapedProgram
 
 
 class _Paths:
     """The programs of one signature, the most recently used first; or why it runs eagerly."""
 
     def __init__(self, state: State) -> None:
-        self.programs: list[Program] = []
+        self.programs: list[Runnable] = []
         self.problem: str | None = None
         self.credit = MOST_PATHS  # a hit adds one and a miss takes one away; at none, the signature stays eager
         self.kept = state.identified  # its key holds these by identity
+        self.race: race.Race | None = None  # until it is settled that the programs are worth running
+        self.long_trace_in = 0  # eager calls, if it gave up on a long trace
+        self.most_steps = MOST_STEPS_AT_FIRST
 
     def give_up(self, reason: str) -> None:
-        self.problem, self.programs = reason, []
+        self.problem, self.programs, self.race = reason, [], None
 
 
 class Compiled:
     """The programs of one function, by the state that it reaches and then by the signature of its arguments."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, quiet: bool = False) -> None:
         self.function, self.name = function, name
+        self._quiet = quiet  # whether it has said that it stays eager, or need not
+        self._sizes = Sizes()
         self.eager_calls: Counter[str] = Counter()
         self.traces = self.runs = 0
         self._states: dict[tuple[int, ...], State] = {}
@@ -63,11 +82,9 @@ class Compiled:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return what the function returns, from a program if there is one."""
-        scope = scopes.current()
+        scope, began = scopes.current(), race.clock()
         if scope.observer is not None:
-            return self._eagerly(args, kwargs, "it was called while another function was being traced")
-        if tape.is_recording():
-            return self._eagerly(args, kwargs, "it was called under grad; write jit(grad(f)) instead")
+            return self._eagerly(args, kwargs, "it was called inside a checkpoint, or a function that was being traced")
         if self._rest > 0:
             self._rest -= 1
             return self._eagerly(args, kwargs, self._last_reason)
@@ -78,15 +95,25 @@ class Compiled:
             state = self._state(signature.others)
             arrays, overlap = inputs_of(signature, state)
             key = (overlap, scope.engine, scope.policy.falls_back, *signature.tokens)
+            obstacle, tapes = None, {}
+            for x in (*arrays, *state.plain) if state.plain else arrays:
+                if may_be_tracked(x):
+                    tapes = taping.tracking(arrays)
+                    obstacle = taping.obstacle(tapes, arrays, state.plain)
+                    key += tuple(tapes.values())
+                    break
             paths = state.programs.get(key)
         except Exception as error:  # say, a list that holds itself, or an object whose attributes raise
             problem = f"its arguments or its state could not be read: {type(error).__name__}"
         else:
-            for x in arrays:
-                if may_be_tracked(x) and tape.live_nodes(storage_behind(x)):
-                    return self._eagerly(args, kwargs, "it was called on a tracked array")
+            if obstacle is not None:
+                if obstacle is not taping.KINK:  # which lies in this call's data
+                    self._say(obstacle)
+                return self._eagerly(args, kwargs, obstacle)
             if paths is not None:
-                programs = paths.programs
+                programs, contest = paths.programs, paths.race
+                if contest is not None and contest.wants_trial:
+                    return self._timed(args, kwargs, paths, contest)
                 for program in programs:
                     result = program.run(arrays, signature.floats)
                     if result is not MISSED:
@@ -97,9 +124,35 @@ class Compiled:
                         self.runs += 1
                         self._unused = self._streak = 0
                         scope.policy.stats.calls["jit"][self.name] += 1
+                        if contest is not None:
+                            contest.ran(race.clock() - began)
+                            paths.race = None if contest.is_over else contest
                         return result
-            return self._miss(args, kwargs, state, key, paths)
+            return self._miss(args, kwargs, state, key, paths, arrays if tapes else None)
+        self._say(problem)
         return self._in_vain(args, kwargs, problem)
+
+    def _timed(self, args: Args, kwargs: Kwargs, paths: _Paths, contest: race.Race) -> Any:
+        began = race.clock()
+        result = self._eagerly(args, kwargs, _TIMED)
+        if verdict := contest.ran_eagerly(race.clock() - began):
+            self._give_up(paths, verdict)
+        elif contest.is_over:
+            paths.race = None
+        return result
+
+    def _give_up(self, paths: _Paths, reason: str) -> None:
+        paths.give_up(reason)
+        self._say(reason)
+
+    def _say(self, reason: str) -> None:
+        """Warn that the function stays eager, the first time that this is news."""
+        if self._quiet or reason.startswith(_SAID_ELSEWHERE) or not scopes.current().policy.falls_back:
+            return
+        self._quiet = True
+        if not _NAMES_A_LINE.search(reason):
+            reason += _defined_at(self.function)
+        warn(f"minipy.jit runs {self.name} eagerly, because {reason}.\nIts explain() tells more.", JitWarning)
 
     def _eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         self.eager_calls[reason] += 1
@@ -108,6 +161,8 @@ class Compiled:
     def _in_vain(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         """Run a call for which the search found nothing. The search takes time, so it is made ever more rarely."""
         self._streak += 1
+        if self._streak > _PATIENCE:
+            self._say(reason)
         self._rest, self._last_reason = min(self._streak - _PATIENCE, _LONGEST_REST), reason
         return self._eagerly(args, kwargs, reason)
 
@@ -142,10 +197,24 @@ class Compiled:
             if any(number in paths.kept for paths in list(table.values())):
                 self._by_state.pop(state_key, None)
 
-    def _miss(self, args: Args, kwargs: Kwargs, state: State, key: tuple[Hashable, ...], paths: _Paths | None) -> Any:
+    def _miss(
+        self,
+        args: Args,
+        kwargs: Kwargs,
+        state: State,
+        key: tuple[Hashable, ...],
+        paths: _Paths | None,
+        tracked: list[Stored] | None,
+    ) -> Any:
+        """Serve a call that no program has. `tracked` are its arrays, if a tape tracks any of them."""
+        if paths is not None and paths.long_trace_in:
+            paths.long_trace_in -= 1
+            if paths.long_trace_in and paths.problem:
+                return self._eagerly(args, kwargs, paths.problem)
+            paths.problem, paths.most_steps = None, MOST_STEPS
         if paths is not None and paths.problem is None:
             if paths.credit <= 0:
-                paths.give_up(failing(_guards(paths.programs)))
+                self._give_up(paths, failing(_guards(paths.programs)))
             elif len(paths.programs) >= MOST_PATHS:
                 paths.credit -= 3  # such a call costs all the programs that failed, and then the eager time
                 return self._eagerly(args, kwargs, f"it took a path beyond the {MOST_PATHS} that are compiled")
@@ -157,9 +226,11 @@ class Compiled:
                 paths.credit -= 1
             return self._in_vain(args, kwargs, self._last_problem)
         self.traces += 1
+        recorded = None if tracked is None else taping.Taping(self.name, tracked, self._backward)
+        terms = Terms(accept_fragile, paths.most_steps if paths else MOST_STEPS_AT_FIRST, self._sizes, recorded)
         known, overtaken = len(paths.programs) if paths else 0, False
         try:
-            outcome = capture(self.function, args, kwargs, state, accept_fragile)
+            outcome = self._capture(args, kwargs, state, terms)
             state.programs = self._by_state.get(state.key, state.programs)  # another thread may have begun the table
             latest = paths or state.programs.get(key)
             overtaken = outcome.program is not None and latest is not None and len(latest.programs) > known
@@ -175,12 +246,29 @@ class Compiled:
         paths = latest or self._new_paths(state, key)
         self._last_problem = outcome.problem or _KEEPS_CHANGING
         if outcome.program is not None:
-            paths.programs = [outcome.program, *paths.programs]
+            paths.programs = [recorded.around(outcome.program) if recorded else outcome.program, *paths.programs]
+            paths.race = outcome.race
         else:
             self.eager_calls[outcome.problem] += 1
-            if outcome.lasting or not (paths.programs or outcome.passing) or not paths.credit:
-                paths.give_up(outcome.problem)
+            passing = outcome.passing or (recorded is not None and recorded.passing)
+            if outcome.lasting or not (paths.programs or passing) or not paths.credit:
+                if outcome.too_long and terms.most_steps < MOST_STEPS:
+                    paths.long_trace_in = CALLS_FOR_A_LONG_TRACE
+                self._give_up(paths, outcome.problem)
         return outcome.result
+
+    def _capture(self, args: Args, kwargs: Kwargs, state: State, terms: Terms) -> Outcome:
+        token = warned_at.set(terms.taping.warnings if terms.taping else None)
+        try:
+            return capture(self.function, args, kwargs, state, terms)
+        finally:
+            warned_at.reset(token)
+
+    def _backward(self, stretch: Stretch) -> "Compiled":
+        """Return what runs the backward pass of a program. It shares builds with those of other shapes."""
+        compiled = Compiled(stretch, f"{self.name} (backward)", quiet=True)
+        compiled._sizes = self._sizes
+        return compiled
 
     def _may_trace(self, signature: int, is_new: bool) -> bool:
         """Tell whether a trace, which costs as much as many eager calls, is likely to pay."""
@@ -222,6 +310,13 @@ class Compiled:
         return "\n".join(lines)
 
 
-def _guards(programs: Sequence[Program]) -> list[str]:
+def _defined_at(function: Callable[..., Any]) -> str:
+    """Return where the user's function inside any transforms and partials starts, in brackets."""
+    function = inspect.unwrap(function)
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    return f" ({line_of(code, code.co_firstlineno)})" if code else ""
+
+
+def _guards(programs: Sequence[Runnable]) -> list[str]:
     lines = [line for program in programs for line in program.description if line.startswith("guard")]
     return list(dict.fromkeys(line.partition(": ")[2] for line in lines))

@@ -141,6 +141,16 @@ def call(
     return result
 
 
+def dismiss(observer: Observer) -> None:
+    """Stop telling an observer that has lost interest, wherever it is this thread's only one."""
+    scope: Scope | None = current()
+    while scope is not None:
+        if scope.observer is observer:
+            scope.observer = None
+            scope.plain = scope.engine is None
+        scope = scope.outer
+
+
 def prepared(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return what a transform should call in the place of a user's function."""
     observer = current().observer

@@ -14,9 +14,8 @@ from minipy.array.values import Array, Scalar, Stored, Value, fresh, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.arguments import lent
 from minipy.autodiff.backward import backward
-from minipy.autodiff.entries import Write
 from minipy.autodiff.host_call import settle
-from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
+from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.basics import tree
 from minipy.dispatch import scope
 from minipy.errors import ArgnumError, TrackedValueError, user_line, warn
@@ -226,8 +225,8 @@ class Recording:
         return matching(self.value, given, "the function's result")
 
     def has_only_builtin_rules(self) -> bool:
-        """Tell whether the backward pass is known to be linear and differentiable."""
-        return all(isinstance(entry.operation, Primitive) or isinstance(entry, Write) for entry in self._tape.entries)
+        """Tell whether the backward pass is known to be linear, and differentiable unless it raises."""
+        return all(entry.operation.repeatable for entry in self._tape.entries)
 
     def release(self) -> None:
         """Let go of the record, after the last `pull` that kept it."""

@@ -61,7 +61,7 @@ def test_second_derivative():
 def test_under_grad_and_inside_jit():
     inner = check(loss, vectors())
     assert_same(minipy.grad(inner)(vector(5)), minipy.grad(loss)(vector(5)))
-    assert_ran(inner, because="under grad")
+    assert_ran(inner, traces=2)
     check(minipy.value_and_grad(inner), vectors())
 
 

@@ -18,7 +18,7 @@ from minipy.autodiff.host_call import call_on_host
 from minipy.compiler.guards.state import State
 from minipy.compiler.tracing import purity
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, identity_of, is_library, mentions, names_by_offset
-from minipy.compiler.tracing.trace import UNRECORDED_DRAW
+from minipy.compiler.tracing.trace import UNRECORDED_DRAW, Trace
 from minipy.dispatch import scope as scopes
 from minipy.dispatch.policy import Policy
 from minipy.engines.base import Engine
@@ -47,9 +47,9 @@ _SHOWS_WARNING = "_showwarnmsg"
 class Audit:
     """One watched call. Afterwards `problem` names the first thing that it did which cannot be accounted for."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, trace: Trace) -> None:
         self.problem: str | None = None
-        self._state = state
+        self._state, self._trace = state, trace
         self._zones = [_MINIPY]
         self._ran: dict[CodeType, set[int] | None] = {}  # with the offsets that ran, where those are watched
         self._packages: dict[str, str | None] = {}  # by module; None for the user's
@@ -96,7 +96,7 @@ class Audit:
         self._collecting &= phase != "stop"
 
     def _hook(self, other: Callable[[FrameType, Any, Any], object] | None) -> Callable[[FrameType, str, Any], None]:
-        zones, packages = self._zones, self._packages
+        zones, packages, trace = self._zones, self._packages, self._trace
         push, pop = zones.append, zones.pop
 
         def hook(frame: FrameType, event: str, function: object) -> None:
@@ -104,7 +104,9 @@ class Audit:
                 if zones[-1] is not _MINIPY or function is _FROMFILE:
                     self._call_in_c(frame, function)
             elif event == "call":
-                if zones[-1] is _REPEATED:
+                if (self.problem or trace.problem) and not _calling_module(frame).startswith("minipy"):
+                    self._stand_down(other)
+                elif zones[-1] is _REPEATED:
                     push(_REPEATED)
                 elif packages.get(frame.f_globals.get("__name__")) == "minipy" and frame.f_code is not _HOST_CALL:  # type: ignore[arg-type]
                     push(_MINIPY)
@@ -119,6 +121,14 @@ class Audit:
 
         hook.spares_primitives = True  # type: ignore[attr-defined]
         return hook if other is None else both
+
+    def _stand_down(self, other: Callable[[FrameType, Any, Any], object] | None) -> None:
+        """Let a call that cannot be compiled finish at eager speed. No step of minipy's may be half done."""
+        self._trace.problem = self._trace.problem or self.problem
+        scopes.dismiss(self._trace)
+        sys.setprofile(other)
+        if sys.gettrace() is _no_steps:
+            sys.settrace(None)
 
     def _package(self, frame: FrameType) -> str | None:
         """Return the library whose code a frame runs, or None for the user's."""

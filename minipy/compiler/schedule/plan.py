@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from minipy.array.access import is_foreign, is_stale, is_writable, storage_behind, with_layout
+from minipy.array.access import is_foreign, is_stale, is_writable, may_be_tracked, storage_behind, with_layout
 from minipy.array.storage import Storage
 from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, host, over, scalar
+from minipy.autodiff import tape
 from minipy.autodiff.host_call import INERT
 from minipy.basics import layout, tree
 from minipy.basics.layout import Geometry
@@ -83,6 +84,7 @@ class Plan:
         ]
         self.written = [k for k, part in enumerate(trace.inputs) if part.node is not trace.originals[k]]
         self.outputs: list[Geometry] = []
+        self.storages: list[Storage] = []  # the traced call's, for each of the outputs
         self._trace, self._arrays, self._known = trace, arrays, known
         self._results: list[GraphNode] = []
         self._positions: dict[int, int] = {}
@@ -194,6 +196,7 @@ class Plan:
         if id(root) not in self._positions:
             self._positions[id(root)] = len(self.outputs)
             self.outputs.append(layout.geometry(root, root))
+            self.storages.append(storage_behind(x))
             self._results.append(part.node)
         position, whole = self._positions[id(root)], writable and where == layout.geometry(root, root)
 
@@ -226,6 +229,8 @@ def finished(x: Any) -> Any:
     """Return a leaf of a result as eager code gives it."""
     if is_weak(x):
         return host(x)
+    if type(x) is Scalar and may_be_tracked(x) and tape.is_tracked(x):
+        return x
     on_card = type(x) is Scalar and is_stale(x) and x.context.device_type == "gpu"
     return scalar(host(x)) if type(x) is Scalar and x.dtype.kind != "b" and not on_card else x
 

@@ -29,6 +29,9 @@ MISSED: Any = object()
 """What a run returns if a guard failed. It has then changed nothing."""
 
 
+Made = Callable[[Sequence[Storage]], None]
+
+
 class Trial:
     """A run that only tests a program. Steps with effects are not called: they get `answers`, in order."""
 
@@ -83,7 +86,7 @@ class Program(abc.ABC):
     def __init__(self, plan: Plan, engine: Engine | None) -> None:
         self.inputs, self.written, self.generators = plan.inputs, plan.written, plan.generators
         self.build_result = plan.build_result
-        self.calls_python = any(isinstance(step, GraphNode) for step in plan.steps)
+        self.python_calls = sum(isinstance(step, GraphNode) for step in plan.steps)
         self.description = _describe(plan)
         self.runs = 0
         self.read_only: tuple[int, ...] = ()  # the arrays that were read-only in the trace, as its results may be
@@ -94,8 +97,10 @@ class Program(abc.ABC):
     def new_frame(self) -> Frame:
         """Return memory for one more concurrent call."""
 
-    def run(self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None) -> Any:
-        """Return the function's result, or `MISSED`."""
+    def run(
+        self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None, made: Made | None = None
+    ) -> Any:
+        """Return the function's result, or `MISSED`. `made` is told of the outputs before anything is built of them."""
         for position in self.read_only:
             if is_writable(arrays[position]):
                 return MISSED
@@ -112,10 +117,12 @@ class Program(abc.ABC):
         frame.bind(floats)
         if trial is not None and trial.spoiled:
             frame.spoil()
-        held = self._run_with_python(frame) if self.calls_python else not (frame.segments and frame.segments[0]())
+        held = self._run_with_python(frame) if self.python_calls else not (frame.segments and frame.segments[0]())
         result = MISSED
         if held:
             frame.finish()
+            if made is not None:
+                made(frame.storages)
             result = self.build_result(arrays, frame.storages)
             self.runs += trial is None
         frame.arrays, frame.storages, frame.trial = (), [], None

@@ -206,7 +206,9 @@ class CpuText(render.Text):
         for axis in range(first + 1, self.rank):
             slot = f"({slot}) * n{axis} + i{axis}"
         yield from self._loops(0, first, independent=True)
-        yield from self.carry_arrays(min(math.prod(self.specialized.largest[first:]), LONGEST_ROW))
+        fixed = set(self.specialized.varying).isdisjoint(range(first, self.rank))
+        longest = math.prod(self.specialized.largest[first:]) if fixed else LONGEST_ROW
+        yield from self.carry_arrays(min(longest, LONGEST_ROW))
         for stage in self.stages:
             yield from self.body(stage, per_row=True)
             if any(s.stage == stage and not s.per_row and s.op != "number" for s in self.statements):

@@ -21,7 +21,7 @@ from minipy.compiler.graph.nodes import dense
 from minipy.compiler.schedule.kernel import Launch
 from minipy.compiler.schedule.plan import CONSTANTS, FAILED, FIRST_INPUT, SCRATCH, TABLE, HostSegment, Plan
 from minipy.compiler.schedule.products import Product
-from minipy.compiler.schedule.program import Frame, Program, Trial
+from minipy.compiler.schedule.program import Frame, Made, Program, Trial
 from minipy.compiler.targets import cuda_text
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import Slot
@@ -87,9 +87,11 @@ class CudaProgram(Program):
         self.arguments = engine.upload(numpy.array(words, numpy.int64))
         self.constants = upload(engine, plan.constants)
 
-    def run(self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None) -> Any:
+    def run(
+        self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None, made: Made | None = None
+    ) -> Any:
         with self.driver.card():
-            return super().run(arrays, floats, trial)
+            return super().run(arrays, floats, trial, made)
 
     def new_frame(self) -> Frame:
         return _CudaFrame(self)

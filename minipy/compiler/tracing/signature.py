@@ -44,7 +44,7 @@ class Signature:
         self.others: list[Any] = []
         self.containers: list[Any] = []
         self.lent: dict[int, Stored] = {}
-        self._add_all(args)
+        self._add_all(args if len(args) <= LONGEST_LIST_OF_INPUTS else (args,))  # as `lent` sees them
         if kwargs:
             self.tokens.append(tuple(kwargs))
             self._add_all(kwargs.values())

@@ -80,7 +80,7 @@ class Trace(Observer):
         self.float_count = len(floats)
         for position, x in enumerate(floats):
             self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
-        self._steps = 0
+        self.steps, self.most_steps = 0, MOST_STEPS
         self._handles: dict[int, tuple[Handle, HandleSlot]] = {}
         self._calls: dict[Any, list[GraphNode]] = {}
 
@@ -122,9 +122,9 @@ class Trace(Observer):
 
     def _count(self) -> None:
         """Check what must hold at every step."""
-        self._steps += 1
-        if self._steps > MOST_STEPS:
-            raise Untraceable(f"its trace is past the limit of {MOST_STEPS:,} steps")
+        self.steps += 1
+        if self.steps > (limit := min(self.most_steps, MOST_STEPS)):
+            raise Untraceable(f"its trace is past the limit of {limit:,} steps")
         if raises_on_float_errors():
             raise Untraceable("numpy.errstate asks for floating-point errors, which kernels do not raise")
 
