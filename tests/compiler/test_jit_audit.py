@@ -424,7 +424,7 @@ def test_output_happens_in_each_call(tmp_path, capsys, caplog):
                 jitted(np.full(2, k))
     for shown in (capsys.readouterr().out, (tmp_path / "losses").read_text(), "".join(caplog.messages)):
         assert shown.split() == ["0", "2", "4"]
-    assert [str(w.message) for w in caught] == ["0 ", "2 ", "4 "]
+    assert [str(w.message) for w in caught if w.category is not minipy.JitWarning] == ["0 ", "2 ", "4 "]
 
 
 def test_arrays_are_saved_in_each_call(tmp_path):

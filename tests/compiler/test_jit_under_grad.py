@@ -10,8 +10,6 @@ import minipy
 import minipy.numpy as np
 from minipy import grad, jit
 
-pytestmark = pytest.mark.filterwarnings("ignore::minipy.JitWarning")
-
 X, V = numpy.random.default_rng(0).normal(size=(2, 4))
 CALLS = 4
 
