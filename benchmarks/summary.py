@@ -39,3 +39,16 @@ def summary(table):
     costs = [[name, *(figure(row, *field) for field in fields)] for name, row in table.items()]
     header = ["", "first call (s)", "with a warm cache (s)", "a call (MB)", "torch", "with one-off costs (MB)", "torch"]
     return markdown(["ms", *systems, *RATIOS], times) + "\n\n" + markdown(header, costs)
+
+
+def loop_summary(table):
+    """Return the times of long loops, warm and on the first call, beside JAX's; and Numba's for the value alone."""
+    rows = []
+    for name, row in table.items():
+        warm, first = ([figure(row, s, field) for s in ("jax.jit", "minipy.jit")] for field in ("ms", "first_s"))
+        ratios = [ours / theirs if ours and theirs else None for theirs, ours in (warm, first)]
+        rows.append([name, *warm, ratios[0], figure(row, "numba"), *first, ratios[1]])
+    means = [statistics.geometric_mean(found) if (found := [r[k] for r in rows if r[k]]) else None for k in (3, 7)]
+    rows.append(["geometric mean", "", "", means[0], "", "", "", means[1]])
+    header = ["", "jax.jit (ms)", "minipy.jit (ms)", "ratio", "Numba, value only (ms)"]
+    return markdown([*header, "JAX's first call (s)", "minipy's (s)", "ratio"], rows)

@@ -121,7 +121,9 @@ class Stream:
         for buffer, results in zip(self.arrays.values(), self._drawn(math.inf), strict=True):
             alike = len({count for _, count in self.period}) == 1
             flat = (
-                numpy.array(results).ravel() if alike else numpy.concatenate([numpy.ravel(x) for x in results] or [[]])
+                numpy.array(results).ravel()
+                if alike
+                else numpy.concatenate([numpy.ravel(x) for x in results] or [numpy.zeros(0)])
             )
             arrays.append(numpy.pad(flat.astype(buffer.dtype, copy=False), (0, buffer.size - flat.size)))
         return Handle(state), *arrays
