@@ -24,6 +24,7 @@ SHIM = r"""
 #include <ucontext.h>
 #define __global__
 #define __device__
+#define __forceinline__ inline
 #define __launch_bounds__(n)
 #define __CUDA_ARCH__ 900
 #define __shared__ static __attribute__((section("shared")))
@@ -34,6 +35,7 @@ static ucontext_t scheduler;
 static Fibre* running;
 static void __nanosleep(int) { swapcontext(&running->context, &scheduler); }
 static void __syncthreads() { running->waiting = true; __nanosleep(0); }
+static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 static void __threadfence() {}
 template <class T> static T rsqrt(T x) { return 1 / sqrt(x); }
 template <class T> static T atomicAdd(T* address, T value) { T old = *address; *address += value; return old; }

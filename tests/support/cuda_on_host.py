@@ -102,6 +102,9 @@ class HostDriver:
         array.reshape(-1).view("u1")[...] = 0xFF  # NaN, so that reading what was never written shows
         return array
 
+    def free_bytes(self):
+        return 1 << 30
+
     def send(self, native, host):
         native[...] = host
 

@@ -13,8 +13,8 @@ _LEAST_DEFAULT = 64 << 20
 _SHARE_OF_FREE_MEMORY = 0.25
 
 
-def budget() -> int:
-    """Return the bytes that one reverse sweep may keep."""
+def budget(native: Native) -> int:
+    """Return the bytes that one reverse sweep may keep, where `native` runs."""
     text = os.environ.get("MINIPY_TAPE_MB", "").strip()
     if text:
         try:
@@ -24,16 +24,12 @@ def budget() -> int:
         if not 0 < megabytes < math.inf:
             raise ValueError(f"MINIPY_TAPE_MB={text!r} is no size. Give a positive number of megabytes, such as 500.")
         return int(megabytes * 2**20)
-    try:
-        free = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (ValueError, OSError, AttributeError):
-        free = 4 << 30
-    return max(int(free * _SHARE_OF_FREE_MEMORY), _LEAST_DEFAULT)
+    return max(int(native.free_bytes() * _SHARE_OF_FREE_MEMORY), _LEAST_DEFAULT)
 
 
 def run_whole(native: Native, memory: Memory) -> None:
     """Run with as much room on the stacks as it takes. `memory` gets new arrays for all that is written."""
-    room, start = min(_USUAL_ROOM, budget() // 2), dict(memory)
+    room, start = min(_USUAL_ROOM, budget(native) // 2), dict(memory)
     while True:
         memory |= {buffer: x.copy() for buffer, x in start.items() if buffer in native.written}
         try:
@@ -57,7 +53,8 @@ class Checkpoints:
 
     def run(self, memory: Memory) -> None:
         """Do the whole sweep. `memory` has the state before the first trip, which is not changed, and the shadows."""
-        self._stretch(memory, 0, int(memory[self._limit][0]), budget() // 2, budget() // 2 // self._state_bytes)
+        half = budget(self._reverse) // 2
+        self._stretch(memory, 0, int(memory[self._limit][0]), half, half // self._state_bytes)
 
     def _room(self, count: int, most: int) -> int:
         """Return the bytes for the stack. It grows if that saves more in copies of the state."""

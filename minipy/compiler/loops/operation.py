@@ -172,10 +172,10 @@ class LoopRoutine(Routine):
     def _reversed(
         self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: set[Buffer]
     ) -> Routine:
-        return _BoundedSweep(self, statements, inputs, outputs, shadows)
+        return BoundedSweep(self, statements, inputs, outputs, shadows)
 
 
-class _BoundedSweep(Routine):
+class BoundedSweep(Routine):
     """The reverse sweep of an outermost loop."""
 
     def __init__(

@@ -11,6 +11,7 @@ from minipy.array.values import host
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host
 from minipy.compiler.loops import handover
+from minipy.compiler.loops.card.operation import card_loop
 from minipy.compiler.loops.operation import Given, LoopRoutine
 from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
 from minipy.compiler.loops.reading.piles import FULL
@@ -31,6 +32,7 @@ from minipy.compiler.loops.routine.ir import (
     walk,
     written_in,
 )
+from minipy.compiler.loops.routine.simplify import SMALL
 from minipy.compiler.loops.symbolic.indexing import OVERHANGING
 from minipy.compiler.loops.syntax.liveness import LoopNode, analysis
 from minipy.compiler.loops.syntax.source import Source
@@ -131,8 +133,9 @@ class Roller:
 
     def _try_out(self, plan: LoopPlan, varying: set[Buffer], steps: float) -> Callable[[], Run] | None:
         sizes = (points(s.target.shape) for s in walk(plan.statements) if isinstance(s, Assign))
-        if not scopes.on_cpu() and max(sizes) > _LARGEST_FOR_THE_HOST:
-            raise Unrollable("its arrays are large, and belong on the card")
+        on_card = not scopes.on_cpu() and max(sizes) > _LARGEST_FOR_THE_HOST
+        if on_card and plan.outcome.size > SMALL:
+            raise Unrollable("it leaves more arrays in variables than a kernel on a card reports")
         given = handover.operands_of(plan)
         for stream in plan.streams:
             state, *arrays = stream.draw_ahead()
@@ -141,7 +144,7 @@ class Roller:
         operands: list[Given] = [_UNLIMITED, *given.values()]
         outputs = [plan.trips.buffer, plan.outcome, *outputs_of(plan.exits), *handover.changed_by(plan)]
         exits = [way._replace(values={}) for way in plan.exits]  # a program keeps none of this call's objects
-        routine = LoopRoutine(
+        routine = (functools.partial(card_loop, scopes.current().engine) if on_card else LoopRoutine)(
             f"the loop at {self._line}",
             plan.statements,
             [plan.limit.buffer, *given],
@@ -174,7 +177,7 @@ class Roller:
             aftermath = handover.Aftermath(plan, results, varying)
             for stream, state in zip(plan.streams, states, strict=True):
                 call_on_host(stream.put_back, (state, *aftermath.drawn(stream)), {}, Exchange(), effects=stream.source)
-            self._trace.note_loop(f"the loop at {self._line} is rolled")
+            self._trace.note_loop(f"the loop at {self._line} is rolled" + ", as one kernel on the card" * on_card)
             return Run(aftermath.exit.way, trips, aftermath.apply())
 
         return commit

@@ -228,6 +228,8 @@ class _CudaFrame(Frame):
     def _on_card(self, segment: HostSegment, natives: list[Any]) -> Any:
         """Return what the engine makes of a step, or `NotImplemented` if that is work for NumPy."""
         step, engine = segment.step, self.engine
+        if resident := getattr(step.primitive, "compute_resident", None):  # a rolled loop
+            return resident(*(_operand(x, natives) for x in step.args)) or NotImplemented
         if not (step.writes or (step.primitive and OPAQUE not in step.primitive.kind and engine.has(step.function))):
             return NotImplemented
         name, template = step.name, step.args

@@ -145,6 +145,10 @@ class CudaDriver:
         """Return an unset device array."""
         return self.cupy.empty(shape, dtype)
 
+    def free_bytes(self) -> int:
+        """Return how much more can be allocated, counting what CuPy's pool holds unused."""
+        return self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes()
+
     def address(self, native: CardArray) -> int:
         """Return where a device array starts."""
         return native.data.ptr

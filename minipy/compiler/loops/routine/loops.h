@@ -2,6 +2,10 @@
 
 #define UNLIKELY(c) __builtin_expect(bool(c), 0)
 
+enum Status : i64 { kRaised = -1, kStackFull = -2, kSpent = -3 };  // above zero, the number of a check
+
+#ifndef MINIPY_GPU
+
 // Filled in by native.py, in this order. The routine is entered with the GIL and lets go of it.
 struct Host {
   void* (*release)();
@@ -15,8 +19,6 @@ struct Host {
   i64 fuel, stops_when_spent;
   void* thread_state;
 };
-
-enum Status : i64 { kRaised = -1, kStackFull = -2, kSpent = -3 };  // above zero, the number of a check
 
 static __attribute__((noinline, cold)) i64 poll_signals(Host& host) {
   if (host.stops_when_spent) return kSpent;
@@ -70,6 +72,12 @@ template <class T> static bool all_finite(const T* x, i64 turned, i64 rows, i64 
   return zero == 0;
 }
 
+INLINE bool add_overflows(i64 a, i64 b) { i64 c; return __builtin_add_overflow(a, b, &c); }
+INLINE bool subtract_overflows(i64 a, i64 b) { i64 c; return __builtin_sub_overflow(a, b, &c); }
+INLINE bool multiply_overflows(i64 a, i64 b) { i64 c; return __builtin_mul_overflow(a, b, &c); }
+
+#endif
+
 // Outside vector loops a branch that is never taken costs less than a selection.
 template <class T> INLINE T choose(bool c, T a, T b) { return c ? a : b; }
 template <class T> INLINE T scalar_chain(T g, T d) {
@@ -80,10 +88,6 @@ template <class T> INLINE T scalar_chain_over(T g, T d) {
   const T ratio = g / d;
   return UNLIKELY(ratio != ratio) && (g == T(0) || magnitude(d) == infinity<f64>()) ? T(0) : ratio;
 }
-
-INLINE bool add_overflows(i64 a, i64 b) { i64 c; return __builtin_add_overflow(a, b, &c); }
-INLINE bool subtract_overflows(i64 a, i64 b) { i64 c; return __builtin_sub_overflow(a, b, &c); }
-INLINE bool multiply_overflows(i64 a, i64 b) { i64 c; return __builtin_mul_overflow(a, b, &c); }
 
 template <int N, class T> INLINE T whole_power(T x) {
   if constexpr (N == 0) return T(1);

@@ -1,6 +1,7 @@
 """Building a routine, and running it on NumPy arrays."""
 
 import ctypes
+import os
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy
@@ -75,6 +76,13 @@ class Native:
         self._run = _RUN(runtime.function_address(library.run))
         entries = map(runtime.function_address, (pool.minipy_run, pool.minipy_product))
         self._host = [*_INTERPRETER, *entries, runtime.thread_limit(), id(self._callback)]
+
+    def free_bytes(self) -> int:
+        """Return how much memory is unused where this runs."""
+        try:
+            return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        except (ValueError, OSError, AttributeError):
+            return 4 << 30
 
     def _call_back(self, number: int, start: int) -> None:
         windows = self._windows[number]

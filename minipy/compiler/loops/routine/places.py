@@ -99,9 +99,13 @@ class Places:
         )
         return f"{kind}* {name} = ({kind}*)({start});"
 
+    def declared(self, block: Sequence[Step]) -> Sequence[Buffer]:
+        """Return the buffers that belong to a block."""
+        return self._declared.get(id(block), ())
+
     def declarations(self, block: Sequence[Step]) -> Iterator[str]:
         """Yield the declarations that open a block."""
-        return map(self.declaration, self._declared.get(id(block), ()))
+        return map(self.declaration, self.declared(block))
 
     def word(self, value: int) -> str:
         """Return the name of a number that is read when the routine starts."""
