@@ -21,17 +21,18 @@ _trusted: set[int] = set()
 
 def check(native: Native, statements: list[Statement], memory: Memory) -> None:
     """Make sure that a routine does to `memory` what NumPy does, or raise `Unrollable`. Any fault is warned of."""
-    if hash(native.source) in _trusted or _agrees(native, statements, memory):
+    if hash(native.source) in _trusted or agrees_with_numpy(native, statements, memory):
         _trusted.add(hash(native.source))
         return
     build([native], optimized=False)
-    if not _agrees(native, statements, memory):
+    if not agrees_with_numpy(native, statements, memory):
         warn(f"{DISAGREES} Python runs that loop instead.", RuntimeWarning)
         raise Unrollable("its compiled code gave other results than NumPy")
     warn(f"{DISAGREES} {UNOPTIMIZED}", RuntimeWarning)
 
 
-def _agrees(native: Native, statements: list[Statement], memory: Memory) -> bool:
+def agrees_with_numpy(native: Native, statements: list[Statement], memory: Memory, points: int = _POINTS) -> bool:
+    """Tell whether the first trips give NumPy's results, or would take it more than `points` to do."""
     written = [buffer for buffer in native.given if buffer in native.written]
 
     def start(nudge: Nudge | None) -> Memory:
@@ -42,7 +43,7 @@ def _agrees(native: Native, statements: list[Statement], memory: Memory) -> bool
 
     for trips in _ATTEMPTS:
         with contextlib.suppress(TooCostly):
-            oracle = Evaluation(start(None), trips, _POINTS)
+            oracle = Evaluation(start(None), trips, points)
             with contextlib.suppress(Stopped):
                 oracle.run(statements)
             break

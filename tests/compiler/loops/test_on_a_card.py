@@ -10,7 +10,7 @@ from cuda_grid_on_host import DRIVER, CudaGridOnHostPolicy, Function
 import minipy
 import minipy.numpy as np
 from minipy.compiler.loops import checkpoints, roll
-from minipy.compiler.loops.card import launch
+from minipy.compiler.loops.card import launch, text
 from minipy.engines.cupy.driver import CompileError, compile_cuda
 
 ON_CARD = "is rolled, as one kernel on the card"
@@ -122,7 +122,7 @@ def test_a_kernel_can_pause_at_every_trip(target, monkeypatch, function, shape):
 
 def test_the_reverse_sweep_keeps_to_its_budget(target, monkeypatch):
     rooms, run = [], launch.CardNative.run
-    monkeypatch.setattr(launch.CardNative, "run", lambda self, memory, room=0: rooms.append(room) or run(self, memory, room))
+    monkeypatch.setattr(launch.CardNative, "run", lambda *args: rooms.extend(args[2:] * (len(args) == 3)) or run(*args))
     monkeypatch.setenv("MINIPY_TAPE_MB", "0.05")
     assert_agrees(minipy.value_and_grad(waves), (30, 31))
     assert max(rooms) <= 0.05 * 2**20 / 2 and len(rooms) > 10
@@ -202,6 +202,13 @@ def test_a_kernel_that_does_not_load_or_launch_leaves_the_loop_unrolled(on_host,
         assert_agrees(minipy.grad(waves), (9, 9), "it failed on the card, with CompileError: no such type")
     monkeypatch.setattr(Function, "__call__", partial(refuse, RuntimeError("too large")))
     assert_agrees(minipy.grad(waves), (9, 9), "it failed on the card, with RuntimeError: too large")
+
+
+def test_a_kernel_that_computes_wrongly_is_not_used(on_host, monkeypatch):
+    prelude = text._prelude().replace("return T(a + b);", "return T(a - b / 2);")
+    monkeypatch.setattr(text, "_prelude", lambda: prelude)
+    with pytest.warns(RuntimeWarning, match="other results than NumPy"):
+        assert_agrees(rotations, 300, "its kernel gave other results than NumPy")
 
 
 def test_the_host_takes_over_from_a_card_that_fails_later(on_host, monkeypatch):

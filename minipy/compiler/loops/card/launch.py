@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import numpy
 
-from minipy.compiler.loops.card.text import KernelText
+from minipy.array.storage import count_move
+from minipy.compiler.loops.card.text import CONTROL_WORDS, KernelText
 from minipy.compiler.loops.routine.ir import Statement, Unrollable
 from minipy.compiler.loops.routine.native import Memory, Native, StackFull, Stopped
 from minipy.compiler.loops.routine.simplify import SMALL
+from minipy.dispatch.stats import HOST
 from minipy.engines.cupy.engine import CuPyEngine
 from minipy.engines.cupy.launch import Launcher
 from minipy.native import nvrtc
@@ -16,7 +18,7 @@ from minipy.native import nvrtc
 OPTIONS = (*nvrtc.OPTIONS, "--device-as-default-execution-space")  # the host's headers serve as they are
 
 _WORK_PER_LAUNCH = 1 << 34  # some tens of milliseconds, after which Python sees Ctrl-C
-_STATUS, _RESUME, _FUEL = range(3)
+_STATUS, _RESUME, _FUEL, _COUNTS_TRIPS = range(CONTROL_WORDS)
 _NEEDS_PYTHON, _STACK_FULL, _PAUSED = -1, -2, -3
 
 
@@ -43,6 +45,14 @@ def on_card(engine: CuPyEngine) -> Iterator[None]:
         raise CardFailure(f"it failed on the card, with {type(error).__name__}: {summary}") from error
 
 
+def fetched(engine: CuPyEngine, x: numpy.ndarray) -> numpy.ndarray:
+    """Return the host's copy of an array on the card."""
+    found = numpy.empty(x.shape, x.dtype)
+    engine.download(x if x.flags.c_contiguous else x.copy(order="C"), found)
+    count_move(engine.name, HOST, found.nbytes)
+    return found
+
+
 class CardNative(Native):
     """The kernel of a routine. In the memory that it runs on, large buffers are the card's and small ones the host's.
 
@@ -61,14 +71,13 @@ class CardNative(Native):
         return self._driver.free_bytes()
 
     def run(self, memory: Memory, room: int = 0, most_trips: int | None = None) -> None:
-        assert most_trips is None
         text, places, driver = self._text, self._text.places, self._driver
         first, each = ((n + 255) // 256 * 256 for n in (text.reserved + places.scratch_size, room + places.margin))
         scratch = driver.empty((first + each * len(places.stacks) + 1,), numpy.uint8)
         table = numpy.zeros(text.stacks_offset // 8 + 2 * len(places.stacks), numpy.int64)
         starts = [driver.address(scratch) + first + k * each for k in range(len(places.stacks))]
         table[text.stacks_offset // 8 :] = [address for start in starts for address in (start, start + room)]
-        table[_FUEL] = _WORK_PER_LAUNCH
+        table[[_FUEL, _COUNTS_TRIPS]] = (_WORK_PER_LAUNCH, 0) if most_trips is None else (most_trips, 1)
         small = {x: numpy.ndarray(x.size, x.dtype, table, at) for x, at in text.offsets.items() if x.size <= SMALL}
         large = {driver.address(memory[x]): memory[x] for x in self.given if x not in small}
         for buffer, offset in text.offsets.items():
@@ -78,10 +87,11 @@ class CardNative(Native):
                 table[offset // 8] = driver.address(memory[buffer])
         shared = self._engine.upload(table)
         arguments = numpy.array([driver.address(x) for x in (shared, self._constants, scratch)], numpy.uint64).tobytes()
-        table[_STATUS] = _PAUSED
-        while table[_STATUS] == _PAUSED:
+        while True:
             self._launch(arguments)
             self._engine.download(shared, table)
+            if table[_STATUS] != _PAUSED or most_trips is not None:
+                break
         for buffer, offset in text.offsets.items():
             if buffer in small and buffer in self.written:
                 memory[buffer][:] = small[buffer]

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
-from minipy.array.storage import count_move, upload
+from minipy.array.storage import upload
+from minipy.array.values import host
 from minipy.autodiff import tape
-from minipy.compiler.loops.card.launch import CardFailure, CardNative, NeedsPython, on_card
+from minipy.compiler.loops.card.checking import check
+from minipy.compiler.loops.card.launch import CardFailure, CardNative, NeedsPython, fetched, on_card
 from minipy.compiler.loops.operation import BoundedSweep, Given, LoopRoutine, Routine
 from minipy.compiler.loops.routine.ir import Buffer, Statement
 from minipy.compiler.loops.routine.native import Memory, Stopped
 from minipy.compiler.loops.routine.simplify import SMALL
-from minipy.dispatch.stats import HOST
 from minipy.engines.cupy.engine import CuPyEngine
 from minipy.errors import warn
 
@@ -58,20 +59,14 @@ class _OnCard(Routine):
         arrays = [None if x is None else numpy.asarray(x) for x in operands]
         return [upload(self._engine, x) if x is not None and x.size > SMALL else x for x in arrays]
 
-    def _fetched(self, x: numpy.ndarray) -> numpy.ndarray:
-        found = numpy.empty(x.shape, x.dtype)
-        self._engine.download(x if x.flags.c_contiguous else x.copy(order="C"), found)
-        count_move(self._engine.name, HOST, found.nbytes)
-        return found
-
     def _from_host(self, operands: Sequence[Given]) -> Results:
-        return tuple(self._fetched(x) if x.size > SMALL else x for x in super().compute(*self._sent(operands)))
+        return tuple(fetched(self._engine, x) if x.size > SMALL else x for x in super().compute(*self._sent(operands)))
 
     def _from_card(self, operands: Sequence[Given]) -> Results:
         def placed(x: Given) -> Given:
             if x is None or numpy.isscalar(x):
                 return x if x is None else numpy.asarray(x)
-            return x if x.size > SMALL else self._fetched(x)  # type: ignore[union-attr,arg-type]
+            return x if x.size > SMALL else fetched(self._engine, x)  # type: ignore[union-attr,arg-type]
 
         return tuple(x if x.size > SMALL else upload(self._engine, x) for x in super().compute(*map(placed, operands)))
 
@@ -116,7 +111,7 @@ class _CardLoop(_OnCard, LoopRoutine):
         sweeps = [self.gradient(tuple(place is not None for place in found))[0] for found in places]
         with on_card(self._engine):
             for routine in (self, *sweeps):
-                _ = routine.native
+                check(self._engine, routine, list(map(host, operands)))
 
     def try_out(self, operands: Sequence[Given]) -> tuple[Memory, Stopped | None]:
         with on_card(self._engine):

@@ -1,7 +1,7 @@
 // What a routine needs on a card, beyond kernels/cuda.h and loops.h.
 
 // The words that the host and the kernel exchange.
-struct Control { i64 status, resume, fuel; };
+struct Control { i64 status, resume, fuel, counts_trips; };
 
 // Steps that touch common memory must not overlap, unless all only read it, or the leader does them all.
 enum Turn { kNobody, kReaders, kLeader, kSharers };

@@ -15,7 +15,7 @@ from minipy.compiler.targets import cuda_text, render
 from minipy.engines.cupy.launch import THREADS
 
 CONTROL_WORDS = 4
-"""The status, the loop at which to resume, the work between pauses, and one that keeps the rest aligned."""
+"""The status, the loop at which to resume, the work between pauses, and whether that work is counted in trips."""
 
 # Work is counted in additions that the threads share.
 _BARRIER = 1 << 20
@@ -77,6 +77,7 @@ class KernelText(RoutineText):
         yield f"char* const partials = (char*)scratch_at; char* const paused = partials + {self._partials};"
         yield f"char* const scratch = partials + {self.reserved};"
         yield "i64 status = 0, resume = control->resume, fuel = control->fuel; Turn turn = kNobody;"
+        yield "const bool counts_trips = control->counts_trips;"
         yield f"char** const stacks = (char**)(table + {self.stacks_offset});"
         for k in places.stacks.values():
             yield f"char* top{k} = stacks[{2 * k}]; char* const limit{k} = stacks[{2 * k + 1}];"
@@ -157,7 +158,8 @@ class KernelText(RoutineText):
         yield f"if (UNLIKELY(resume == {number})) {{"
         yield " ".join(["char* at = paused;", *(f"get(at, {name});" for name in names), "resume = 0;"])
         # The weight is rounded, so that the text stays the same when sizes change a little.
-        yield f"}} else if (!resume && UNLIKELY((fuel -= {1 << self._work(loop.body).bit_length()}LL) < 0)) {{"
+        weight = f"(counts_trips ? 1 : {1 << self._work(loop.body).bit_length()}LL)"
+        yield f"}} else if (!resume && UNLIKELY((fuel -= {weight}) < 0)) {{"
         yield "minipy::barrier();"  # a thread that lags may not have read the last pause's variables yet
         yield " ".join(["if (is_leader()) { char* at = paused;", *(f"put(at, {name});" for name in names), "}"])
         yield from (f"status = kSpent, resume = {number};", "goto done;", "}")
