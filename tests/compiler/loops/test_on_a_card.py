@@ -109,6 +109,7 @@ def test_values_and_gradients_are_the_eager_ones(target, function, shape):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow(target="on_host")
 @each_program
 def test_second_derivatives_are_the_eager_ones(target, function, shape):
     assert_agrees(second_order(function), shape)
@@ -199,9 +200,9 @@ def refuse(error, *args, **kwargs):
 def test_a_kernel_that_does_not_load_or_launch_leaves_the_loop_unrolled(on_host, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(launch.nvrtc, "load", partial(refuse, CompileError("no such type")))
-        assert_agrees(minipy.grad(waves), (9, 9), "it failed on the card, with CompileError: no such type")
+        assert_agrees(minipy.grad(waves), (12, 12), "it failed on the card, with CompileError: no such type")
     monkeypatch.setattr(Function, "__call__", partial(refuse, RuntimeError("too large")))
-    assert_agrees(minipy.grad(waves), (9, 9), "it failed on the card, with RuntimeError: too large")
+    assert_agrees(minipy.grad(waves), (12, 12), "it failed on the card, with RuntimeError: too large")
 
 
 def test_a_kernel_that_computes_wrongly_is_not_used(on_host, monkeypatch):
@@ -219,6 +220,7 @@ def test_the_host_takes_over_from_a_card_that_fails_later(on_host, monkeypatch):
         numpy.testing.assert_allclose(compiled(x).asnumpy(), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @each_program
 def test_nvrtc_builds_the_kernels(on_host, monkeypatch, function, shape):
     pytest.importorskip("cupy")

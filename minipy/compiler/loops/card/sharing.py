@@ -158,7 +158,9 @@ def _norm(call: Call, x: Ref) -> list[list[Assign]]:
     (result,), axes = call.results, call.params["axis"] or range(len(x.shape))
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))  # type: ignore[operator]
     total = new_array(kept, x.dtype)
-    spread = total._replace(shape=x.shape, strides=tuple(s * (n != 1) for s, n in zip(total.strides, kept, strict=True)))
+    spread = total._replace(
+        shape=x.shape, strides=tuple(s * (n != 1) for s, n in zip(total.strides, kept, strict=True))
+    )
     return [
         [Assign(total, "cast", (Const.of(0, x.dtype),))],
         [Assign(spread, "square", (x,), "add")],
