@@ -1,5 +1,6 @@
 """What the rewritten copy of a function calls. Outside a trace, each of these leaves things as Python has them."""
 
+import ast
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -10,9 +11,11 @@ import numpy
 from minipy.compiler.loops.plan import Way
 from minipy.compiler.loops.reading import sequences
 from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.reading.tables import TAKE_AN_ARRAY, Table
 from minipy.compiler.loops.roll import FEWEST_TRIPS, Roller, Run
+from minipy.compiler.loops.syntax.comprehensions import Use, source_within
 from minipy.compiler.loops.syntax.liveness import analysis
-from minipy.compiler.loops.syntax.rewrite import rewritten
+from minipy.compiler.loops.syntax.rewrite import comprehensions_of, rewritten
 from minipy.compiler.loops.syntax.source import Source, is_users, source_of
 from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
@@ -20,9 +23,7 @@ from minipy.numpy._routing.registry import lift
 
 Function = Callable[..., object]
 
-_TAKE_AN_ARRAY = frozenset(
-    lift(getattr(numpy, name)) for name in "array asarray sum mean max min prod std var cumsum diff median".split()
-)
+_FEWEST_ITEMS = 16  # in a comprehension that is worth reading as a loop
 
 
 class RollingTrace(Trace):
@@ -40,9 +41,9 @@ def _trace() -> Trace | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _code(code: CodeType, filename: str) -> CodeType | None:
+def _code(code: CodeType, filename: str, hands_over: bool) -> CodeType | None:
     source = source_of(code)
-    return source and rewritten(source, Hooks(source))
+    return source and rewritten(source, Hooks(source), hands_over)
 
 
 class Loop:
@@ -85,15 +86,17 @@ class Hooks:
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._comprehensions = comprehensions_of(source.node)
+        self._functions: dict[tuple[int, Use], CodeType | None] = {}
 
     @staticmethod
-    def call(function: Function) -> Function:
-        """Return what to call in the place of `function`."""
+    def call(function: Function, hands_over: bool = False) -> Function:
+        """Return what to call in the place of `function`. With `hands_over`, it may return growing lists."""
         kind = type(function)
         if isinstance(function, FunctionType) and kind is FunctionType:
             if not is_users(function) or _trace() is None:
                 return function
-            code = _code(function.__code__, function.__code__.co_filename)
+            code = _code(function.__code__, function.__code__.co_filename, hands_over)
             if code is None:
                 return function
             copy = FunctionType(
@@ -102,13 +105,13 @@ class Hooks:
             copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
             return copy
         if isinstance(function, MethodType):
-            inner = Hooks.call(function.__func__)
+            inner = Hooks.call(function.__func__, hands_over)
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
         if isinstance(function, functools.partial) and kind is functools.partial:
-            inner = Hooks.call(function.func)
+            inner = Hooks.call(function.func, hands_over)
             return function if inner is function.func else functools.partial(inner, *function.args, **function.keywords)
         method = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
-        if type(method) is FunctionType and (inner := Hooks.call(method)) is not method:
+        if type(method) is FunctionType and (inner := Hooks.call(method, hands_over)) is not method:
             return MethodType(inner, function)
         return function
 
@@ -148,9 +151,33 @@ class Hooks:
                     and not isinstance(args[0], (list, sequences.Described))
                 ):
                     return sequences.Reversed(args[0])
-            return maker(*map(sequences.real_iterable, args), **kwargs)
+            found = sequences.combined(maker, args, kwargs, sequences.real_kept, sequences.real_length)
+            if found is not None:
+                return found
+            return Hooks.call(maker)(*map(sequences.real_iterable, args), **kwargs)
 
         return make
+
+    def comprehension(self, number: int, callee: Function | None, iterable: object, plain: FunctionType) -> object:
+        """Return what `plain(iterable)` would, or something that serves as well as the only argument of `callee`."""
+        node = self._comprehensions[number]
+        if isinstance(node, ast.GeneratorExp):
+            use = Use.SUM if callee is sum else Use.EXTREME if callee is min or callee is max else None
+        else:
+            nested = isinstance(node.elt, ast.ListComp) and type(callee) is FunctionType and callee in TAKE_AN_ARRAY
+            use = Use.ROWS if nested else Use.LIST
+        is_long = sequences.is_indexable(iterable) and sequences.real_length(iterable) >= _FEWEST_ITEMS
+        if use is None or not is_long or _trace() is None:
+            return plain(sequences.real_iterable(iterable))
+        cells = dict(zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True))
+        if (number, use) not in self._functions:
+            source = source_within(self._source, node, use, tuple(cells))
+            self._functions[number, use] = rewritten(source, Hooks(source), hands_over=True)
+        code = self._functions[number, use]
+        assert code is not None
+        function = FunctionType(code, plain.__globals__, closure=tuple(cells[name] for name in code.co_freevars))
+        found = function(iterable, Table.row if use is Use.ROWS else callee)
+        return (found,) if isinstance(node, ast.GeneratorExp) else found
 
     # Lists that loops append to
 
@@ -160,6 +187,19 @@ class Hooks:
     def real(x: object) -> object:
         """Return the value of a variable that may hold such a list."""
         return x.real() if type(x) is Growing else x
+
+    @staticmethod
+    def call_for_lists(function: Function) -> Function:
+        """Like `call`, where the result goes to `received`."""
+        return Hooks.call(function, hands_over=True)
+
+    @staticmethod
+    def received(x: object, members: tuple[bool, ...]) -> object:
+        """Return a result with such lists only where they are expected: in these members, or else as all of it."""
+        if type(x) is tuple and Growing in map(type, x):
+            expects = members if len(members) == len(x) else (False,) * len(x)
+            return tuple(part if expected else Hooks.real(part) for part, expected in zip(x, expects, strict=True))
+        return Hooks.real(x) if members else x
 
     @staticmethod
     def whole(function: Function, x: object) -> object:
@@ -181,7 +221,7 @@ def _joiner(function: Function, items: Growing) -> Function | None:
 
     def joined(items: Growing, /, *args: object, **kwargs: object) -> object:
         array, plain = items.as_array(), not args and not kwargs
-        if array is not None and function in _TAKE_AN_ARRAY:
+        if array is not None and function in TAKE_AN_ARRAY:
             return function(array, *args, **kwargs)
         if array is not None and plain and (function is not sum or items.holds_numpy):
             name, rows = function.__name__, array.ndim - 1
@@ -195,7 +235,7 @@ def _joiner(function: Function, items: Growing) -> Function | None:
                 return array.reshape(-1, *array.shape[2:])
         return function(items.real(), *args, **kwargs)  # type: ignore[type-var]
 
-    joins = function is sum or function in _TAKE_AN_ARRAY or function in _JOIN
+    joins = function is sum or function in TAKE_AN_ARRAY or function in _JOIN
     return joined if joins else None
 
 

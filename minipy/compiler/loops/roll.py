@@ -27,8 +27,10 @@ from minipy.compiler.loops.routine.ir import (
     Unrollable,
     Unsettled,
     influenced,
+    is_static,
     points,
     sources,
+    targets,
     walk,
     written_in,
 )
@@ -48,6 +50,7 @@ MOST_UNROLLED_STEPS = 2500
 _MOST_UNSETTLED = 3  # trips that Python runs in the hope that the loop's variables settle
 _WORTH_A_RUN = 400  # steps. A run that does fewer before it stops has cost more than it saved
 _MOST_POOR_RUNS = 6
+_UNLIKE_TRIPS = 6
 _LARGEST_FOR_THE_HOST = 4096  # points of a statement, in a loop that runs on the host although the context is a card
 _MOST_GROWN = 64 << 20  # bytes; a run with more than this keeps what it has done when it runs out of room
 _UNLIMITED = 2**62
@@ -95,7 +98,7 @@ class Roller:
             varying = self._varying(plan)
             follows_data = any(_condition(s) in varying for s in walk(plan.statements))
             steps = _steps(plan.statements, varying)
-            if not follows_data and self._is_short(request, steps):
+            if not follows_data and self._is_short(request, steps * _weight(plan, varying)):
                 return None
             return self._try_out(plan, written_in(plan.statements) if follows_data else varying, steps)
         except Unrollable as error:
@@ -203,11 +206,19 @@ def _condition(s: Statement) -> Buffer | None:
     return s.condition.buffer if isinstance(s, If) else s.again.buffer if isinstance(s, Loop) else None
 
 
+def _weight(plan: LoopPlan, varying: set[Buffer]) -> int:
+    """Return what a traced step costs. Trips that differ in where they write, or in shape, share no kernels."""
+    followed = varying - {ref.buffer for pile in plan.piles.by_list.values() for ref in pile.arrays}
+    written = (ref for s in walk(plan.statements) for ref in targets(s) if ref.buffer in followed)
+    differs = any(not is_static(ref.shape) or (ref.terms and points(ref.shape) > 1) for ref in written)
+    return _UNLIKE_TRIPS if differs else 1
+
+
 def _steps(statements: list[Statement], varying: set[Buffer]) -> float:
     """Return about how many steps a trace takes for one trip. An inner loop counts as many."""
     found = list(walk(statements))
     if sum(isinstance(s, Loop) for s in found) > 1:
-        return MOST_UNROLLED_STEPS / 2
+        return max(MOST_UNROLLED_STEPS / 2, 1)
 
     def is_step(s: Statement) -> bool:
         if not isinstance(s, Assign):

@@ -17,12 +17,22 @@ from minipy.compiler.loops.reading.expressions import OPERATORS, Closure, Expres
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.merging import leaves
 from minipy.compiler.loops.reading.objects import Method, is_plain
-from minipy.compiler.loops.reading.sequences import Counted, Enumerated, Reversed, Zipped
+from minipy.compiler.loops.reading.sequences import (
+    COMBINERS,
+    Counted,
+    Described,
+    Enumerated,
+    Reversed,
+    Zipped,
+    combined,
+)
+from minipy.compiler.loops.reading.tables import TAKE_AN_ARRAY
 from minipy.compiler.loops.reading.world import Scope, container_kind
 from minipy.compiler.loops.routine.ir import Unrollable, Unsettled, is_static
 from minipy.compiler.loops.symbolic import numbers, ragged
 from minipy.compiler.loops.symbolic.algebra import symbols_in
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, is_number
+from minipy.compiler.loops.syntax.comprehensions import Comprehension, Use, can_be_function
 from minipy.compiler.loops.syntax.liveness import analysis, parameters
 from minipy.compiler.loops.syntax.source import Definition, is_users, source_of
 from minipy.numpy._routing.ufuncs import Ufunc, lift_ufunc
@@ -36,6 +46,7 @@ _IMPURE = frozenset(
 )
 _POINTWISE = frozenset({"where", "clip", "conj", "conjugate", "sigmoid", "real", "imag"})
 _OPERATORS = frozenset(OPERATORS.values())
+_MOST_APART = 8  # items of a comprehension that are read one by one, when a loop could do it
 
 
 def _is_pure(function: object) -> bool:
@@ -64,29 +75,39 @@ class Calls(Expressions):
         """Return what a function's body gives."""
 
     @abc.abstractmethod
-    def folded(self, name: str, node: ast.GeneratorExp, iterable: object) -> object:
-        """Return `sum` of a generator as a loop would compute it."""
+    def folded(self, node: Comprehension, use: Use, iterable: object, callee: object) -> object:
+        """Return what a comprehension gives as a loop."""
+
+    @abc.abstractmethod
+    def tabulated(self, node: ast.ListComp, iterable: object, count: int, summed: bool) -> Symbol | None:
+        """Return the items of a comprehension as an array that a loop fills, or None if they must stay apart."""
+
+    def _list_for(self, function: object, node: ast.ListComp) -> object:
+        """Return a comprehension as the first argument of a function."""
+        head, found = node.generators[0], None
+        iterable = self.evaluate(head.iter)
+        takes_an_array = function is sum or any(function is taker for taker in TAKE_AN_ARRAY)
+        is_plain_map = len(node.generators) == 1 and not head.ifs and can_be_function(node)
+        if takes_an_array and is_plain_map and isinstance(count := self.length(iterable), int) and count > _MOST_APART:
+            found = self.tabulated(node, iterable, count, function is sum)
+        if found is not None:
+            return found
+        return self.world.make(list, tuple(self.comprehended(node, lambda: self.evaluate(node.elt), iterable)))
 
     def called(self, node: ast.Call) -> object:
-        function = self.evaluate(node.func)
-        if (
-            node.args
-            and isinstance(first := node.args[0], ast.GeneratorExp)
-            and function in (sum, min, max, any, all, list, tuple)
-        ):
+        function, first = self.evaluate(node.func), node.args[0] if node.args else None
+        if isinstance(first, ast.GeneratorExp) and function in (sum, min, max, any, all, list, tuple):
             iterable = self.evaluate(first.generators[0].iter)
             count = self.length(iterable)
-            if (
-                function is sum
-                and len(node.args) == 1
-                and not node.keywords
-                and (not isinstance(count, int) or count > 8)
-            ):
-                return self.folded("sum", first, iterable)
+            is_long = not isinstance(count, int) or count > _MOST_APART or any(part.ifs for part in first.generators)
+            if function in (sum, min, max) and is_long and not node.args[1:] + node.keywords and can_be_function(first):
+                return self.folded(first, Use.SUM if function is sum else Use.EXTREME, iterable, function)
             args = [
                 tuple(self.comprehended(first, lambda: self.evaluate(first.elt), iterable)),
                 *self.spread(node.args[1:]),
             ]
+        elif isinstance(first, ast.ListComp):
+            args = [self._list_for(function, first), *self.spread(node.args[1:])]
         else:
             args = list(self.spread(node.args))
         kwargs: dict[str, object] = {}
@@ -123,6 +144,8 @@ class Calls(Expressions):
             return self.call(function.func, (*map(imported, function.args), *args), keywords | kwargs)
         if (inner := inspect.getattr_static(function, "_inlined", None)) is not None:
             return self.call(inner, args, kwargs)
+        if any(function is maker for maker in COMBINERS):
+            return self._combined(function, args, kwargs)
         if _is_pure(function):
             return self._library(function, args, kwargs)  # type: ignore[arg-type]
         if isinstance(function, types.MethodType):
@@ -280,7 +303,7 @@ class Calls(Expressions):
         raise Unrollable(f"it calls {name}")
 
     def _of_one(self, function: Callable[..., object], x: object) -> object:
-        if function is len and not isinstance(x, (Enumerated, Zipped, Reversed)):
+        if function is len and not isinstance(x, Described):
             return self.length(x)
         if function is reversed:
             return Reversed(x)
@@ -315,6 +338,17 @@ class Calls(Expressions):
             return self.operate(operator.add, start, ragged.FUNCTIONS["sum"](self.algebra, x, 0))
         return functools.reduce(functools.partial(self.operate, operator.add), self.items(x), start)
 
+    def _combined(self, maker: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        def kept(x: object) -> object:
+            if isinstance(x, Symbol) and x.shape:
+                return Symbol(self.builder.copy(x.ref), Form.ARRAY) if len(x.shape) == 1 else x
+            return x if isinstance(x, (range, tuple, Counted)) else tuple(self.items(x))
+
+        found = combined(maker, args, kwargs, kept, self.length)
+        if found is None:
+            raise Unrollable("it combines sequences whose lengths vary")
+        return found
+
     def _counted(self, *args: object) -> Counted:
         start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
         b, (first, last, stride) = self.builder, map(self.algebra.indexer.integer, (start, stop, step))
@@ -337,6 +371,6 @@ class Calls(Expressions):
                 raise Unsettled("it asks for the type of a variable that is a Python number at first")
             return answers.pop()
         kind = container_kind(x)
-        if isinstance(x, (Closure, Method, Counted, Enumerated, Zipped, Reversed)):
+        if isinstance(x, Closure | Method | Counted | Described):
             raise Unrollable("it asks for the type of a function or an iterator")
         return isinstance(kind() if kind else x, kinds)  # type: ignore[arg-type]

@@ -11,13 +11,16 @@ from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading.merging import Description, Homes, Move, described, is_same
 from minipy.compiler.loops.reading.objects import MOST_UNROLLED
 from minipy.compiler.loops.reading.paths import DEAD, Ended, IsLive, Jumps, Path
+from minipy.compiler.loops.reading.sequences import Enumerated
 from minipy.compiler.loops.reading.statements import Statements
+from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import Place, Scope, Slot, Unusable, Values
 from minipy.compiler.loops.routine.builder import Block
 from minipy.compiler.loops.routine.ir import INT, Loop, Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic.aliases import Mutable
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, form_of, is_number
-from minipy.compiler.loops.syntax.liveness import Analysis, LoopNode, bound_names
+from minipy.compiler.loops.syntax.comprehensions import CALLEE, FIRST, Comprehension, Use, as_function
+from minipy.compiler.loops.syntax.liveness import LoopNode, analysis, bound_names
 
 _SHORT = 4  # trips; an inner loop of no more is unrolled
 _MOST_READINGS = 12
@@ -310,22 +313,23 @@ class Reader(Statements):
             (self.frame.returns if loop.returns else jumps.breaks).append(self.here())
             raise Ended
 
-    def folded(self, name: str, node: ast.GeneratorExp, iterable: object) -> object:
-        total = ".total"
-        body: list[ast.stmt] = [
-            ast.Assign([ast.Name(total, ast.Store())], ast.BinOp(ast.Name(total, ast.Load()), ast.Add(), node.elt))
-        ]
-        for part in reversed(node.generators):
-            for test in reversed(part.ifs):
-                body = [ast.If(test, body, [])]
-            body = [
-                ast.For(
-                    part.target, ast.Name(".first", ast.Load()) if part is node.generators[0] else part.iter, body, []
-                )
-            ]
-        arguments = ast.arguments([], [ast.arg(total), ast.arg(".first")], None, [], [], None, [])
-        definition = ast.FunctionDef(name, arguments, [*body, ast.Return(ast.Name(total, ast.Load()))], [])
-        names, outer = Analysis(ast.fix_missing_locations(ast.copy_location(definition, node))), self.scope
-        return self.enter(
-            Scope(names.locals, names, outer.code, outer.globals, parent=outer), {total: 0, ".first": iterable}
-        )
+    # Comprehensions
+
+    def folded(self, node: Comprehension, use: Use, iterable: object, callee: object) -> object:
+        names, outer = analysis(as_function(node, use)), self.scope
+        scope = Scope(names.locals, names, outer.code, outer.globals, parent=outer)
+        return self.enter(scope, {FIRST: iterable, CALLEE: callee})
+
+    def tabulated(self, node: ast.ListComp, iterable: object, count: int, summed: bool) -> Symbol | None:
+        use = Use.TABLE_OF_ROWS if isinstance(node.elt, ast.ListComp) and not summed else Use.TABLE
+        try:
+            with self._attempt():
+                table = Table(self.algebra, count)
+                self.folded(node, use, Enumerated(iterable), table)
+                if summed and not table.forms <= {Form.ARRAY, Form.SCALAR}:
+                    raise Unrollable("it sums Python's numbers")
+                return table.array
+        except Unrollable:
+            if count > MOST_UNROLLED:
+                raise
+            return None

@@ -15,7 +15,8 @@ import numpy
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.paths import Paths
 from minipy.compiler.loops.reading.piles import Piles
-from minipy.compiler.loops.reading.sequences import Counted, Enumerated, Reversed, Zipped
+from minipy.compiler.loops.reading.sequences import Chosen, Counted, Enumerated, Grid, Reversed, Zipped
+from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import Made, Place, Scope, World, container_kind
 from minipy.compiler.loops.routine.ir import Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import ragged
@@ -84,6 +85,8 @@ class Objects(Paths, abc.ABC):
             return Method(x, name)
         if isinstance(x, (numpy.random.Generator, numpy.random.RandomState)) and not _is_users_class(type(x)):
             return self._got(x, name)
+        if isinstance(x, Table):
+            return x.row
         if isinstance(x, (types.ModuleType, type)):
             return self._of_module_or_class(x, name)
         if not _is_users_class(type(x)) and (isinstance(x, (*_PLAIN, tuple)) or package_of(type(x)) == "minipy"):
@@ -209,6 +212,8 @@ class Objects(Paths, abc.ABC):
         kind = container_kind(x)
         if isinstance(x, Symbol) and x.form is Form.ARRAY:
             self.algebra.setitem(x, self.world.resolved(key), self.world.resolved(value))
+        elif isinstance(x, Table):
+            x.put(key, self.world.resolved(value))
         elif kind is None:
             self.special(x, "__setitem__", key, value)
         elif not is_plain(key) or isinstance(key, slice):
@@ -236,6 +241,8 @@ class Objects(Paths, abc.ABC):
                 lengths = [self.algebra.indexer.integer(self.length(self.world.inputs.imported(p))) for p in x.parts]
                 least = functools.reduce(functools.partial(self.builder.index, "minimum"), lengths)
                 return least if isinstance(least, int) else Symbol(least, Form.PYTHON)
+            case Grid() | Chosen():
+                return x.count
             case range() | tuple() | str():
                 return len(x)
         if container_kind(x):
@@ -257,11 +264,24 @@ class Objects(Paths, abc.ABC):
             case Reversed():
                 last = self.operate(operator.sub, self.length(x), 1)
                 return self.item(x.inner, self.operate(operator.sub, last, position))  # type: ignore[arg-type]
+            case Grid() | Chosen():
+                return tuple(map(self.item, x.parts, self._places(x, position)))
         if container_kind(x) is dict and isinstance(position, int):
             return list(self.world.contents(x))[position]
         if id(x) in self.world.piled or not (container_kind(x) is list or isinstance(x, (Symbol, tuple, str))):
             raise Unrollable(f"it iterates over a {type(x).__name__}")
         return self.getitem(x, position)
+
+    def _places(self, x: Grid | Chosen, position: Symbol | int) -> Sequence[Symbol | int]:
+        """Return the position in each part."""
+        if isinstance(position, int):
+            return x.places(position)
+        b = self.builder
+        if isinstance(x, Grid):
+            found = [b.index("remainder", b.index("floor_divide", position.ref, step), n) for step, n in x.steps]
+        else:
+            found = [b.copy(b.picked(b.constant(column), [position.ref])) for column in x.table.T]  # type: ignore[arg-type]
+        return [Symbol(ref, Form.PYTHON) for ref in found]  # type: ignore[arg-type]
 
     def items(self, x: object) -> list[object]:
         """Return all the items of something short."""

@@ -129,7 +129,7 @@ class Paths:
     def comparable(self, slot: Slot, value: object, values: Values, lists: list[object]) -> object:
         """Return a slot's value in the form that homes take. Lists and dicts in it are added to `lists`."""
         if type(value) is Unusable:
-            raise Unrollable(value.reason)
+            raise (Unsettled if value.may_settle else Unrollable)(value.reason)
         if slot.place is Place.CONTENTS and isinstance(value, dict):
             return {key: self.world.resolved(member, values, lists) for key, member in value.items()}
         return self.world.resolved(value, values, lists)
@@ -171,7 +171,9 @@ class Paths:
                     raise Unrollable("a variable holds one list on one path, and another on another")
                 merged[slot] = functools.reduce(homes.cover, found)
             except Unrollable as error:
-                merged[slot] = Unusable(str(error).replace("from trip to trip", "on different paths"))
+                merged[slot] = Unusable(
+                    str(error).replace("from trip to trip", "on different paths"), isinstance(error, Unsettled)
+                )
                 continue
             self.copy_of_lists(merged[slot], lists, slot)
             for mine, x in zip(moves, found, strict=True):

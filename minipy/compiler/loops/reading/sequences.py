@@ -1,6 +1,9 @@
 """What a `for` runs over, in a form that gives the item at any position."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy
@@ -39,7 +42,100 @@ class Counted:
     length: object
 
 
-Described = Enumerated | Zipped | Reversed
+@dataclass(eq=False)
+class Grid:
+    """`itertools.product(*parts)`."""
+
+    parts: tuple[object, ...]
+    lengths: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.lengths)
+
+    @property
+    def steps(self) -> list[tuple[int, int]]:
+        """For each part, how many items pass before it moves on, and its length."""
+        return [(math.prod(self.lengths[k + 1 :]), n) for k, n in enumerate(self.lengths)]
+
+    def places(self, position: int) -> list[int]:
+        """Return where in each part an item's members are."""
+        return [position // step % n for step, n in self.steps]
+
+
+@dataclass(eq=False)
+class Chosen:
+    """`itertools.combinations` and its kin. All the `parts` are one sequence of `length` items."""
+
+    parts: tuple[object, ...]
+    length: int
+    maker: Callable[[range, int], Iterator[tuple[int, ...]]]
+    count: int
+
+    @functools.cached_property
+    def table(self) -> numpy.ndarray:
+        found = itertools.chain.from_iterable(self.maker(range(self.length), len(self.parts)))
+        return numpy.fromiter(found, numpy.int64).reshape(self.count, len(self.parts))
+
+    def places(self, position: int) -> list[int]:
+        """Return where in each part an item's members are."""
+        return self.table[position].tolist()  # type: ignore[no-any-return]
+
+
+Described = Enumerated | Zipped | Reversed | Grid | Chosen
+
+_CHOICES: dict[object, Callable[[int, int], int]] = {
+    itertools.combinations: math.comb,
+    itertools.permutations: math.perm,
+    itertools.combinations_with_replacement: lambda n, r: math.comb(n + r - 1, r),
+}
+_MOST_CHOSEN = 1 << 24  # members in a table
+COMBINERS = (itertools.product, numpy.ndindex, *_CHOICES)
+
+
+def combined(
+    maker: object,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    kept: Callable[[object], object],
+    length: Callable[[object], object],
+) -> Grid | Chosen | None:
+    """Describe a call of one of `COMBINERS`, or return None. `kept` copies a sequence, as these do at the start."""
+    if not any(maker is known for known in COMBINERS):
+        return None
+    repeat = kwargs.get("repeat", 1)
+    if (
+        not args
+        or not kwargs.keys() <= ({"repeat"} if maker is itertools.product else set())
+        or type(repeat) is not int
+    ):
+        return None
+    if maker is numpy.ndindex:
+        shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
+        if not all(type(n) is int and n >= 0 for n in shape):
+            return None
+        return Grid(tuple(map(range, shape)), tuple(shape))  # type: ignore[arg-type]
+    if maker is not itertools.product:
+        if len(args) != 2 or type(args[1]) is not int:
+            return None
+        args, repeat = args[:1], args[1]
+    parts = tuple(map(kept, args)) * repeat
+    lengths = tuple(n for part in parts if part is not None and type(n := length(part)) is int)
+    if not parts or len(lengths) < len(parts):
+        return None
+    if maker is itertools.product:
+        return Grid(parts, lengths) if math.prod(lengths) < 2**62 else None
+    count = _CHOICES[maker](lengths[0], repeat)
+    return Chosen(parts, lengths[0], maker, count) if count * repeat <= _MOST_CHOSEN else None  # type: ignore[arg-type]
+
+
+def real_kept(x: object) -> object:
+    """Return the items that an indexable sequence has now, or None for anything else."""
+    if not is_indexable(x) or isinstance(x, Described):
+        return None
+    if isinstance(x, (Array, numpy.ndarray)):
+        return x.copy() if x.ndim == 1 else x
+    return tuple(x) if isinstance(x, list) else x
 
 
 def is_indexable(x: object) -> bool:
@@ -51,6 +147,8 @@ def is_indexable(x: object) -> bool:
 
 def real_length(x: object) -> int:
     """Return how many items an indexable sequence has."""
+    if isinstance(x, (Grid, Chosen)):
+        return x.count
     if isinstance(x, Zipped):
         return min(map(real_length, x.parts))
     return real_length(x.inner) if isinstance(x, (Enumerated, Reversed)) else len(x)  # type: ignore[arg-type]
@@ -65,6 +163,8 @@ def real_item(x: object, position: int) -> object:
             return tuple(real_item(part, position) for part in x.parts)
         case Reversed():
             return real_item(x.inner, real_length(x) - 1 - position)
+        case Grid() | Chosen():
+            return tuple(map(real_item, x.parts, x.places(position)))
     return x[position]  # type: ignore[index]
 
 
@@ -77,4 +177,8 @@ def real_iterable(x: object) -> Iterator[object] | object:
             return zip(*map(real_iterable, x.parts), strict=False)  # type: ignore[call-overload]
         case Reversed():
             return reversed(x.inner)  # type: ignore[call-overload]
+        case Grid():
+            return itertools.product(*x.parts)  # type: ignore[call-overload]
+        case Chosen():
+            return x.maker(x.parts[0], len(x.parts))  # type: ignore[arg-type]
     return x

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy
 
-from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.calls import Calls
 from minipy.compiler.loops.reading.expressions import OPERATORS
 from minipy.compiler.loops.reading.paths import Ended, Frame
 from minipy.compiler.loops.reading.world import UNBOUND, Place, Scope, Unusable, container_kind
-from minipy.compiler.loops.routine.ir import Ref, Unrollable
+from minipy.compiler.loops.routine.ir import Check, Ref, Unrollable
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
 from minipy.compiler.loops.syntax.liveness import LoopNode
 from minipy.errors import line_of
@@ -69,6 +69,9 @@ class Statements(Calls):
                 raise Ended
             case ast.Return():
                 self._return(node.value and self.evaluate(node.value))
+            case ast.Raise() if any(self.frame.mark()):  # other paths have jumped past it, as out of a search
+                self.builder.emit(Check(Const.of(True, BOOL), f"it raises an exception ({self.builder.line})"))
+                raise Ended
             case ast.Assert():
                 self._require(self.test(node.test))
             case ast.FunctionDef() if not node.decorator_list:

@@ -39,6 +39,7 @@ class Unusable(NamedTuple):
     """The value of a slot that is unbound, or that holds different kinds of thing on different paths."""
 
     reason: str
+    may_settle: bool = False  # as with `best = None`, once a trip has bound it
 
 
 UNBOUND = Unusable("it reads a variable that may not be bound")

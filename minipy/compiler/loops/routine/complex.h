@@ -25,7 +25,10 @@ template <class T> struct Complex {
 typedef Complex<f32> c64;
 typedef Complex<f64> c128;
 
-template <class T> INLINE T magnitude(Complex<T> z) { return m_hypot(z.re, z.im); }
+template <class T> INLINE T magnitude(Complex<T> z) {
+  const f64 square = f64(z.re) * z.re + f64(z.im) * z.im;
+  return square > 1e-280 && square < 1e280 ? T(m_sqrt(square)) : m_hypot(z.re, z.im);  // which scales, slowly
+}
 template <class T> INLINE Complex<T> conjugated(Complex<T> z) { return {z.re, -z.im}; }
 template <class T> INLINE Complex<T> complex_exp(Complex<T> z) {
   const T size = m_exp(z.re);

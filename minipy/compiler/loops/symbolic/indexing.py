@@ -8,9 +8,21 @@ import numpy
 
 from minipy.autodiff.kinds import OPAQUE
 from minipy.autodiff.primitive import Primitive
+from minipy.basics import layout
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.routine.builder import Builder, Integer, integer, permuted, shape_of
-from minipy.compiler.loops.routine.ir import INT, Call, Extent, Length, Operand, Ref, Unrollable, is_static, points
+from minipy.compiler.loops.routine.ir import (
+    INT,
+    Call,
+    Extent,
+    Length,
+    Operand,
+    Ref,
+    Unrollable,
+    bounds,
+    is_static,
+    points,
+)
 from minipy.compiler.loops.symbolic.numbers import combined
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
 
@@ -105,21 +117,39 @@ class Indexer:
                 terms.append((start, stride))
         return Ref(x.buffer, offset, tuple(shape), tuple(strides), x.dtype, tuple(terms))
 
-    def _positions(self, mask: Ref) -> list[Operand]:
-        """Return `mask.nonzero()`."""
+    def _flat_positions(self, mask: Ref) -> Ref:
+        """Return `flatnonzero(mask)`."""
         b = self._b
         if not is_static(mask.shape) or not points(mask.shape):
             raise Unrollable("the length of a mask follows the loop")
         flat, count = b.new((points(mask.shape),), INT), b.new((), INT)
         b.emit(Call(_TRUE_POSITIONS, (b.copy(mask, order=range(len(mask.shape))),), {}, (flat, count), several=True))
-        rest, found = flat._replace(shape=(Extent(count, points(mask.shape)),)), []
+        return flat._replace(shape=(Extent(count, points(mask.shape)),))
+
+    def _positions(self, mask: Ref) -> list[Operand]:
+        """Return `mask.nonzero()`."""
+        b, rest, found = self._b, self._flat_positions(mask), []
         for n in mask.shape[:0:-1]:
             found.append(b.map("remainder", (rest, integer(n)), INT))
             rest = b.map("floor_divide", (rest, integer(n)), INT)
         return [rest, *found[::-1]]
 
+    def _masked(self, x: Ref, mask: Ref) -> Ref | None:
+        """Return `x[mask]` if the mask covers axes that lie evenly in memory, so that one index in range serves."""
+        count = len(mask.shape)
+        if x.shape[:count] != mask.shape or not is_static(mask.shape):
+            return None
+        step = x.strides[count - 1]
+        if x.strides[:count] != layout.dense_strides(bounds(mask.shape), step):
+            return None
+        flat, rest = self._flat_positions(mask), x.shape[count:]
+        index = flat._replace(shape=flat.shape + rest, strides=flat.strides + (0,) * len(rest))
+        return x._replace(shape=index.shape, strides=(0, *x.strides[count:]), terms=(*x.terms, (index, step)))
+
     def select(self, x: Ref, key: object) -> Selection:
         """Return what `x[key]` names. Lists in the key have become arrays."""
+        if _is_array(key) and key.dtype == BOOL and (masked := self._masked(x, key.ref)):
+            return Selection(masked, order=range(len(masked.shape)))
         items = list(key) if isinstance(key, tuple) else [key]
         widths = [
             len(i.shape) if _is_array(i) and i.dtype == BOOL else int(i is not None and i is not ...) for i in items

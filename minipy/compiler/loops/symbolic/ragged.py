@@ -11,11 +11,12 @@ import numpy
 
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.routine.builder import permuted
-from minipy.compiler.loops.routine.ir import Ref, Unrollable
+from minipy.compiler.loops.routine.ir import Length, Ref, Unrollable, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.lowering import primitive_of, supported
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
 from minipy.numpy._routing.convert import axis_tuple
+from minipy.numpy._routing.registry import lift
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 Axis = int | tuple[int, ...] | None
@@ -41,7 +42,7 @@ def _reducer(function: Callable[..., numpy.generic], mode: str) -> Callable[...,
     return reduce
 
 
-_sum = _reducer(numpy.sum, "add")
+_sum, _max, _min = _reducer(numpy.sum, "add"), _reducer(numpy.max, "maximum"), _reducer(numpy.min, "minimum")
 
 
 def size(algebra: Algebra, a: Symbol, axis: Axis = None) -> object:
@@ -77,6 +78,29 @@ def _norm(algebra: Algebra, x: Symbol, *, axis: Axis = None) -> object:
     if x.dtype.kind != "f" or isinstance(axis, tuple):
         raise TypeError
     return _root(algebra, _sum(algebra, _symbol(algebra.operate(operator.mul, x, x)), axis))
+
+
+def _positions(algebra: Algebra, n: Length) -> Symbol:
+    """Return `arange(n)`."""
+    whole = algebra.builder.constant(numpy.arange(points((n,))))
+    assert isinstance(whole, Ref)
+    return Symbol(whole._replace(shape=(n,)), Form.ARRAY, writable=False)
+
+
+def _locator(extreme: Callable[..., Symbol]) -> Callable[..., Symbol]:
+    def locate(algebra: Algebra, a: Symbol) -> Symbol:
+        (n,) = a.shape
+        is_best = algebra.operate(operator.eq, a, extreme(algebra, a))
+        wins = algebra.operate(operator.or_, is_best, algebra.operate(operator.ne, a, a))  # the first NaN does
+        found = algebra.call(lift(numpy.where), (wins, _positions(algebra, n), points(a.shape)), {}, pointwise=True)
+        return _min(algebra, found)
+
+    return locate
+
+
+def _diff(algebra: Algebra, a: Symbol) -> object:
+    later, earlier = (algebra.getitem(a, (..., part)) for part in (slice(1, None), slice(None, -1)))
+    return algebra.operate(operator.ne if a.dtype == BOOL else operator.sub, later, earlier)
 
 
 def _matmul(algebra: Algebra, a: object, b: object) -> Symbol:
@@ -134,8 +158,11 @@ def _filler(value: int) -> Callable[..., Symbol]:
 _COPY = lambda algebra, a: Symbol(algebra.builder.copy(a.ref), Form.ARRAY)
 FUNCTIONS: dict[str, Callable[..., object]] = {
     "sum": _sum,
-    **dict.fromkeys(("max", "amax"), _reducer(numpy.max, "maximum")),
-    **dict.fromkeys(("min", "amin"), _reducer(numpy.min, "minimum")),
+    **dict.fromkeys(("max", "amax"), _max),
+    **dict.fromkeys(("min", "amin"), _min),
+    "argmax": _locator(_max),
+    "argmin": _locator(_min),
+    "diff": _diff,
     "any": _reducer(numpy.any, "maximum"),
     "all": _reducer(numpy.all, "minimum"),
     "mean": _mean,

@@ -9,13 +9,20 @@ import copy
 from types import CodeType
 from typing import TypeVar
 
+from minipy.compiler.loops.syntax.comprehensions import FIRST, Comprehension, can_be_function
 from minipy.compiler.loops.syntax.liveness import COMPREHENSIONS, FUNCTIONS, LoopNode, analysis, bound_names, own_nodes
 from minipy.compiler.loops.syntax.source import Definition, Source
 
 N = TypeVar("N", bound=ast.AST)
 
 _HOOKS = "\0hooks of minipy"
-_SEQUENCE_MAKERS = frozenset({"enumerate", "zip", "reversed"})
+_SEQUENCE_MAKERS = frozenset(
+    "enumerate zip reversed product ndindex combinations combinations_with_replacement permutations".split()
+)
+_JOINERS = frozenset(
+    "array asarray sum mean max min prod std var cumsum diff median stack vstack hstack concatenate".split()
+)
+"""The names of functions that may take a list as one array. The hooks look at what a name means."""
 
 _ROLLED = """
 if LOOP.returns:
@@ -57,14 +64,34 @@ def _appended(node: ast.AST) -> str | None:
     return None
 
 
+def _callee(node: ast.AST) -> str:
+    """Return the last name of the function that a node calls, if it is a call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "id", None) or getattr(function, "attr", "")
+
+
+def _joined(node: ast.AST) -> ast.expr | None:
+    """Return the first argument of a call that looks like `np.array(items)`."""
+    return node.args[0] if isinstance(node, ast.Call) and node.args and _callee(node) in _JOINERS else None
+
+
+def comprehensions_of(definition: Definition) -> list[Comprehension]:
+    """Return the comprehensions in a function, in the order of the numbers that the hooks get."""
+    return [node for node in ast.walk(definition) if isinstance(node, Comprehension)]
+
+
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, source: Source, twin: Definition) -> None:
+    """With `hands_over`, the caller is rewritten too, and knows what to do with a growing list that it is returned."""
+
+    def __init__(self, source: Source, twin: Definition, hands_over: bool) -> None:
+        self._hands_over, self._first_line = hands_over, source.code.co_firstlineno
+        self._comprehensions = {node: k for k, node in enumerate(comprehensions_of(twin)) if can_be_function(node)}
+        self._inside = False  # a comprehension, where `:=` cannot bind a variable of ours
         code, names = source.code, analysis(source.node)
         body = twin.body if isinstance(twin, ast.FunctionDef) else []
         self._numbers = {node: k for k, node in enumerate(x for x in own_nodes(body) if isinstance(x, LoopNode))}
-        self._cells = [
-            name for name in (*code.co_cellvars, *code.co_freevars) if name in names.locals or name in code.co_freevars
-        ]
+        # A cell that only a comprehension reads is as good as a plain variable.
+        self._cells = [*(name for name in code.co_cellvars if name in names.locals & names.always), *code.co_freevars]
         self._fast = names.locals - set(self._cells)
         nodes = list(own_nodes(names.body))
         inner = {
@@ -74,7 +101,9 @@ class _Rewriter(ast.NodeTransformer):
             for x in ast.walk(node)
         }
         updated = {getattr(node.target, "id", "") for node in nodes if isinstance(node, ast.AugAssign)}
-        self._lists = ({_appended(node) for node in own_nodes(names.loops)} & self._fast) - inner - updated
+        assigned = bound_names(target for node in nodes if isinstance(node, ast.Assign) for target in node.targets)
+        joined = {getattr(_joined(node), "id", "") for node in nodes} & assigned
+        self._lists = (({_appended(node) for node in own_nodes(names.loops)} | joined) & self._fast) - inner - updated
 
     def visit(self, node: ast.AST) -> ast.AST:
         return node if isinstance(node, FUNCTIONS) else super().visit(node)
@@ -89,39 +118,98 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        self.generic_visit(node)
-        if len(node.targets) == 1:
-            node.value = self._growing(node.targets[0], node.value)
+        node.value = self._growing(node.targets[0], node.value) if len(node.targets) == 1 else self.visit(node.value)  # type: ignore[assignment]
+        node.targets = list(map(self.visit, node.targets))  # type: ignore[arg-type]
         return node
 
     def _growing(self, target: ast.expr, value: ast.expr) -> ast.expr:
-        if isinstance(value, ast.List) and getattr(target, "id", None) in self._lists:
-            return _placed(_hook("growing", value), value)
-        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
-            paired = not any(isinstance(part, ast.Starred) for part in (*target.elts, *value.elts))
-            value.elts = list(map(self._growing, target.elts, value.elts)) if paired else value.elts
-        return value
+        """Visit a value that is assigned, so that only the variables that expect growing lists get them."""
+        parts = target.elts if isinstance(target, ast.Tuple) else [target]
+        expects = tuple(getattr(part, "id", None) in self._lists for part in parts)
+        if not any(expects) or any(isinstance(part, ast.Starred) for part in (*parts, *getattr(value, "elts", ()))):
+            return self.visit(value)  # type: ignore[return-value]
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(parts) == len(value.elts):
+            value.elts = list(map(self._growing, parts, value.elts))
+            return value
+        if isinstance(value, ast.List) and not isinstance(target, ast.Tuple):
+            return _placed(_hook("growing", self.visit(value)), value)  # type: ignore[arg-type]
+        return self._received(value, expects if isinstance(target, ast.Tuple) else ())
 
-    def visit_Call(self, node: ast.Call) -> ast.AST:
+    def _received(self, value: ast.expr, members: tuple[bool, ...] = ()) -> ast.expr:
+        """Visit a value that may be a growing list, or else a tuple that has them where `members` says."""
+        if isinstance(value, ast.Name) and not members:
+            return value
+        if isinstance(value, ast.Call):
+            found = self.visit_Call(value, "call_for_lists")
+        elif isinstance(value, ast.ListComp) and value in self._comprehensions:
+            found = self._comprehension(value, ast.Constant(None))
+        else:
+            return self.visit(value)  # type: ignore[return-value]
+        return _placed(_hook("received", found, ast.Constant(members)), value)  # type: ignore[arg-type]
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        if not self._hands_over or node.value is None:
+            return self.generic_visit(node)
+        if isinstance(node.value, ast.Tuple):
+            node.value.elts = list(map(self._received, node.value.elts))
+        elif isinstance(node.value, ast.Call):
+            node.value = self.visit_Call(node.value, "call_for_lists")
+        else:
+            node.value = self._received(node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call, hook: str = "call") -> ast.expr:
         function, first = node.func, node.args[0] if node.args else None
         if _appended(node) in self._lists:
             self.generic_visit(node)
             function.value = function.value.args[0]  # type: ignore[attr-defined]
             return node
+        is_list = isinstance(first, ast.Name) and first.id in self._lists
+        if first is None or self._inside or not (is_list or isinstance(_joined(node), ast.Call | Comprehension)):
+            self.generic_visit(node)
+            node.func = _hook(hook, node.func)
+            return _placed(node, function)
+        node.args[0] = ast.Constant(None)
         self.generic_visit(node)
-        if isinstance(first, ast.Name) and first.id in self._lists:
-            kept = ast.NamedExpr(_name(".callee", ast.Store), node.func)
-            node.func, node.args[0] = _hook("call_on_list", kept, first), _hook("whole", _name(".callee"), first)
+        callee = f".callee{node.lineno}.{node.col_offset}.{node.end_col_offset}"
+        kept = ast.NamedExpr(_name(callee, ast.Store), node.func)
+        if isinstance(first, Comprehension) and first in self._comprehensions:
+            alone = len(node.args) == 1 and not node.keywords
+            items = self._comprehension(first, _name(callee) if alone else ast.Constant(None))
         else:
-            node.func = _hook("call", node.func)
+            items = self._received(first)
+        taken = ast.NamedExpr(_name(f"{callee}.items", ast.Store), items)
+        node.func = _hook("call_on_list", kept, taken)
+        node.args[0] = _hook("whole", _name(callee), _name(f"{callee}.items"))
         return _placed(node, function)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if node not in self._comprehensions:
+            return self._within(node)
+        return _placed(_hook("real", self._comprehension(node, ast.Constant(None))), node)
+
+    def _within(self, node: ast.AST) -> ast.AST:
+        outer, self._inside = self._inside, True
+        self.generic_visit(node)
+        self._inside = outer
+        return node
+
+    visit_GeneratorExp = visit_SetComp = visit_DictComp = _within  # type: ignore[assignment]
+
+    def _comprehension(self, node: Comprehension, callee: ast.expr) -> ast.expr:
+        """Hand a comprehension to the hooks, as its first iterable and a function of that."""
+        head = node.generators[0]
+        iterable, head.iter = self._sequence(head.iter), _name(FIRST)
+        plain = ast.Lambda(ast.arguments([], [ast.arg(FIRST)], None, [], [], None, []), self._within(node))  # type: ignore[arg-type]
+        ast.copy_location(plain, node).lineno, plain.col_offset = self._first_line, 0
+        return _placed(_hook("comprehension", ast.Constant(self._comprehensions[node]), callee, iterable, plain), node)
 
     def _sequence(self, node: ast.expr) -> ast.expr:
         """Let `enumerate` and its kin give objects that tell what they are made of."""
-        if not (isinstance(node, ast.Call) and getattr(node.func, "id", "") in _SEQUENCE_MAKERS):
+        if not (isinstance(node, ast.Call) and _callee(node) in _SEQUENCE_MAKERS):
             return self.visit(node)  # type: ignore[return-value]
         keywords = [self.visit(keyword) for keyword in node.keywords]
-        maker = _hook("sequence", node.func)
+        maker = _hook("sequence", self.visit(node.func))  # type: ignore[arg-type]
         return _placed(ast.Call(maker, list(map(self._sequence, node.args)), keywords), node)  # type: ignore[arg-type]
 
     def _loop(self, node: LoopNode, head: ast.expr, *sequence: ast.expr) -> tuple[ast.stmt, str, str, list[ast.stmt]]:
@@ -178,19 +266,23 @@ def _mentions_hooks(code: CodeType) -> bool:
     )
 
 
-def _with_hooks(code: CodeType, hooks: object) -> CodeType:
+def _with_hooks(code: CodeType, hooks: object, name: str) -> CodeType:
+    """Put the hooks in. The audit knows code by its name and first line, so our lambdas take their function's."""
+
     def constant(x: object) -> object:
-        if isinstance(x, CodeType) and _mentions_hooks(x):
-            return _with_hooks(x, hooks)
+        if isinstance(x, CodeType):
+            return _with_hooks(x, hooks, name)
         return hooks if isinstance(x, str) and x == _HOOKS else x
 
+    if code.co_varnames[:1] == (FIRST,):
+        code = code.replace(co_name=name)
     return code.replace(co_consts=tuple(map(constant, code.co_consts)))
 
 
-def rewritten(source: Source, hooks: object) -> CodeType | None:
+def rewritten(source: Source, hooks: object, hands_over: bool) -> CodeType | None:
     """Return the new code of a function, or None if it has neither loops nor calls."""
     twin, original = copy.deepcopy(source.node), source.code
-    rewriter = _Rewriter(source, twin)
+    rewriter = _Rewriter(source, twin, hands_over)
     if isinstance(twin, ast.Lambda):
         twin.body = rewriter.visit(twin.body)  # type: ignore[assignment]
     else:
@@ -198,5 +290,5 @@ def rewritten(source: Source, hooks: object) -> CodeType | None:
     identity = original.co_qualname, original.co_firstlineno, original.co_freevars
     for code in source.compiled(twin):
         if (code.co_qualname, code.co_firstlineno, code.co_freevars) == identity and _mentions_hooks(code):
-            return _with_hooks(code, hooks)
+            return _with_hooks(code, hooks, original.co_name)
     return None
