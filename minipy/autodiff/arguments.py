@@ -38,8 +38,16 @@ def is_container(x: object, numbers_up_to: int = 0) -> bool:
     return LENT.opens(x)
 
 
+def is_list_of_ints(x: object) -> bool:
+    """Tell whether `x` is a list of ints that fit in 64 bits, such as labels."""
+    return type(x) is list and all(type(n) is int and abs(n) < 2**63 for n in x)
+
+
 class _Loan:
-    def __init__(self, convert: Callable[[Any], Any], numbers_up_to: int) -> None:
+    def __init__(
+        self, convert: Callable[[Any], Any], numbers_up_to: int, listed: Callable[[int], object] | None
+    ) -> None:
+        self.listed = listed
         self.convert, self.numbers_up_to = convert, numbers_up_to
         self.stand_ins: dict[int, Any] = {}
         self.originals: dict[int, Any] = {}
@@ -56,7 +64,11 @@ class _Loan:
             slots = LENT.members(x)
             if not isinstance(x, tuple):
                 self.stand_ins[id(x)] = x  # for a container that holds itself
-            new = {key: self.lend(member, depth + 1) for key, member in slots.items()}
+            if self.listed is not None and is_list_of_ints(x):
+                new = {key: self.listed(member) for key, member in slots.items()}
+                self.originals |= {id(new[key]): member for key, member in slots.items()}
+            else:
+                new = {key: self.lend(member, depth + 1) for key, member in slots.items()}
             if all(new[key] is member for key, member in slots.items()):
                 return x
             stand_in = LENT.rebuild(x, [*new.values()])
@@ -76,13 +88,18 @@ class _Loan:
 
 
 @contextlib.contextmanager
-def lent(arguments: object, convert: Callable[[Any], Any] = _borrowed, numbers_up_to: int = 0) -> Iterator[Any]:
+def lent(
+    arguments: object,
+    convert: Callable[[Any], Any] = _borrowed,
+    numbers_up_to: int = 0,
+    listed: Callable[[int], object] | None = None,
+) -> Iterator[Any]:
     """Give `arguments` with each leaf converted; by default, each NumPy array as an array over its memory.
 
     Containers that hold such a leaf are copied, and what the block adds to a copy or rebinds in it is
-    carried back to the original afterwards.
+    carried back to the original afterwards. `listed` converts the members of each list of ints.
     """
-    loan = _Loan(convert, numbers_up_to)
+    loan = _Loan(convert, numbers_up_to, listed)
     try:
         stand_ins = loan.lend(arguments)
         if loan.originals:

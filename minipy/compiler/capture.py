@@ -24,6 +24,7 @@ from minipy.compiler.tracing.buffers import Untraceable, spans
 from minipy.compiler.tracing.lower import Abilities
 from minipy.compiler.tracing.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
 from minipy.compiler.tracing.trace import UNRECORDED_DRAW
+from minipy.compiler.tracing.weak import weak
 from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
 from minipy.engines.base import Engine
@@ -52,6 +53,7 @@ class Terms(NamedTuple):
     most_steps: int
     sizes: Sizes
     taping: Taping | None  # if tapes track its arrays
+    lists_as_inputs: bool  # as for `Signature`
 
 
 def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
@@ -108,7 +110,8 @@ def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: Sta
         return Outcome(run_eagerly(function, args, kwargs), None, problem, lasting=True)
     outcome = None
     try:
-        with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS) as (traced_args, traced_kwargs):
+        listed = weak if terms.lists_as_inputs else None
+        with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS, listed) as (traced_args, traced_kwargs):
             call = _Call(traced_args, traced_kwargs, state, abilities)
             call.trace.most_steps = terms.most_steps
             outcome = call.run(function) or call.compile(target, scope.engine, terms)

@@ -15,6 +15,7 @@ from minipy.autodiff.stretch import Stretch
 from minipy.compiler import race, taping
 from minipy.compiler.capture import Outcome, Terms, capture, failing, inputs_of, run_eagerly
 from minipy.compiler.guards.state import State
+from minipy.compiler.int_lists import IntLists
 from minipy.compiler.schedule.program import MISSED, Program
 from minipy.compiler.schedule.sizes import Sizes
 from minipy.compiler.tracing.signature import Signature
@@ -69,7 +70,7 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], name: str, quiet: bool = False) -> None:
         self.function, self.name = function, name
         self._quiet = quiet  # whether it has said that it stays eager, or need not
-        self._sizes = Sizes()
+        self._sizes, self._lists = Sizes(), IntLists()
         self.eager_calls: Counter[str] = Counter()
         self.traces = self.runs = 0
         self._states: dict[tuple[int, ...], State] = {}
@@ -91,7 +92,7 @@ class Compiled:
         if raises_on_float_errors():
             return self._eagerly(args, kwargs, "numpy.errstate asks for floating-point errors")
         try:
-            signature = Signature(args, kwargs)
+            signature = Signature(args, kwargs, lists_as_inputs=self._lists.are_inputs)
             state = self._state(signature.others)
             arrays, overlap = inputs_of(signature, state)
             key = (overlap, scope.engine, scope.policy.falls_back, *signature.tokens)
@@ -128,7 +129,9 @@ class Compiled:
                             contest.ran(race.clock() - began)
                             paths.race = None if contest.is_over else contest
                         return result
-            return self._miss(args, kwargs, state, key, paths, arrays if tapes else None)
+            elif self._lists.start_to_vary(args, kwargs, signature, state):
+                return self.call(args, kwargs)
+            return self._miss(args, kwargs, signature, state, key, paths, arrays if tapes else None)
         self._say(problem)
         return self._in_vain(args, kwargs, problem)
 
@@ -201,6 +204,7 @@ class Compiled:
         self,
         args: Args,
         kwargs: Kwargs,
+        signature: Signature,
         state: State,
         key: tuple[Hashable, ...],
         paths: _Paths | None,
@@ -227,7 +231,13 @@ class Compiled:
             return self._in_vain(args, kwargs, self._last_problem)
         self.traces += 1
         recorded = None if tracked is None else taping.Taping(self.name, tracked, self._backward)
-        terms = Terms(accept_fragile, paths.most_steps if paths else MOST_STEPS_AT_FIRST, self._sizes, recorded)
+        terms = Terms(
+            accept_fragile,
+            paths.most_steps if paths else MOST_STEPS_AT_FIRST,
+            self._sizes,
+            recorded,
+            signature.lists_as_inputs,
+        )
         known, overtaken = len(paths.programs) if paths else 0, False
         try:
             outcome = self._capture(args, kwargs, state, terms)
@@ -242,6 +252,9 @@ class Compiled:
                 if paths is not None:
                     paths.credit -= 1
         if overtaken:
+            return outcome.result
+        if signature.lists_as_inputs and self._lists.were_looked_at(outcome.program):
+            self.eager_calls["it depends on the values in a list of ints, which get a program each from now on"] += 1
             return outcome.result
         paths = latest or self._new_paths(state, key)
         self._last_problem = outcome.problem or _KEEPS_CHANGING

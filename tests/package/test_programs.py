@@ -65,3 +65,11 @@ def test_compiled(engine, program):
     compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
     for seed in (0, 1) if engine == "mxnet" else (0, 1, 2, 0):
         check(program, compiled, seed)
+
+
+@pytest.mark.parametrize("program", [FOLDER / "im2col_convnet.py", FOLDER / "masked_self_attention.py"], indirect=True)
+def test_changing_labels_and_masks_compile(program):
+    compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
+    for seed in range(4):
+        check(program, compiled, seed)
+    assert compiled.counts == (2, 2, 0), compiled.explain()

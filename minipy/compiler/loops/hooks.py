@@ -8,6 +8,7 @@ from types import CodeType, FunctionType, MethodType
 
 import numpy
 
+from minipy.compiler.loops import masks
 from minipy.compiler.loops.plan import Way
 from minipy.compiler.loops.reading import sequences
 from minipy.compiler.loops.reading.growing import Growing
@@ -178,6 +179,11 @@ class Hooks:
         function = FunctionType(code, plain.__globals__, closure=tuple(cells[name] for name in code.co_freevars))
         found = function(iterable, Table.row if use is Use.ROWS else callee)
         return (found,) if isinstance(node, ast.GeneratorExp) else found
+
+    @staticmethod
+    def masked(x: object) -> object:
+        """Return what to index in the place of `x`, where the selection is only updated, summed or averaged."""
+        return x if _trace() is None else masks.masked(x)
 
     # Lists that loops append to
 

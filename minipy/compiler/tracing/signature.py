@@ -9,9 +9,9 @@ import numpy
 
 from minipy.array.access import layout_of
 from minipy.array.values import HOST_SCALARS, Array, Scalar, Stored, borrow, own
-from minipy.autodiff.arguments import LENT, is_container
+from minipy.autodiff.arguments import LENT, is_container, is_list_of_ints
 from minipy.autodiff.host_call import INERT
-from minipy.compiler.tracing.weak import Weak, weak
+from minipy.compiler.tracing.weak import Weak, WeakInt, weak
 
 LONGEST_LIST_OF_INPUTS = 32
 """A longer list of plain numbers selects the program by its values."""
@@ -33,11 +33,20 @@ def as_input(x: Any) -> Any:
 class Signature:
     """`tokens` must match for a program to serve a call. `others` are objects whose state is guarded."""
 
-    __slots__ = ("arrays", "by_value", "containers", "floats", "lent", "others", "tokens")
+    __slots__ = ("arrays", "by_value", "containers", "floats", "lent", "lists_as_inputs", "others", "tokens")
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], by_value: bool = PROMOTES_BY_VALUE) -> None:
-        """With `by_value`, tokens also give the range of each scalar, by which NumPy 1 promotes."""
-        self.by_value = by_value
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        by_value: bool = PROMOTES_BY_VALUE,
+        lists_as_inputs: bool = False,
+    ) -> None:
+        """With `by_value`, tokens also give the range of each scalar, by which NumPy 1 promotes.
+
+        With `lists_as_inputs`, the members of a short list of ints are among the `arrays`.
+        """
+        self.by_value, self.lists_as_inputs = by_value, lists_as_inputs
         self.tokens: list[Any] = []
         self.arrays: list[Stored] = []
         self.floats: list[Any] = []
@@ -58,7 +67,7 @@ class Signature:
             elif kind in _NUMPY_SCALARS:
                 x = as_input(x)
                 kind = type(x)
-            if kind is Array or kind is Scalar:
+            if kind is Array or kind is Scalar or kind is WeakInt:
                 data = layout_of(x)
                 tokens += (kind, data.shape, data.strides, data.dtype)
                 self.arrays.append(x)
@@ -73,7 +82,7 @@ class Signature:
                 if len(x) > LONGEST_LIST_OF_INPUTS and INERT.issuperset(map(type, x)):
                     tokens.append(pickle.dumps(x))
                 else:
-                    self._add_all(x)
+                    self._add_all(map(weak, x) if self.lists_as_inputs and is_list_of_ints(x) else x)
             elif kind is dict:
                 tokens += (kind, tuple(x))
                 self.containers.append(x)

@@ -80,6 +80,12 @@ def comprehensions_of(definition: Definition) -> list[Comprehension]:
     return [node for node in ast.walk(definition) if isinstance(node, Comprehension)]
 
 
+def _offer_mask(node: ast.expr) -> None:
+    """If a node is `x[key]`, and the key may be a mask, let the hooks stand in for `x`."""
+    if isinstance(node, ast.Subscript) and not isinstance(node.slice, (ast.Slice, ast.Tuple, ast.Constant)):
+        node.value = _placed(_hook("masked", node.value), node.value)
+
+
 class _Rewriter(ast.NodeTransformer):
     """With `hands_over`, the caller is rewritten too, and knows what to do with a growing list that it is returned."""
 
@@ -120,6 +126,14 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         node.value = self._growing(node.targets[0], node.value) if len(node.targets) == 1 else self.visit(node.value)  # type: ignore[assignment]
         node.targets = list(map(self.visit, node.targets))  # type: ignore[arg-type]
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        # A call on the right could change the array after its selection was taken.
+        simple = not any(isinstance(part, (ast.Call, ast.Yield, ast.Await)) for part in ast.walk(node.value))
+        self.generic_visit(node)
+        if simple and isinstance(node.op, (ast.Add, ast.Sub, ast.Mult, ast.Div)):
+            _offer_mask(node.target)
         return node
 
     def _growing(self, target: ast.expr, value: ast.expr) -> ast.expr:
@@ -167,6 +181,12 @@ class _Rewriter(ast.NodeTransformer):
         is_list = isinstance(first, ast.Name) and first.id in self._lists
         if first is None or self._inside or not (is_list or isinstance(_joined(node), ast.Call | Comprehension)):
             self.generic_visit(node)
+            if (
+                isinstance(function, ast.Attribute)
+                and function.attr in ("sum", "mean")
+                and not (first or node.keywords)
+            ):
+                _offer_mask(function.value)
             node.func = _hook(hook, node.func)
             return _placed(node, function)
         node.args[0] = ast.Constant(None)
