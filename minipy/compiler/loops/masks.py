@@ -23,7 +23,7 @@ class Masked:
 
     def __getitem__(self, key: object) -> Any:
         x = self._array
-        if type(key) is Array and key.dtype == bool and key.shape == x.shape and is_varying(key):
+        if is_varying(key) and type(key) is Array and key.dtype == bool and key.shape == x.shape:
             return _Selection(x, key)
         return x[key]
 
