@@ -58,13 +58,15 @@ FORMS = {
     " ; np.concatenate([{A}[2:], {A}[:2]]) ; np.sin(m.sum(0)) ; np.sin(z.real * {A}) ; np.clip({A}, -0.41, 0.53)",
     "N": "s = {E} ; t = {E} ; s, t = t, {E} ; t += {E} * 0.1 ; s *= 0.9 ; box.u = {E} ; table['u'] = {E}"
     " ; k = (k * 3 + {i}) % 7 ; k += 1 ; k = (k << 1 ^ {i}) & 15 ; out.append(np.sin(x[0] + {E}))"
-    " ; counts[{I}] += 1 ; h[{I}] = 0.5 * h[{I}] + {E} ; h = h * 0.5 + 0.25 ; z = z * 0.5j + {W} ; z[{I}] *= 0.6 + 0.3j",
+    " ; counts[{I}] += 1 ; h[{I}] = 0.5 * h[{I}] + {E} ; h = h * 0.5 + 0.25"
+    " ; z = z * 0.5j + {W} ; z[{I}] *= 0.6 + 0.3j",
     "P": "{V}[{I}] = {E} ; {V}[{I}] += 0.1 * {E} ; {V}[:] = {W} ; {V} *= 0.9 ; {V} += 0.1 * {W} ; {V}[1:] = {A}[:-1]"
     " ; {V}[1:] -= 0.1 * {A}[:-1] ; {V}[index] = {W} ; {V}[index] += 0.1 * {W} ; {V}[{A} > {C}] = {E}"
-    " ; {V}[x < {C}] *= 0.8 ; m[{I} % 4] = {W} ; m[:, {I}] = {W}[:4] ; m.T[{I}][1:3] *= {C} ; bump({V}, {i}, {E})"
+    " ; {V}[x < {C}] *= 0.8 ; m[{I} % 4] = {W} ; m[:, {I}] = ({W})[:4] ; m.T[{I}][1:3] *= {C} ; bump({V}, {i}, {E})"
     " ; {V}[: {i} % 7] = {E} ; {V}[{i} % 6 :] += 0.1 * {V}[{=} % 6 :] ; {V}[::2] = {A}[1::2] ; {V}[:] = {A}"
     " ; {V}[1], {V}[{I}] = {V}[{I}], {V}[1] ; m[[0, 2]] = m[[2, 0]] ; m[:, :4] = m[:, :4].T ; {V}[:] -= 0.2 * {A}",
-    "R": "a = {W} ; b = {W} ; c = {W} ; box.v = {W} ; a, b = b, a ; a, b, c = b, c, {W} ; a, b = {W}, a ; m = np.sin(m)",
+    "R": "a = {W} ; b = {W} ; c = {W} ; box.v = {W} ; a, b = b, a ; a, b, c = b, c, {W}"
+    " ; a, b = {W}, a ; m = np.sin(m)",
     "L": "a = b ; c = {V} ; box.v = {V} ; b = {A} ; a = bump({V}, {i}, {E}) ; c = a if {B} else b ; row = m[{I} % 4]",
 }
 FORMS = {kind: text.split(" ; ") for kind, text in FORMS.items()}

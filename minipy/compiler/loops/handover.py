@@ -22,7 +22,7 @@ from minipy.compiler.loops.reading.world import Place, Slot
 from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
 from minipy.compiler.loops.routine.native import Memory
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
-from minipy.compiler.loops.symbolic.symbols import Form, Symbol
+from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol
 from minipy.compiler.tracing.weak import as_weak
 from minipy.numpy._routing.registry import lift
 
@@ -136,6 +136,11 @@ class Aftermath:
         if not isinstance(x, Symbol):
             return x.container if isinstance(x, Kept) else x
         flat = self._results[x.ref.buffer]
+        if x.rank is not None and (rank := peek(self._results[x.rank.buffer]).item()) < len(RANKED):
+            found = copy_of(_shaped(flat, x.ref), detach=True)
+            found = found if RANKED[rank] is complex else found.real
+            found = found.astype(PYTHON_DTYPES[RANKED[rank]])
+            return _scalar(found, Form.PYTHON, x.ref.buffer not in self._varying)
         if x.form is not Form.ARRAY:
             return _scalar(_shaped(flat, x.ref), x.form, x.ref.buffer not in self._varying)
         tag = self._words[self.exit.tags[x.ref]]
@@ -152,7 +157,11 @@ class Aftermath:
             rows = slice(first, first + int(count) - (last is not None))  # type: ignore[arg-type]
             return [_shaped(self._results[ref.buffer], ref)[rows] for ref in pile.arrays]
 
+        made: dict[int, object] = {}
+
         def item(stacked: Sequence[Array], position: int) -> object:
+            if position in made:
+                return made[position]
             parts = iter(zip(stacked, outline.leaves, strict=True))
 
             def leaf(_: object) -> object:
@@ -162,18 +171,23 @@ class Aftermath:
                 data = layout_of(x)[position, ...]
                 return settle(over(data, storage_behind(x), Array if description.form is Form.ARRAY else Scalar))
 
-            return mapped(leaf, outline.structure)
+            return made.setdefault(position, mapped(leaf, outline.structure))
 
         flat = outline.structure is None or (
             isinstance(outline.structure, (list, tuple)) and not any(outline.structure)
         )
-        items = Stacked(arrays, item, flat and len({leaf.shape for leaf in outline.leaves}) == 1)
+        flat = flat and len({leaf.shape for leaf in outline.leaves}) == 1
+        items = Stacked(arrays, item, flat, _holds_containers(outline.structure))
         if isinstance(pile.source, Growing):
             pile.source.add_stacked(items)
         else:
             pile.source.extend(unstacked(items))
         if last is not None:  # which a variable may hold too
             pile.source.append(self._value(last))
+
+
+def _holds_containers(x: object) -> bool:
+    return any(map(_holds_containers, x)) if isinstance(x, tuple) else isinstance(x, (list, dict))
 
 
 def _store(slot: Slot, holder: object, value: object) -> None:

@@ -13,20 +13,21 @@ from minipy.compiler.loops.reading import draws
 from minipy.compiler.loops.reading.derivatives import Derivative
 from minipy.compiler.loops.reading.inputs import Inputs, ReadAgain, Spans
 from minipy.compiler.loops.reading.loops import Reader, Rolled
-from minipy.compiler.loops.reading.merging import is_same, leaves, mapped
+from minipy.compiler.loops.reading.merging import is_same, leaves, mapped, members
 from minipy.compiler.loops.reading.objects import Method
 from minipy.compiler.loops.reading.paths import IsLive, Path
 from minipy.compiler.loops.reading.piles import Outline, Piles
-from minipy.compiler.loops.reading.world import Place, Scope, Slot, Unusable, Values, World
+from minipy.compiler.loops.reading.world import Made, Place, Scope, Slot, Unusable, Values, World
 from minipy.compiler.loops.routine.builder import Block
 from minipy.compiler.loops.routine.ir import INT, Buffer, Loop, Ref, Unrollable, Unsettled, new_array, used_in
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import Mutable
-from minipy.compiler.loops.symbolic.symbols import Form, Symbol, operand_of
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol, operand_of, rank_of
 from minipy.compiler.loops.syntax.liveness import LoopNode
 from minipy.errors import line_of
 
 _MOST_RESTARTS = 64
+_FIRST_OWN_TAG = 2**62  # beyond any that a run gives to the arrays that it makes
 
 
 class Way(enum.Enum):
@@ -109,8 +110,10 @@ class LoopPlan:
         if not loop.ends:
             raise Unrollable("it ends in its first trip")
         self.streams = self._streams(loop, room)
+        self._refuse_shared_lists(loop)
         self._add_exits(loop)
         reader.close(loop, request.position)
+        self._refuse_writes_to_items(loop)
         self._start(loop)
         algebra.aliases.check_repeated(loop.writes, loop.is_new)
         self._assemble(loop, top)
@@ -125,6 +128,34 @@ class LoopPlan:
             stream.settle([call for call in calls if call.stream is stream], trips)
         return streams
 
+    # What the loop leaves as copies, where Python would leave second names
+
+    def _refuse_shared_lists(self, loop: Rolled) -> None:
+        world, after = self.world, self.reader.liveness(self.request.scope.analysis.after[self.request.node])
+        for path in (*loop.ends, *loop.finished, *loop.breaks):
+            pending = [x for slot, x in path.values.items() if after(slot) and not loop.is_new(slot.holder)]
+            met: set[int] = set()
+            while pending:
+                if type(x := pending.pop()) is Made:
+                    if id(x) in met:
+                        raise Unrollable("a list or a dict that it makes has two names afterwards")
+                    met.add(id(x))
+                    x = world.get(world.slot(Place.CONTENTS, x), path.values)
+                pending += members(x) or ()
+
+    def _refuse_writes_to_items(self, loop: Rolled) -> None:
+        """An appended array is a copy, so a later write to it or to its source would not show in the other."""
+        scope, lineage = self.request.scope, self.algebra.aliases.lineage
+        appended = {found for buffer in self.piles.appended for found in lineage(buffer)}
+        if not appended:
+            return
+        for name, depth in scope.analysis.writes_after(self.request.node):
+            slot = self.world.variable(scope, name)
+            held = [x for path in (*loop.ends, *loop.breaks) for x in leaves(path.values.get(slot))]
+            is_list = depth > 1 and id(scope.initial.get(name)) in self.world.piled
+            if is_list or any(isinstance(x, Symbol) and lineage(x.ref.buffer) & appended for x in held):
+                raise Unrollable(f"it appends arrays to a list, and `{name}` is written in place afterwards")
+
     # The start
 
     def _start(self, loop: Rolled) -> None:
@@ -132,6 +163,8 @@ class LoopPlan:
         loop.position.ref.buffer.data, loop.running.buffer.data = numpy.array([request.position]), numpy.ones(1, BOOL)
         arrays: list[tuple[Symbol, Symbol]] = []
         for home, x in self.reader.moves(loop, {}, first=True):
+            if home.rank is not None:
+                home.rank.buffer.data = numpy.array([rank_of(x)])
             if isinstance(operand := operand_of(x), Const):
                 home.ref.buffer.data = numpy.array([operand.value]).astype(home.dtype)
             elif isinstance(x, Symbol):
@@ -150,7 +183,9 @@ class LoopPlan:
                 self.traded.append(home)
                 continue
             if is_own and request.position and kin == {buffer} and self._is_always_new(loop, home):
-                continue  # the trip before made this array, and nothing else refers to it
+                # The trip before made this array and nothing else refers to it, so its copy takes its place.
+                aliases.tags[buffer].buffer.data = numpy.array([_FIRST_OWN_TAG - self.inputs.tag(x)])  # type: ignore[union-attr]
+                continue
             aliases.frozen.add(x.ref.buffer)
             aliases.origins.setdefault(buffer, set()).add(x.ref.buffer)
 
@@ -162,7 +197,11 @@ class LoopPlan:
         return True
 
     def _is_always_new(self, loop: Rolled, home: Symbol) -> bool:
-        return all(any(moved is home for moved, _ in self.reader.moves(loop, path.values)) for path in loop.ends)
+        for path in loop.ends:
+            given = [x for moved, x in self.reader.moves(loop, path.values) if moved is home and isinstance(x, Symbol)]
+            if not given or not all(map(loop.is_new, self.algebra.aliases.lineage(given[0].ref.buffer))):
+                return False
+        return True
 
     # The exits
 
@@ -205,7 +244,10 @@ class LoopPlan:
                 if x.form is Form.ARRAY:
                     tags[kept[x.ref]] = len(tags) + 1
                     b.set(self._word(len(tags)), loop.homes.tag(x))
-            return Symbol(kept[x.ref], x.form)
+            found = Symbol(kept[x.ref], x.form)
+            if x.rank is not None:
+                found.rank = x.rank if x.rank.buffer.given else self._given_copy(Symbol(x.rank, Form.PYTHON))
+            return found
 
         with b.inside(path.block):
             for slot, value in path.values.items():
@@ -271,4 +313,5 @@ class Kept:
 def outputs_of(exits: Sequence[Exit]) -> list[Buffer]:
     """Return the buffers that hold what the exits leave."""
     found = (x for way in exits for value in way.values.values() for x in leaves(value))
-    return list(dict.fromkeys(x.ref.buffer for x in found if isinstance(x, Symbol)))
+    refs = (ref for x in found if isinstance(x, Symbol) for ref in (x.ref, x.rank) if ref is not None)
+    return list(dict.fromkeys(ref.buffer for ref in refs))

@@ -21,6 +21,7 @@ from minipy.compiler.loops.reading.sequences import (
     COMBINERS,
     Counted,
     Described,
+    DictView,
     Enumerated,
     Reversed,
     Zipped,
@@ -102,10 +103,20 @@ class Calls(Expressions):
             is_long = not isinstance(count, int) or count > _MOST_APART or any(part.ifs for part in first.generators)
             if function in (sum, min, max) and is_long and not node.args[1:] + node.keywords and can_be_function(first):
                 return self.folded(first, Use.SUM if function is sum else Use.EXTREME, iterable, function)
+            before, writes = dict(self.world.values), len(self.algebra.aliases.writes)
+            old = set(self.world.made)
             args = [
                 tuple(self.comprehended(first, lambda: self.evaluate(first.elt), iterable)),
                 *self.spread(node.args[1:]),
             ]
+            if function in (any, all) and (
+                len(self.algebra.aliases.writes) > writes
+                or any(
+                    before.get(slot) is not x and (slot.holder in old or slot.holder not in self.world.made)
+                    for slot, x in self.world.values.items()
+                )
+            ):
+                raise Unrollable("the items of `any` or `all`, which may stop early, have effects")
         elif isinstance(first, ast.ListComp):
             args = [self._list_for(function, first), *self.spread(node.args[1:])]
         else:
@@ -254,7 +265,7 @@ class Calls(Expressions):
             contents = self.world.contents(owner)
             if name in ("keys", "values", "items") or (name == "get" and args and is_plain(args[0])):
                 found = self._native(getattr(contents, name), args, {})
-                return self.world.inputs.imported(found) if name == "get" else tuple(found)  # type: ignore[arg-type]
+                return self.world.inputs.imported(found) if name == "get" else DictView(found)  # type: ignore[arg-type]
         elif name in ("append", "extend") and len(args) == 1:
             for item in args if name == "append" else self.items(args[0]):
                 if isinstance(owner, (list, Growing)) and id(owner) not in self.world.made:

@@ -14,7 +14,7 @@ from minipy.compiler.loops.reading.objects import Objects, is_plain
 from minipy.compiler.loops.reading.world import Place, Scope, Unusable, container_kind
 from minipy.compiler.loops.routine.ir import Ref, Unrollable
 from minipy.compiler.loops.symbolic import ragged
-from minipy.compiler.loops.symbolic.symbols import Form, Symbol
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
 from minipy.compiler.loops.syntax.liveness import bound_names
 from minipy.compiler.loops.syntax.source import Definition
 
@@ -198,7 +198,7 @@ class Expressions(Objects):
     def _compared(self, left: object, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> object:
         right, op = self.evaluate(others[0]), ops[0]
         if isinstance(op, (ast.Is, ast.IsNot)):
-            if left is not right and isinstance(left, Symbol) and isinstance(right, (Symbol, bool, int, float)):
+            if left is not right and Symbol in (type(left), type(right)) and is_number(left) and is_number(right):
                 raise Unrollable("it compares values by identity")
             result: object = (left is right) == isinstance(op, ast.Is)
         elif isinstance(op, (ast.In, ast.NotIn)):

@@ -17,6 +17,7 @@ class Stacked(NamedTuple):
     arrays: Callable[[], list[Array]]  # asked only if the items are, since their count is then a guard
     item: Callable[[Sequence[Array], int], object]
     is_flat: bool  # whether an item is one value, or a tuple of values with one shape
+    holds_containers: bool  # lists or dicts
 
 
 class Growing:
@@ -25,7 +26,7 @@ class Growing:
     def __init__(self, items: list[object]) -> None:
         self._list = items
         self._tail: list[Stacked | list[object]] = []
-        self._escaped = False
+        self.escaped = False
 
     def append(self, item: object, /) -> None:
         """Add an item."""
@@ -36,7 +37,7 @@ class Growing:
     def add_stacked(self, items: Stacked) -> None:
         """Add the items of a rolled loop."""
         self._tail.append(items)
-        if self._escaped:
+        if self.escaped:
             self.real()
 
     @property
@@ -60,12 +61,15 @@ class Growing:
             position = key % len(self)
             for part in (self._list, *self._tail):
                 count = len(part.arrays()[0] if isinstance(part, Stacked) else part)
+                if position < count and isinstance(part, Stacked) and part.holds_containers:
+                    break  # the caller may change the item, and the arrays would not show it
                 if position < count:
                     return part.item(part.arrays(), position) if isinstance(part, Stacked) else part[position]
                 position -= count
-        return self._flushed()[key]
+        return self.flushed()[key]
 
-    def _flushed(self) -> list[object]:
+    def flushed(self) -> list[object]:
+        """Return the items, to a caller that does not keep the list."""
         for part in self._tail:
             self._list += unstacked(part) if isinstance(part, Stacked) else part
         self._tail.clear()
@@ -73,8 +77,8 @@ class Growing:
 
     def real(self) -> list[object]:
         """Return the list itself, which other code may then keep."""
-        self._escaped = True
-        return self._flushed()
+        self.escaped = True
+        return self.flushed()
 
     def as_array(self) -> Array | None:
         """Return `np.array` of the list, or None if that needs its items one by one."""
@@ -85,7 +89,7 @@ class Growing:
                 if not part.is_flat:
                     return None
                 if len(arrays[0]):
-                    single = not isinstance(part.item(arrays, 0), tuple)
+                    single = not isinstance(part.item(arrays, 0), (tuple, list))
                     blocks.append(arrays[0] if single else lift(numpy.stack)(arrays, 1))
             elif part:
                 blocks.append(lift(numpy.array)(part))

@@ -9,6 +9,7 @@ from minipy.array.storage import Storage
 from minipy.array.values import Array, Stored, geometry_of, view_of
 from minipy.autodiff.primitive import hold
 from minipy.basics import layout
+from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.routine.builder import integer
 from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, new_array
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -42,6 +43,8 @@ class Inputs:
 
     def imported(self, x: object) -> object:
         """Return an array or a traced number as a symbol, and anything else as it is."""
+        if type(x) is Growing and x.escaped:  # others hold its list, and one list must be one object here
+            return x.real()
         if not isinstance(x, (Stored, numpy.ndarray)):
             return x
         if id(x) not in self._symbols:

@@ -11,7 +11,7 @@ from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading.merging import Description, Homes, Move, described, is_same
 from minipy.compiler.loops.reading.objects import MOST_UNROLLED
 from minipy.compiler.loops.reading.paths import DEAD, Ended, IsLive, Jumps, Path
-from minipy.compiler.loops.reading.sequences import Enumerated
+from minipy.compiler.loops.reading.sequences import Enumerated, sources
 from minipy.compiler.loops.reading.statements import Statements
 from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import Place, Scope, Slot, Unusable, Values
@@ -183,7 +183,11 @@ class Reader(Statements):
 
     def loop(self, node: LoopNode) -> None:
         sequence = self.evaluate(node.iter) if isinstance(node, ast.For) else None
+        # The iterator is one more reference to its arrays, whatever the body binds their names to.
+        slot = self.world.slot(Place.VARIABLE, self.new_scope(frozenset()))
+        self.world.values[slot] = tuple(x for x in sources(sequence) if isinstance(x, Symbol))
         self._inner(node, sequence)
+        self.world.values.pop(slot, None)
 
     def _inner(self, node: LoopNode, sequence: object) -> None:
         count = None if isinstance(node, ast.While) else self.length(sequence)
@@ -271,6 +275,8 @@ class Reader(Statements):
         self.join(
             ends, around, mark == (self.frame.mark(), len(jumps.breaks)), self.frame.scope.analysis.at_head.get(node)
         )
+        if isinstance(count, int) and not is_same(self.length(sequence), count):
+            raise Unrollable("a list grows while a loop runs over it")
         return True
 
     def _rolled(self, node: LoopNode, sequence: object, first: int, jumps: Jumps) -> None:

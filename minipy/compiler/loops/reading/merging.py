@@ -12,7 +12,7 @@ from minipy.compiler.loops.reading.inputs import Inputs
 from minipy.compiler.loops.routine.builder import integer, shape_of
 from minipy.compiler.loops.routine.ir import FLOAT, INT, Buffer, Operand, Ref, Swap, Unrollable, Unsettled, is_static
 from minipy.compiler.loops.symbolic.algebra import Algebra
-from minipy.compiler.loops.symbolic.symbols import Form, Number, Symbol, form_of, is_number, operand_of
+from minipy.compiler.loops.symbolic.symbols import Form, Number, Symbol, form_of, is_number, operand_of, rank_of
 
 _COMPARED_BY_TEXT = (bool, int, float, complex, str, bytes, range, numpy.generic, numpy.dtype)
 
@@ -24,6 +24,7 @@ class Description(NamedTuple):
     dtype: numpy.dtype
     shape: tuple[int, ...]
     order: tuple[int, ...]
+    ranked: bool = False  # whether some are Python's ints, or its numbers of another dtype
 
 
 def described(x: Number) -> Description:
@@ -32,21 +33,24 @@ def described(x: Number) -> Description:
     if not is_static(shape_of(operand)):
         raise Unrollable("it keeps an array whose length follows the loop")
     order = layout.axis_order(operand.strides) if isinstance(operand, Ref) else ()
-    return Description(form_of(x), operand.dtype, shape_of(operand), order)  # type: ignore[arg-type]
+    ranked = isinstance(x, Symbol) and x.rank is not None
+    return Description(form_of(x), operand.dtype, shape_of(operand), order, ranked)  # type: ignore[arg-type]
 
 
 def widened(a: Description, b: Description) -> Description:
     """Return a description that both fit. A Python number fits the scalar that arithmetic would turn it into."""
+    a = a._replace(ranked=a.ranked or b.ranked)
     if a[:3] == b[:3]:
         return a
     if Form.ARRAY not in (a.form, b.form):
         if a.dtype == b.dtype:
-            return a._replace(form=Form.EITHER)
+            return a._replace(form=Form.EITHER, ranked=a.ranked or a.dtype == INT)
         for weak, other in ((a, b), (b, a)):
             rises = BOOL not in (weak.dtype, other.dtype) and "ifc".find(other.dtype.kind) > "ifc".find(weak.dtype.kind)
             narrows = weak.dtype == FLOAT and other.dtype.kind == "f" and weak.form is Form.PYTHON
             if (rises and weak.form is not Form.SCALAR) or narrows:
-                return other._replace(form=Form.PYTHON if weak.form is other.form is Form.PYTHON else Form.EITHER)
+                form = Form.PYTHON if weak.form is other.form is Form.PYTHON else Form.EITHER
+                return other._replace(form=form, ranked=True)
     raise Unsettled("a variable changes its type, its dtype or its shape")
 
 
@@ -106,7 +110,11 @@ class Homes:
         if like.form is Form.ARRAY:
             tag = self._algebra.aliases.tags[ref.buffer] = self._algebra.builder.new((), INT)
             tag.buffer.given = self._given
-        return Symbol(ref, like.form)
+        home = Symbol(ref, like.form)
+        if like.ranked:
+            home.rank = self._algebra.builder.new((), INT)
+            home.rank.buffer.given = self._given
+        return home
 
     def owns(self, x: object) -> bool:
         """Tell whether a value is one of these homes."""
@@ -148,6 +156,8 @@ class Homes:
         aliases, copies = self._algebra.aliases, []
         for home, x in moves:
             copies.append((home.ref, operand_of(x)))
+            if home.rank is not None:
+                copies.append((home.rank, integer(rank_of(x))))
             if home.form is Form.ARRAY:
                 assert isinstance(x, Symbol)
                 source = x.ref.buffer

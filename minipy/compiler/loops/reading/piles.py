@@ -7,7 +7,7 @@ from minipy.compiler.loops.reading.inputs import ReadAgain
 from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, widened
 from minipy.compiler.loops.reading.world import Place, World
 from minipy.compiler.loops.routine.builder import integer
-from minipy.compiler.loops.routine.ir import Extent, Ref, Unrollable, new_array, points
+from minipy.compiler.loops.routine.ir import Buffer, Extent, Ref, Unrollable, new_array, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, operand_of
@@ -48,6 +48,8 @@ class Piles:
     def __init__(self, algebra: Algebra, world: World, outlines: dict[int, Outline], room: int, sure: bool) -> None:
         self._algebra, self._world, self._outlines, self._room, self._sure = algebra, world, outlines, room, sure
         self.by_list: dict[int, Pile] = {}
+        self.appended: set[Buffer] = set()
+        """The buffers of the arrays that are appended."""
         world.piled.update(number for number, outline in outlines.items() if outline.grows)
 
     def _learn(self, outline: Outline, item: object) -> None:
@@ -121,6 +123,7 @@ class Piles:
             raise Unrollable("it appends a view of an array from before the loop")
         pile = self._pile(source, item)
         self._freeze(item)
+        self.appended.update(x.ref.buffer for x in leaves(item) if isinstance(x, Symbol) and x.form is Form.ARRAY)
         self._algebra.aliases.frozen.update(map(id, met))
         position = self._filled(pile)
         b.check(b.test("greater_equal", position, pile.capacity), FULL)

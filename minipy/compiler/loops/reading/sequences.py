@@ -42,6 +42,10 @@ class Counted:
     length: object
 
 
+class DictView(tuple[object, ...]):
+    """The keys, the values or the items of a dict, as they are now."""
+
+
 @dataclass(eq=False)
 class Grid:
     """`itertools.product(*parts)`."""
@@ -136,6 +140,13 @@ def real_kept(x: object) -> object:
     if isinstance(x, (Array, numpy.ndarray)):
         return x.copy() if x.ndim == 1 else x
     return tuple(x) if isinstance(x, list) else x
+
+
+def sources(x: object) -> tuple[object, ...]:
+    """Return the sequences that an iteration takes its items from."""
+    if isinstance(x, (Zipped, Grid, Chosen)):
+        return tuple(found for part in x.parts for found in sources(part))
+    return sources(x.inner) if isinstance(x, (Enumerated, Reversed)) else (x,)
 
 
 def is_indexable(x: object) -> bool:

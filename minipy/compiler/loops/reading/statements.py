@@ -12,6 +12,7 @@ from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.calls import Calls
 from minipy.compiler.loops.reading.expressions import OPERATORS
 from minipy.compiler.loops.reading.paths import Ended, Frame
+from minipy.compiler.loops.reading.sequences import Described, DictView
 from minipy.compiler.loops.reading.world import UNBOUND, Place, Scope, Unusable, container_kind
 from minipy.compiler.loops.routine.ir import Check, Ref, Unrollable
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
@@ -138,6 +139,8 @@ class Statements(Calls):
         return result
 
     def assign(self, target: ast.expr, value: object) -> None:
+        if isinstance(value, Described | DictView):
+            raise Unrollable("it keeps an iterator or a view of a dict, which changes as it is used")
         match target:
             case ast.Name():
                 self.world.values[self.world.variable(self.scope, target.id)] = value

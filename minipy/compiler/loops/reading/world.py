@@ -109,7 +109,7 @@ class World:
             case Place.ATTRIBUTE, _:
                 return getattr(holder, str(slot.key), UNBOUND)
             case Place.CONTENTS, Growing():
-                return tuple(holder.real())
+                return tuple(holder.flushed())
             case Place.CONTENTS, list():
                 return tuple(holder)
             case Place.CONTENTS, dict():

@@ -29,7 +29,7 @@ from minipy.compiler.loops.symbolic.aliases import Aliases
 from minipy.compiler.loops.symbolic.bridge import Bridge
 from minipy.compiler.loops.symbolic.indexing import Indexer
 from minipy.compiler.loops.symbolic.lowering import converted
-from minipy.compiler.loops.symbolic.symbols import Form, Number, Symbol, form_of, is_number, operand_of
+from minipy.compiler.loops.symbolic.symbols import RANKED, Form, Number, Symbol, form_of, is_number, operand_of, rank_of
 from minipy.numpy._routing.registry import lift
 
 
@@ -103,10 +103,24 @@ class Algebra:
         forms = set(map(form_of, given))
         if Form.ARRAY in forms and not any(is_number(x) and form_of(x) is Form.ARRAY for x in operands):
             raise Unrollable("it repeats a sequence a varying number of times")
+        result = self._operated(function, given, forms)
+        ranked = any(isinstance(x, Symbol) and x.rank is not None for x in given)
+        if ranked and isinstance(result, Symbol) and forms <= {Form.PYTHON, Form.EITHER} and result.dtype != BOOL:
+            rank: Ref | int = RANKED.index(float) if function is operator.truediv else 0
+            for x in given:
+                rank = self.builder.index("maximum", rank, rank_of(x))
+            if function is not operator.pow or not isinstance(given[-1], Symbol) and given[-1] in range(64):
+                result.rank = rank if isinstance(rank, Ref) else None
+        return result
+
+    def _operated(self, function: Callable[..., object], given: list[Number], forms: set[Form]) -> object:
         if forms == {Form.PYTHON}:
             if len(given) == 1 and isinstance(given[0], Symbol):
                 return numbers.unary(self.builder, function, given[0])
             return numbers.binary(self.builder, function, *given)
+        wraps = function in (operator.add, operator.sub, operator.mul, operator.lshift, operator.pow)
+        if wraps and forms <= {Form.PYTHON, Form.EITHER} and all(operand_of(x).dtype == INT for x in given):
+            numbers.binary(self.builder, function, *given)  # for its checks: a Python int must not wrap around
         result = self.call(function, given, {}, pointwise=True)
         if not isinstance(result, Symbol) or result.form is Form.ARRAY:
             return result

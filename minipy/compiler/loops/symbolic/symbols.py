@@ -10,6 +10,8 @@ from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.routine.ir import FLOAT, INT, Operand, Ref, Shape, Unrollable
 
 PYTHON_DTYPES = {bool: BOOL, int: INT, float: FLOAT, complex: numpy.dtype(complex)}
+RANKED = (int, float, complex)
+"""The types of Python's numbers, each of which arithmetic turns into the later ones. NumPy's scalars come last."""
 
 
 class Form(enum.Enum):
@@ -31,12 +33,13 @@ class Affine(NamedTuple):
 class Symbol:
     """A value that is unknown until the routine runs. Only the buffer of an array is ever written again."""
 
-    __slots__ = ("affine", "form", "original", "ref", "writable")
+    __slots__ = ("affine", "form", "original", "rank", "ref", "writable")
 
     def __init__(self, ref: Ref, form: Form, writable: bool = True) -> None:
         self.ref, self.form, self.writable = ref, form, writable
         self.original: object = None  # the object from before the loop that this is, if it is one
         self.affine = Affine(frozenset({(ref, 1)}), 0)
+        self.rank: Ref | None = None  # of its true type in RANKED, if on some paths that is not what its dtype says
 
     @property
     def dtype(self) -> numpy.dtype:
@@ -65,6 +68,13 @@ def is_number(x: object) -> TypeGuard[Number]:
 def form_of(x: Number) -> Form:
     """Return the form of a symbol or a number."""
     return x.form if isinstance(x, Symbol) else Form.PYTHON if type(x) in PYTHON_DTYPES else Form.SCALAR
+
+
+def rank_of(x: Number) -> Ref | int:
+    """Return the position in `RANKED` of the type that Python would have for a scalar."""
+    if isinstance(x, Symbol) and x.rank is not None:
+        return x.rank
+    return max("ifc".find(operand_of(x).dtype.kind), 0) if form_of(x) is Form.PYTHON else len(RANKED)
 
 
 def operand_of(x: Number) -> Operand:

@@ -98,6 +98,18 @@ class Analysis:
             self.exposed[loop] = self._trip(loop, _NONE, _NONE) | self.always
         self.after, self.at_head = recorded
 
+    def writes_after(self, loop: LoopNode) -> Iterator[tuple[str, int]]:
+        """Yield the variables that later statements may write into, each with how many levels down that is."""
+        inside = set(ast.walk(loop))
+        start = min(x.lineno for x in (loop, *self.loops) if loop in ast.walk(x))
+        for node in own_nodes(self.body):
+            target, depth = (node.target, 1) if isinstance(node, ast.AugAssign) else (node, 0)
+            if isinstance(getattr(target, "ctx", None), ast.Store) and node not in inside:
+                while isinstance(target, ast.Subscript):
+                    target, depth = target.value, depth + 1
+                if depth and isinstance(target, ast.Name) and target.lineno > start and target.id in self.after[loop]:
+                    yield target.id, depth
+
     def _find_captures(self, nodes: Iterable[ast.AST]) -> None:
         for node in nodes:
             consumed = isinstance(node, ast.Call) and getattr(node.func, "id", "") in _CONSUMERS
