@@ -203,7 +203,8 @@ class Walk(References):
         self._if_named(function, ("__name__", "__doc__", "__globals__"))
         named = mentions(code)
         for inner in named.codes:
-            self.functions.setdefault(identity_of(inner), []).append(id(function))
+            # Equal code of two files, as from a cell that is run again, shares its mentions.
+            self.functions.setdefault((code.co_filename, *identity_of(inner)[1:]), []).append(id(function))
         self.names |= named.attributes
         self.compares_types |= {"type", "float"}.issubset(named.globals)
         self.compares_identity |= named.compares_identity

@@ -350,6 +350,7 @@ def assert_alike(got, expected):
         loop_programs.assert_agree([got], [expected], "the program", 1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("name", BODIES)
 def test_a_loop_means_what_python_means(name):
     text = "class Box: pass\ndef program(x):" + textwrap.indent(textwrap.dedent(BODIES[name]), "    ")
