@@ -5,6 +5,7 @@ where there is no card; `mxnet` and `torch` work alike.
 """
 
 import importlib.util
+import linecache
 import os
 import re
 import sys
@@ -39,6 +40,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     with using("numpy"):
         for block in blocks:
             padding = "\n" * text.count("\n", 0, block.start(2))  # so that a traceback gives the page's line
+            lines = (padding + block[2]).splitlines(keepends=True)  # as a notebook keeps them, for `jit` to find
+            monkeypatch.setitem(linecache.cache, str(page), (0, None, lines, str(page)))
             exec(compile(padding + block[2], str(page), "exec"), vars(module))
 
 

@@ -17,13 +17,14 @@ from minipy.compiler.loops.roll import FEWEST_TRIPS, Roller, Run
 from minipy.compiler.loops.syntax.comprehensions import Use, source_within
 from minipy.compiler.loops.syntax.liveness import analysis
 from minipy.compiler.loops.syntax.rewrite import comprehensions_of, rewritten
-from minipy.compiler.loops.syntax.source import Source, is_users, source_of
+from minipy.compiler.loops.syntax.source import Source, has_loop, is_users, source_of
 from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
 from minipy.numpy._routing.registry import lift
 
 Function = Callable[..., object]
 
+_NO_SOURCE = "its source is in no file or notebook cell, or it is a generator, or it uses `locals` or `eval`"
 _FEWEST_ITEMS = 16  # in a comprehension that is worth reading as a loop
 
 
@@ -95,10 +96,12 @@ class Hooks:
         """Return what to call in the place of `function`. With `hands_over`, it may return growing lists."""
         kind = type(function)
         if isinstance(function, FunctionType) and kind is FunctionType:
-            if not is_users(function) or _trace() is None:
+            if not is_users(function) or (trace := _trace()) is None:
                 return function
             code = _code(function.__code__, function.__code__.co_filename, hands_over)
             if code is None:
+                if has_loop(function.__code__):
+                    trace.note_loop(f"the loops of {function.__qualname__} are not rolled, because {_NO_SOURCE}")
                 return function
             copy = FunctionType(
                 code, function.__globals__, function.__name__, function.__defaults__, function.__closure__

@@ -3,10 +3,14 @@
 import __future__
 
 import ast
+import contextlib
 import copy
+import dis
 import functools
+import inspect
 import linecache
 import operator
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -50,7 +54,7 @@ def source_of(code: CodeType) -> Source | None:
 
 @functools.lru_cache(maxsize=1024)
 def _source(code: CodeType, filename: str) -> Source | None:
-    module = _parsed("".join(linecache.getlines(filename)))
+    module = _parsed(_text(code))
     for statement in module.body:
         found = [node for node in _nodes_at(statement, code.co_firstlineno) if _defines(node, code)]
         if found:
@@ -59,6 +63,23 @@ def _source(code: CodeType, filename: str) -> Source | None:
                 if code in _codes(_compile(unit, code)):
                     return Source(code, found[-1], unit)
     return None
+
+
+def _text(code: CodeType) -> str:
+    """Return the text of the file, the cell or the command that may hold some code."""
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv)]
+    lines = linecache.getlines(code.co_filename)
+    if not lines and code.co_filename.startswith("<python-input"):
+        with contextlib.suppress(OSError):
+            lines = inspect.findsource(code)[0]
+    return "".join(lines)
+
+
+@functools.lru_cache(maxsize=256)
+def has_loop(code: CodeType) -> bool:
+    """Tell whether a function has a loop, from its instructions."""
+    return any("BACKWARD" in instruction.opname for instruction in dis.get_instructions(code))
 
 
 @functools.lru_cache(maxsize=16)
