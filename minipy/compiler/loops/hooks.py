@@ -8,10 +8,11 @@ from types import CodeType, FunctionType, MethodType
 
 import numpy
 
+from minipy.array.values import Array
 from minipy.compiler.loops import masks
 from minipy.compiler.loops.plan import Way
 from minipy.compiler.loops.reading import sequences
-from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.reading.growing import FEWEST_ROWS, Growing, regrouped
 from minipy.compiler.loops.reading.tables import TAKE_AN_ARRAY, Table
 from minipy.compiler.loops.roll import FEWEST_TRIPS, Roller, Run
 from minipy.compiler.loops.syntax.comprehensions import Use, source_within
@@ -20,6 +21,7 @@ from minipy.compiler.loops.syntax.rewrite import comprehensions_of, rewritten
 from minipy.compiler.loops.syntax.source import Source, has_loop, is_users, source_of
 from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
+from minipy.numpy._members.iterators import ndenumerate
 from minipy.numpy._routing.registry import lift
 
 Function = Callable[..., object]
@@ -155,6 +157,14 @@ class Hooks:
                     and not isinstance(args[0], (list, sequences.Described))
                 ):
                     return sequences.Reversed(args[0])
+            if (
+                maker is ndenumerate
+                and len(args) == 1
+                and not kwargs
+                and type(x := args[0]) is Array
+                and x.flags.c_contiguous
+            ):
+                return sequences.Zipped((sequences.Grid(tuple(map(range, x.shape)), x.shape), x.reshape(-1)))
             found = sequences.combined(maker, args, kwargs, sequences.real_kept, sequences.real_length)
             if found is not None:
                 return found
@@ -218,6 +228,10 @@ class Hooks:
     @staticmethod
     def call_on_list(function: Function, x: object) -> Function:
         """Like `call`, given the first argument."""
+        if type(x) is list and len(x) >= FEWEST_ROWS and _joins(function) and _trace() is not None:
+            joiner = _joiner(function, items := regrouped(x))
+            if joiner is not None:
+                return lambda _, /, *args, **kwargs: joiner(items, *args, **kwargs)
         return (type(x) is Growing and _joiner(function, x)) or Hooks.call(function)
 
 
@@ -225,7 +239,7 @@ def _joiner(function: Function, items: Growing) -> Function | None:
     """Return a version of a function that takes a list without taking its items apart, if there is one."""
     if function is len:
         return len
-    if not items.is_stacked or not (type(function) is FunctionType or function is sum):
+    if not items.is_stacked or not _joins(function):
         return None
 
     def joined(items: Growing, /, *args: object, **kwargs: object) -> object:
@@ -244,8 +258,11 @@ def _joiner(function: Function, items: Growing) -> Function | None:
                 return array.reshape(-1, *array.shape[2:])
         return function(items.real(), *args, **kwargs)  # type: ignore[type-var]
 
-    joins = function is sum or function in TAKE_AN_ARRAY or function in _JOIN
-    return joined if joins else None
+    return joined
+
+
+def _joins(function: Function) -> bool:
+    return function is sum or (type(function) is FunctionType and (function in TAKE_AN_ARRAY or function in _JOIN))
 
 
 _JOIN = frozenset(lift(getattr(numpy, name)) for name in ("stack", "vstack", "hstack", "concatenate"))

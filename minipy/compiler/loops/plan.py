@@ -84,7 +84,7 @@ class LoopPlan:
 
     def __init__(self, request: Request, lessons: Lessons) -> None:
         self.request, node = request, request.node
-        self.algebra = algebra = Algebra(lessons.cut_slices, request.orders)
+        self.algebra = algebra = Algebra(lessons.cut_slices, request.orders, lessons.room)
         self.inputs = Inputs(algebra, lessons.spans)
         self.world = World(self.inputs)
         counted = request.length is not None and not any(

@@ -14,10 +14,10 @@ from minipy.compiler.loops import handover
 from minipy.compiler.loops.card.operation import card_loop
 from minipy.compiler.loops.operation import Given, LoopRoutine
 from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
-from minipy.compiler.loops.reading.piles import FULL
 from minipy.compiler.loops.reading.world import Scope
 from minipy.compiler.loops.routine.builder import MOST_STATEMENTS, TooLong
 from minipy.compiler.loops.routine.ir import (
+    FULL,
     Assign,
     Buffer,
     Call,

@@ -12,11 +12,11 @@ from minipy.compiler.loops import roll
 PROGRAMS = []
 
 
-def program(*shapes, traces=1):
+def program(*shapes):
     """Enter a function of arrays with these shapes, whose values lie between 0.1 and 1."""
 
     def enter(function):
-        PROGRAMS.append(pytest.param(function, shapes, traces, id=function.__name__))
+        PROGRAMS.append(pytest.param(function, shapes, id=function.__name__))
         return function
 
     return enter
@@ -194,6 +194,47 @@ def comprehensions_in_a_body(points, centres):
     return total
 
 
+@program((4,))
+def long_history_in_a_dict(x):
+    log = {"states": [x], "sizes": []}
+    for _ in range(40):
+        x = x + np.sin(x[::-1]) / 10
+        log["states"].append(x)
+        log["sizes"].append(x @ x)
+    log["states"][5] *= 2
+    log["sizes"][35] = x[0]
+    return np.array(log["states"]).sum(axis=1)[1:] * np.stack(log["sizes"])
+
+
+@program((12,))
+def memory_kernel(force):
+    u = np.zeros(len(force))
+    for n in range(1, len(u)):
+        weights = np.ones(n) + np.exp(-np.arange(n) / 3) * np.arange(2, n + 2)
+        u[n] = force[n] + weights @ u[:n][::-1] / 20 + np.sum(np.diff(force[:n]) ** 2)
+    return u
+
+
+@program((4, 5))
+def enumerated_elements(a):
+    for (i, j), x in np.ndenumerate(a):
+        a[(i + 1) % 4, j] += x * j / 5
+    return a
+
+
+@program((9,), (3, 4, 2))
+def searches_sorts_and_products(v, block):
+    grid = np.linspace(0, 2, 9)
+    for _ in range(4):
+        v = np.sort(v) / 2 + np.convolve(v, v[:3], "same") / 9 + np.interp(v[::-1], grid, v) / 9
+        v = (
+            v
+            + (np.cumprod(v) + v[np.argsort(v)] + np.searchsorted(grid, v) + np.prod(np.sort(block * v[0], 1), 1)[2, 1])
+            / 50
+        )
+    return v
+
+
 def aliased(x):
     x += 1
     return x
@@ -214,8 +255,8 @@ def in_numpy(function, *arrays):
         return function(*arrays)
 
 
-@pytest.mark.parametrize(("function", "shapes", "traces"), PROGRAMS)
-def test_program(function, shapes, traces):
+@pytest.mark.parametrize(("function", "shapes"), PROGRAMS)
+def test_program(function, shapes):
     loss, rng = loss_of(function), numpy.random.default_rng(0)
     compiled = minipy.jit(minipy.value_and_grad(loss))
     for _ in range(3):
@@ -227,7 +268,7 @@ def test_program(function, shapes, traces):
         numpy.testing.assert_allclose(np.sum(gradient * step), slope, rtol=1e-4)
     report = compiled.explain()
     assert "is rolled" in report and "not rolled" not in report and "leaves a trip" not in report, report
-    assert (compiled.counts.traced, compiled.counts.eager) == (traces, 0), report
+    assert (compiled.counts.traced, compiled.counts.eager) == (1, 0), report
 
 
 def test_a_comprehension_that_repeats_one_array_shows_its_last_value():
@@ -247,3 +288,12 @@ def test_a_search_that_fails_raises():
     numpy.testing.assert_allclose(compiled(np.arange(1.0, 21)), numpy.arange(1, 21) ** 0.5)
     with pytest.raises(RuntimeError, match="no convergence"):
         compiled(np.arange(15.5, -4, -1))
+
+
+def test_a_list_of_one_arrays_rows_may_hold_other_arrays_in_the_next_call():
+    kept, data = [], numpy.arange(80.0).reshape(40, 2)
+    of_argument, of_state = minipy.jit(lambda rows: np.stack(rows) * 2), minipy.jit(lambda: np.array(kept) * 2)
+    for rows in (list(np.array(data)), list(np.array(data))[::-1], [np.array(row + 1) for row in data]):
+        kept[:] = rows
+        expected = [[2 * float(x) for x in row] for row in rows]
+        assert of_argument(rows).tolist() == of_state().tolist() == expected

@@ -236,9 +236,10 @@ class Calls(Expressions):
         )
         if symbols and elementwise and not kwargs:
             return self.algebra.call(function, list(map(self.algebra.array, args)), {}, pointwise=True)
-        if not all(is_static(x.shape) for x in symbols):
+        makes = name in ragged.MAKERS and any(not x.shape for x in symbols)
+        if makes or not all(is_static(x.shape) for x in symbols):
             try:
-                return ragged.FUNCTIONS[name](self.algebra, *args, **kwargs)
+                return (ragged.MAKERS if makes else ragged.FUNCTIONS)[name](self.algebra, *args, **kwargs)
             except (KeyError, TypeError, AttributeError, ValueError):
                 raise Unrollable(f"{name} takes an array whose length follows the loop") from None
         result = self.algebra.call(function, args, kwargs)

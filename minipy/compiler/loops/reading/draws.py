@@ -21,10 +21,9 @@ from minipy.autodiff.host_call import Handle
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading.expressions import Expressions
 from minipy.compiler.loops.reading.objects import is_plain
-from minipy.compiler.loops.reading.piles import FULL
 from minipy.compiler.loops.reading.world import Place
 from minipy.compiler.loops.routine.builder import shape_of
-from minipy.compiler.loops.routine.ir import INT, Buffer, Ref, Unrollable, is_static, new_array
+from minipy.compiler.loops.routine.ir import FULL, INT, Buffer, Ref, Unrollable, is_static, new_array
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, form_of, is_number, operand_of
 from minipy.compiler.tracing import generators

@@ -1,14 +1,18 @@
 """A list that only one function has seen, so that what a rolled loop appends to it can stay one array."""
 
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy
 
-from minipy.array.values import Array, Value
+from minipy.array.access import storage_behind
+from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, view_of
 from minipy.compiler.tracing.weak import is_weak
 from minipy.numpy._routing.registry import lift
+
+FEWEST_ROWS = 32
 
 
 class Stacked(NamedTuple):
@@ -96,6 +100,33 @@ class Growing:
         if len(set(map(operator.attrgetter("shape"), (block[:0] for block in blocks)))) != 1:
             return None
         return lift(numpy.concatenate)(blocks)
+
+
+def regrouped(items: list[object]) -> Growing:
+    """Return a list with each long run of one array's rows, as `unstacked` leaves them, in one piece again."""
+    found = Growing([])
+    for key, group in itertools.groupby(enumerate(items), lambda pair: _as_row(*pair)):
+        run = [item for _, item in group]
+        if key is None or len(run) < FEWEST_ROWS:
+            for item in run:
+                found.append(item)
+        else:
+            found.add_stacked(_stacked(run))  # type: ignore[arg-type]
+    return found
+
+
+def _as_row(position: int, item: object) -> Hashable:
+    """Return a key that neighbours share if each lies right after the last."""
+    if type(item) not in (Array, Scalar) or not isinstance(item, Stored) or is_weak(item):
+        return None
+    where = geometry_of(item)
+    return type(item), storage_behind(item), where._replace(offset=where.offset - position * item.nbytes)
+
+
+def _stacked(rows: Sequence[Stored]) -> Stacked:
+    where = geometry_of(first := rows[0])
+    whole = view_of(first, where._replace(shape=(len(rows), *where.shape), strides=(first.nbytes, *where.strides)))
+    return Stacked(lambda: [whole], lambda _, position: rows[position], is_flat=True)
 
 
 def unstacked(items: Stacked) -> list[object]:

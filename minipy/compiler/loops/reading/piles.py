@@ -7,13 +7,10 @@ from minipy.compiler.loops.reading.inputs import ReadAgain
 from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, widened
 from minipy.compiler.loops.reading.world import Place, World
 from minipy.compiler.loops.routine.builder import integer
-from minipy.compiler.loops.routine.ir import Buffer, Extent, Ref, Unrollable, new_array, points
+from minipy.compiler.loops.routine.ir import FULL, Buffer, Extent, Ref, Unrollable, new_array, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, operand_of
-
-FULL = "a list has outgrown its room"
-"""After this, the loop is read again with more."""
 
 _WINDOW = 16  # of a growing list's earlier items, the last so many can be read
 _MOST_ARRAYS = 256  # in a list that is read at a varying position

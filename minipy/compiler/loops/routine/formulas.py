@@ -6,7 +6,7 @@ import numpy
 
 from minipy.compiler.graph.formulas import FORMULAS, Formula
 from minipy.compiler.graph.nodes import NATIVE, Const
-from minipy.compiler.loops.routine.ir import FLOAT, Assign, Call, Ref, bounds, new_array
+from minipy.compiler.loops.routine.ir import FLOAT, INT, Assign, Call, Ref, bounds, new_array, points
 from minipy.compiler.targets.render import type_name
 
 DTYPES = NATIVE | {numpy.dtype("F"), numpy.dtype("D")}
@@ -14,6 +14,7 @@ DTYPES = NATIVE | {numpy.dtype("F"), numpy.dtype("D")}
 
 _LARGEST_UNROLLED_POWER = 16
 _LARGEST_MATRIX = 16  # rows
+_LONGEST_SORTED = 64  # by comparing all pairs
 
 _OWN = {
     "detach": Formula("{0}", "biufc", 0),
@@ -72,6 +73,40 @@ def memory_type(dtype: numpy.dtype) -> str:
     return "u8" if dtype.kind == "b" else type_name(dtype)
 
 
+def _around(shape: tuple[int, ...], first: int, last: int) -> str:
+    """Return the counts of elements before, within and after a run of axes."""
+    return f"{math.prod(shape[:first])}, {math.prod(shape[first : last + 1])}, {math.prod(shape[last + 1 :])}"
+
+
+def _on_sequences(call: Call, operands: list[Ref]) -> str | None:
+    """Return the function of loops.h for a search, a sort, a product or a convolution of floats."""
+    name, params, shape = call.primitive.name, call.params, bounds(operands[0].shape)
+    if any(x.dtype not in (operands[0].dtype, INT) for x in call.results):
+        return None
+    if name in ("searchsorted", "convolve") and operands[0].dtype == operands[1].dtype and len(shape) == 1:
+        sizes = f"{shape[0]}, {points(operands[1].shape)}"
+        if name == "searchsorted":
+            return f"insertion_points<{sizes}, {int(params.get('side') == 'right')}>"
+        fits = params["full"] or shape[0] >= points(operands[1].shape)
+        return f"convolution<{sizes}, {int(bool(params['full']))}>" if fits else None
+    if name == "prod" and call.results[0].dtype != INT:
+        axes = sorted(range(len(shape)) if params["axis"] is None else params["axis"])  # type: ignore[call-overload]
+        return (
+            f"products<{_around(shape, axes[0], axes[-1])}>" if axes and axes[-1] - axes[0] == len(axes) - 1 else None
+        )
+    if not shape or not isinstance(axis := params.get("axis"), int):
+        return None
+    sizes = _around(shape, axis % len(shape), axis % len(shape))
+    if name == "cumprod" and call.results[0].dtype != INT:
+        return f"running_product<{sizes}>"
+    if name == "permute" and operands[1].shape == shape:
+        return f"permuted<{sizes}, {int(bool(params.get('inverse')))}>"
+    if name in ("sort", "argsort") and shape[axis] <= _LONGEST_SORTED:
+        stable = name == "sort" or params.get("kind", "stable") == "stable"
+        return f"by_rank<{sizes}, {int(name == 'argsort')}, {int(stable)}>"
+    return None
+
+
 def native_function(call: Call) -> tuple[str, int] | None:
     """Return the function of loops.h that does a call on dense copies, and how many matrices are stacked."""
     if not all(isinstance(x, Ref) and 0 not in x.shape for x in call.args):
@@ -85,13 +120,14 @@ def native_function(call: Call) -> tuple[str, int] | None:
     if name == "norm" and dtype.kind == "f":
         axes = sorted(call.params["axis"] or range(len(shape)))  # type: ignore[call-overload]
         if axes and axes[-1] - axes[0] == len(axes) - 1:
-            outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
-            return f"lengths<{outer}, {math.prod(shape) // outer // inner}, {inner}>", 1
+            return f"lengths<{_around(shape, axes[0], axes[-1])}>", 1
     if name in ("cumsum", "argmax", "argmin") and dtype.kind in "iuf" and isinstance(axis := call.params["axis"], int):
-        sizes = f"{math.prod(shape[:axis])}, {shape[axis]}, {math.prod(shape[axis + 1 :])}"
+        sizes = _around(shape, axis, axis)
         if name != "cumsum":
             return f"extreme_position<{sizes}, {int(name == 'argmax')}>", 1
         return (f"running_sum<{sizes}>", 1) if call.results[0].dtype == dtype else None
+    if dtype.kind == "f" and (found := _on_sequences(call, operands)):
+        return found, 1
     if len(shape) < 2 or shape[-1] > _LARGEST_MATRIX:
         return None
     if any(x.dtype != FLOAT or x.shape[:-2] != shape[:-2] for x in operands):

@@ -13,6 +13,9 @@ from minipy.compiler.graph.nodes import Const
 
 INT, FLOAT = numpy.dtype("int64"), numpy.dtype("float64")
 
+FULL = "a list or an array has outgrown its room"
+"""After a check fails for this reason, the loop is read again with more."""
+
 
 class Unrollable(Exception):
     """A loop, or one path through it, must be left to Python. The text says why."""

@@ -216,6 +216,76 @@ template <i64 Outer, i64 N, i64 Inner, bool Largest, class T> static bool extrem
   return false;
 }
 
+template <i64 Outer, i64 N, i64 Inner, class T> static bool running_product(const T* x, T* out) {
+  for (i64 i = 0; i < Outer * N * Inner; ++i) out[i] = i / Inner % N ? out[i - Inner] * x[i] : x[i];
+  return false;
+}
+
+template <i64 Outer, i64 N, i64 Inner, class T> static bool products(const T* x, T* out) {
+  for (i64 row = 0; row < Outer * Inner; ++row) {
+    const T* const line = x + row / Inner * N * Inner + row % Inner;
+    T total = 1;
+    for (i64 k = 0; k < N; ++k) total *= line[k * Inner];
+    out[row] = total;
+  }
+  return false;
+}
+
+// Sorts the values, or their positions. NumPy must place a NaN, and equal values unless their order is `Stable`.
+template <i64 Outer, i64 N, i64 Inner, bool Positions, bool Stable, class T, class U>
+static bool by_rank(const T* x, U* out) {
+  for (i64 row = 0; row < Outer * Inner; ++row) {
+    const i64 start = row / Inner * N * Inner + row % Inner;
+    for (i64 k = 0; k < N; ++k) {
+      const T value = x[start + k * Inner];
+      i64 below = 0, tied = 0;
+#pragma omp simd reduction(+:below, tied)
+      for (i64 j = 0; j < N; ++j) below += x[start + j * Inner] < value, tied += (x[start + j * Inner] == value) & (j < k);
+      if (value != value || (tied && !Stable)) return true;
+      out[start + (below + tied) * Inner] = Positions ? U(k) : U(value);
+    }
+  }
+  return false;
+}
+
+template <i64 Outer, i64 N, i64 Inner, bool Inverse, class T> static bool permuted(const T* x, const i64* order, T* out) {
+  for (i64 i = 0; i < Outer * N * Inner; ++i) {
+    if (u64(order[i]) >= u64(N)) return true;
+    const i64 other = i + (order[i] - i / Inner % N) * Inner;
+    out[Inverse ? other : i] = x[Inverse ? i : other];
+  }
+  return false;
+}
+
+// On vectors.
+
+template <i64 N, i64 M, bool Right, class T> static bool insertion_points(const T* sorted, const T* keys, i64* out) {
+  for (i64 k = 0; k < M; ++k) {
+    if (keys[k] != keys[k]) return true;
+    i64 low = 0, high = N;
+    while (low < high) {
+      const i64 middle = (low + high) / 2;
+      if (Right ? sorted[middle] <= keys[k] : sorted[middle] < keys[k]) low = middle + 1; else high = middle;
+    }
+    out[k] = low;
+  }
+  return false;
+}
+
+// A NaN is left to Python, since in a reverse sweep a zero absorbs it.
+template <i64 N, i64 M, bool Full, class T> static bool convolution(const T* a, const T* v, T* out) {
+  bool failed = false;
+  for (i64 k = 0; k < (Full ? N + M - 1 : N - M + 1); ++k) {
+    const i64 at = Full ? k : k + M - 1, first = at < N ? 0 : at - N + 1, end = at < M ? at + 1 : M;
+    f64 total = 0;
+#pragma omp simd reduction(+:total) if(M > 7)
+    for (i64 j = first; j < end; ++j) total += a[at - j] * v[j];
+    out[k] = T(total);
+    failed |= total != total;
+  }
+  return failed;
+}
+
 template <i64 N> static bool true_positions(const u8* mask, i64* positions, i64* count) {
   i64 found = 0;
   for (i64 k = 0; k < N; ++k) positions[found] = k, found += mask[k] != 0;

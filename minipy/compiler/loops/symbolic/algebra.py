@@ -51,11 +51,12 @@ def symbols_in(values: object) -> list[Symbol]:
 class Algebra:
     """The operations of one routine. Under more than one of `orders` of derivative, a kink is left to Python."""
 
-    def __init__(self, cut_slices: bool, orders: int) -> None:
+    def __init__(self, cut_slices: bool, orders: int, room: int) -> None:
         self.builder = Builder()
         self.aliases = Aliases(self.builder)
         self.indexer = Indexer(self.builder, cut_slices)
         self.orders = orders
+        self.room = room  # for an axis whose length the loop computes
         self.kinks: dict[Buffer, Check] = {}
         self.floated: list[Buffer] = []
         """What was turned into Python's floats, of which an eager call warns if it is tracked."""

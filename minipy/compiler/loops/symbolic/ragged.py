@@ -8,18 +8,22 @@ import operator
 from collections.abc import Callable
 
 import numpy
+from numpy.typing import DTypeLike
 
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.routine.builder import permuted
-from minipy.compiler.loops.routine.ir import Length, Ref, Unrollable, points
+from minipy.compiler.loops.routine.ir import FULL, INT, Extent, Length, Ref, Unrollable, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.lowering import primitive_of, supported
-from minipy.compiler.loops.symbolic.symbols import Form, Symbol
+from minipy.compiler.loops.symbolic.numbers import combined
+from minipy.compiler.loops.symbolic.symbols import Affine, Form, Symbol, operand_of
 from minipy.numpy._routing.convert import axis_tuple
 from minipy.numpy._routing.registry import lift
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 Axis = int | tuple[int, ...] | None
+
+_LARGEST_MADE = 1 << 24  # points of room for an array whose lengths the loop computes
 
 
 def _result(ref: Ref) -> Symbol:
@@ -85,6 +89,39 @@ def _positions(algebra: Algebra, n: Length) -> Symbol:
     whole = algebra.builder.constant(numpy.arange(points((n,))))
     assert isinstance(whole, Ref)
     return Symbol(whole._replace(shape=(n,)), Form.ARRAY, writable=False)
+
+
+def _extent(algebra: Algebra, n: object) -> Length:
+    """Return a length that the loop computes."""
+    b, length = algebra.builder, algebra.indexer.integer(n)
+    b.check(b.test("less", length, 0), "a length is negative")
+    if isinstance(length, int):
+        return length
+    b.check(b.test("greater", length, algebra.room), FULL)
+    return Extent(length, algebra.room)
+
+
+def _arange(algebra: Algebra, *ends: object) -> object:
+    start, stop = (0, *ends) if len(ends) == 1 else ends
+    if not all(operand_of(x).dtype == INT for x in (start, stop)):  # type: ignore[arg-type]
+        raise TypeError
+    b, (first, last) = algebra.builder, map(algebra.indexer.integer, (start, stop))
+    if isinstance(span := combined(operator.sub, stop, start), Affine) and not span.terms:  # type: ignore[arg-type]
+        return algebra.operate(operator.add, _positions(algebra, max(span.constant, 0)), start)
+    count = Symbol(b.index("maximum", b.index("subtract", last, first), 0), Form.PYTHON)  # type: ignore[arg-type]
+    return algebra.operate(operator.add, _positions(algebra, _extent(algebra, count)), start)
+
+
+def _maker(value: int) -> Callable[..., Symbol]:
+    def make(algebra: Algebra, shape: object, dtype: DTypeLike = float) -> Symbol:
+        lengths = tuple(_extent(algebra, n) for n in (shape if isinstance(shape, (tuple, list)) else (shape,)))
+        if points(lengths) > _LARGEST_MADE:
+            raise TypeError
+        result = algebra.builder.new(lengths, supported(numpy.dtype(dtype)))
+        algebra.builder.set(result, value)
+        return Symbol(result, Form.ARRAY)
+
+    return make
 
 
 def _locator(extreme: Callable[..., Symbol]) -> Callable[..., Symbol]:
@@ -183,3 +220,11 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "ones_like": _filler(1),
 }
 """By the name of NumPy's function, which is also that of the method."""
+
+MAKERS: dict[str, Callable[..., object]] = {
+    "arange": _arange,
+    "zeros": _maker(0),
+    "empty": _maker(0),
+    "ones": _maker(1),
+}
+"""Those that are given the lengths, as in `arange(i)`."""

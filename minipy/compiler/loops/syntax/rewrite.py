@@ -17,12 +17,13 @@ N = TypeVar("N", bound=ast.AST)
 
 _HOOKS = "\0hooks of minipy"
 _SEQUENCE_MAKERS = frozenset(
-    "enumerate zip reversed product ndindex combinations combinations_with_replacement permutations".split()
+    "enumerate zip reversed product ndindex ndenumerate combinations combinations_with_replacement permutations".split()
 )
 _JOINERS = frozenset(
     "array asarray sum mean max min prod std var cumsum diff median stack vstack hstack concatenate".split()
 )
 """The names of functions that may take a list as one array. The hooks look at what a name means."""
+_MAY_BE_LISTS = (ast.Call, ast.Name, ast.Attribute, ast.Subscript, ast.ListComp, ast.GeneratorExp)
 
 _ROLLED = """
 if LOOP.returns:
@@ -179,7 +180,7 @@ class _Rewriter(ast.NodeTransformer):
             function.value = function.value.args[0]  # type: ignore[attr-defined]
             return node
         is_list = isinstance(first, ast.Name) and first.id in self._lists
-        if first is None or self._inside or not (is_list or isinstance(_joined(node), ast.Call | Comprehension)):
+        if first is None or self._inside or not (is_list or isinstance(_joined(node), _MAY_BE_LISTS)):
             self.generic_visit(node)
             if (
                 isinstance(function, ast.Attribute)
