@@ -74,9 +74,9 @@ LOOPS = [
     "for {n} in range({T}):",
     "for {n} in range({T}, 0, -1):",
     "for {n} in reversed(range({T})):",
-    "for {n}, t in enumerate({V}):",
-    "for {n}, (s, t) in enumerate(zip(x, {V}[::-1]), 1):",
-    "for {n} in index % 5:",
+    "for {n}, t in enumerate({V}[:6]):",
+    "for {n}, (s, t) in enumerate(zip(x[:6], {V}[::-1]), 1):",
+    "for {n} in index[:6] % 5:",
     "{n} = 0\nwhile {n} < {T}:\n    {n} += 1",
     "{n} = 0\nwhile {n} < {T} and ({n} < 3 or {B}):\n    {n} += 1",
 ]
@@ -157,9 +157,9 @@ def rolling(always=True):
         yield
 
 
-def inputs(seed):
+def inputs(seed, size=6):
     generator = numpy.random.default_rng(seed)
-    return generator.uniform(-1, 1, 6), generator.uniform(-1, 1, (4, 6)), generator.integers(-6, 6, 6)
+    return generator.uniform(-1, 1, size), generator.uniform(-1, 1, (4, size)), generator.integers(-6, 6, size)
 
 
 def derivative(function):
@@ -181,7 +181,7 @@ def assert_agree(got, expected, note, tolerance=1e-8):
         numpy.testing.assert_allclose(a, b, rtol=0, atol=bound, err_msg=f"result {position} of {note}")
 
 
-def check(text, order, rolled=True, calls=3):
+def check(text, order, rolled=True, calls=3, size=6):
     """Compare a derivative of a program under `jit` with the eager one, or its value with NumPy's. Return the jit."""
     function = defined(text)
     for _ in range(order):
@@ -189,8 +189,8 @@ def check(text, order, rolled=True, calls=3):
     fast, reference = minipy.jit(function), function if order else defined(text, numpy)
     tolerance = 1e-4 if order and ("h[" in text or "h * 0.5" in text) else 1e-8  # cotangents pass through float32
     for call in range(calls):
-        ours, theirs = (list(map(np.array, inputs(call))) for _ in range(2))
-        theirs = theirs if order else inputs(call)
+        ours, theirs = (list(map(np.array, inputs(call, size))) for _ in range(2))
+        theirs = theirs if order else inputs(call, size)
         expected = reference(*theirs)
         with rolling(rolled):
             got = fast(*ours)

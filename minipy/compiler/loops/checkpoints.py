@@ -13,18 +13,23 @@ _LEAST_DEFAULT = 64 << 20
 _SHARE_OF_FREE_MEMORY = 0.25
 
 
+def chosen_budget() -> int | None:
+    """Return the bytes that the user allows one reverse sweep, if they have said."""
+    text = os.environ.get("MINIPY_TAPE_MB", "").strip()
+    if not text:
+        return None
+    try:
+        megabytes = float(text)
+    except ValueError:
+        megabytes = math.nan
+    if not 0 < megabytes < math.inf:
+        raise ValueError(f"MINIPY_TAPE_MB={text!r} is no size. Give a positive number of megabytes, such as 500.")
+    return math.ceil(megabytes * 2**20)
+
+
 def budget(native: Native) -> int:
     """Return the bytes that one reverse sweep may keep, where `native` runs."""
-    text = os.environ.get("MINIPY_TAPE_MB", "").strip()
-    if text:
-        try:
-            megabytes = float(text)
-        except ValueError:
-            megabytes = math.nan
-        if not 0 < megabytes < math.inf:
-            raise ValueError(f"MINIPY_TAPE_MB={text!r} is no size. Give a positive number of megabytes, such as 500.")
-        return int(megabytes * 2**20)
-    return max(int(native.free_bytes() * _SHARE_OF_FREE_MEMORY), _LEAST_DEFAULT)
+    return chosen_budget() or max(int(native.free_bytes() * _SHARE_OF_FREE_MEMORY), _LEAST_DEFAULT)
 
 
 def run_whole(native: Native, memory: Memory) -> None:

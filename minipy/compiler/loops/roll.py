@@ -12,6 +12,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host
 from minipy.compiler.loops import handover
 from minipy.compiler.loops.card.operation import card_loop
+from minipy.compiler.loops.checkpoints import chosen_budget
 from minipy.compiler.loops.operation import Given, LoopRoutine
 from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
 from minipy.compiler.loops.reading.world import Scope
@@ -93,6 +94,7 @@ class Roller:
 
     def _rehearse(self, request: Request) -> Callable[[], Run] | None:
         """Do all that changes nothing, and return a function that does the rest."""
+        chosen_budget()  # a bad setting is the user's to mend, and must not pass for a fault of the compiler below
         try:
             plan = planned(request, self._lessons)
             varying = self._varying(plan)

@@ -359,4 +359,4 @@ def test_a_loop_means_what_python_means(name):
         x = loop_programs.inputs(seed)[0]
         with loop_programs.rolling():
             assert_alike(fast(np.array(x)), plain(x))
-    assert "the compiler failed" not in fast.explain()
+    assert "the compiler failed" not in fast.explain() and not fast.counts.eager, fast.explain()

@@ -4,8 +4,8 @@ import loop_programs
 import pytest
 
 
-def rolls(seed, order):
-    return "is rolled" in loop_programs.check(loop_programs.source(seed), order).explain()
+def rolls(seed, order, size=6):
+    return "is rolled" in loop_programs.check(loop_programs.source(seed), order, size=size).explain()
 
 
 @pytest.mark.parametrize("first", [pytest.param(0, marks=pytest.mark.compilers), 5])
@@ -13,14 +13,19 @@ def test_values_are_numpys(first):
     assert sum(rolls(seed, 0) for seed in range(first, first + 5)) >= 3
 
 
-@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.compilers), 4, 10, 12])
+@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.compilers), 4, 10])
 def test_gradients_are_the_eager_ones(seed):
     assert rolls(seed, 1)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(8, marks=pytest.mark.compilers), 11])
+@pytest.mark.parametrize("seed", [pytest.param(8, marks=pytest.mark.compilers), 14])
 def test_second_derivatives_are_the_eager_ones(seed):
     assert rolls(seed, 2)
+
+
+@pytest.mark.compilers
+def test_arrays_too_large_for_registers():
+    assert rolls(12, 1, size=70)
 
 
 @pytest.mark.parametrize(("seed", "order"), [(1, 0), (10, 1), (8, 2)])
