@@ -12,11 +12,13 @@ from minipy.autodiff.arguments import lent
 from minipy.basics import tree
 from minipy.compiler import race
 from minipy.compiler.guards.audit import Audit
+from minipy.compiler.guards.changes import Changes
+from minipy.compiler.guards.script import Script
 from minipy.compiler.guards.state import State
 from minipy.compiler.loops.hooks import RollingTrace
 from minipy.compiler.race import Race
 from minipy.compiler.schedule.plan import Plan, finished
-from minipy.compiler.schedule.program import Program
+from minipy.compiler.schedule.program import MISSED, Program
 from minipy.compiler.schedule.sizes import Sizes
 from minipy.compiler.taping import Taping
 from minipy.compiler.targets.cpu import CpuProgram
@@ -54,6 +56,19 @@ class Terms(NamedTuple):
     sizes: Sizes
     taping: Taping | None  # if tapes track its arrays
     lists_as_inputs: bool  # as for `Signature`
+
+
+def run_with_effects(program: Program, arrays: Sequence[Stored], signature: Signature, state: State) -> Any:
+    """Like `program.run`, for a program that has `effects`."""
+    assert program.effects is not None
+    holders = state.holders_with(signature.containers)
+    if signature.containers and len(set(map(id, holders))) < len(holders):
+        return MISSED
+    for number, has_items in program.effects.tests:
+        if bool(holders[number]) != has_items:
+            return MISSED
+    results = program.run(arrays, signature.floats)
+    return results if results is MISSED else program.effects.apply(results, holders)
 
 
 def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
@@ -108,7 +123,7 @@ def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: Sta
     except (Untraceable, BuildError) as error:
         problem = _reason(error)
         return Outcome(run_eagerly(function, args, kwargs), None, problem, lasting=True)
-    outcome = None
+    outcome = call = None
     try:
         listed = weak if terms.lists_as_inputs else None
         with lent((args, kwargs), as_input, LONGEST_LIST_OF_INPUTS, listed) as (traced_args, traced_kwargs):
@@ -116,13 +131,13 @@ def capture(function: Callable[..., Any], args: Args, kwargs: Kwargs, state: Sta
             call.trace.most_steps = terms.most_steps
             outcome = call.run(function) or call.compile(target, scope.engine, terms)
     finally:
-        if outcome is None or outcome.program is None:
+        if call is not None and (outcome is None or outcome.program is None or call.changes):
             # What it stored, such as a loss in a history, must be what an eager call would have left there.
             with contextlib.suppress(Exception):  # state that cannot be read must not fail the call
-                State([function, args, kwargs]).replace(_finished_tuple)
+                call.changes.finish([function, args, kwargs], _finished_number)
     if outcome is _TRY_EAGERLY:
         return Outcome(run_eagerly(function, args, kwargs), None, _REFUSED_STAND_IN, lasting=True)
-    return outcome._replace(result=tree.map_leaves(finished, outcome.result, keep_unchanged=True))
+    return outcome._replace(result=tree.map_leaves(finished, call.changes.real(outcome.result), keep_unchanged=True))
 
 
 _TRY_EAGERLY = Outcome(None)
@@ -138,17 +153,22 @@ class _Call:
         self.arrays = inputs_of(self.signature, state)[0]
         self.trace = RollingTrace(abilities, self.arrays, self.signature.floats, state.generators)
         self.audit = Audit(state, self.trace)
+        self.changes = Changes(state, self.signature.containers)
+        self.trace.identified, self.trace.hides_types = state.identified, state.asks_types
+        self.trace.has_changed_state = self.changes.has_begun
         self.result: Any = None
         self.began = race.clock()
 
     def run(self, function: Callable[..., Any]) -> Outcome | None:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
+        trace = self.trace
         try:
-            self.result = self.audit.run(
-                lambda: scopes.call(_prepared, (function, self.args, self.kwargs), {}, observer=self.trace)
-            )
+            with self.changes.watching():
+                self.result = self.audit.run(
+                    lambda: scopes.call(_prepared, (function, self.args, self.kwargs), {}, observer=trace)
+                )
         except (TypeError, AttributeError):
-            if self._problem() or self.trace.written() or self.trace.generators:
+            if self._problem() or trace.written() or trace.generators or trace.output or not self.changes.undo():
                 raise
             return _TRY_EAGERLY
         return None
@@ -158,11 +178,16 @@ class _Call:
         trace, taping, seconds = self.trace, terms.taping, race.clock() - self.began
         if problem := self._problem():
             return Outcome(self.result, None, problem, too_long=trace.steps > terms.most_steps)
+        if self._learns(taping):
+            return Outcome(self.result)
         if trace.fragile and not terms.accept_fragile:
             return Outcome(self.result, None, failing(list(trace.guards)), lasting=True)
         known = {k: x for k, x in self.state.objects().items() if not callable(x) and tree.is_leaf(x)}
         try:
-            result = taping.with_saved(trace, self.arrays, self.result) if taping else self.result
+            script = self._script(taping) if self.changes or trace.output else None
+            result = script.results if script else self.result
+            trace.settle_types(trace.doubts.behind(tree.leaves(result)))
+            result = taping.with_saved(trace, self.arrays, result) if taping else result
             plan = Plan(trace, self.arrays, result, known, target.divide, target.fixed_products)
             terms.sizes.loosen(plan.kernels)
             if taping:
@@ -174,23 +199,50 @@ class _Call:
             return Outcome(self.result, None, "memory ran out while it was compiled", passing=True)
         except Exception as error:  # the call has run and has its answer, which a fault of the compiler must not lose
             return Outcome(self.result, None, f"the compiler failed: {error!r}", lasting=True)
+        if script:
+            program.effects = script.effects
+            program.description += script.effects.description
         program.read_only = tuple(k for k, x in enumerate(self.arrays) if not is_writable(x))
         if any(map(trace.watch.is_private, trace.generators.values())):
             program.turn = threading.RLock()
         return Outcome(self.result, program, race=Race(trace.steps, program.python_calls, seconds))
 
+    def _learns(self, taping: Taping | None) -> bool:
+        """Tell whether the next call will have other inputs, so that a program of this one would never run."""
+        state = self.state
+        if self.trace.fragile and state.stop_tuning():
+            return True
+        learned = not taping and self.changes.learn()
+        if learned:
+            state.expire()
+        # Holders that are new in each call would be learned for ever.
+        is_first, state.habits.are_new = not state.habits.are_new, learned
+        return learned and (is_first or self.changes.grows_logs)
+
+    def _script(self, taping: Taping | None) -> Script:
+        """Return what must follow each run of the program."""
+        if taping:
+            raise Untraceable("it prints or changes state under grad; write jit(grad(f)) instead")
+        if self.audit.took_lock and self.changes:
+            raise Untraceable("it takes a lock and changes state, which a program would do without the lock")
+        script = Script(self.changes.holders, self.state.identified)
+        self.changes.write(script)
+        for function, parts in self.trace.output:
+            script.call(function, *parts)
+        script.effects.returned = script.position(self.result)
+        if any(id(x) in self.state.plain_ids for x in script.results):
+            raise Untraceable("it stores a plain NumPy array that is not an argument")
+        script.effects.description += [f"output, {len(self.trace.output)} times"] * bool(self.trace.output)
+        return script
+
     def _problem(self) -> str | None:
         """Say what the call did that running its program would not."""
         trace, state, before = self.trace, self.state, self.signature
-        if problem := trace.problem or self.audit.problem:
+        if problem := trace.problem or self.audit.problem or self.changes.problem:
             return problem
         plain = storages_behind(state.plain)
         if any(storage_behind(self.arrays[k]) in plain for k in trace.written()):
             return "it writes to memory that it also reaches as a plain NumPy array"
-        if not state.holds():
-            return "it rebinds or changes state that it reaches, which a program would not do again"
-        if not _same(before, Signature(self.args, self.kwargs, by_value=False)):
-            return "it rebinds a member of an argument; write in place, or return the new value"
         if len(set(map(id, before.floats))) < len(before.floats):
             return "one container of floats is passed twice"
         if any(x.dtype.hasobject for x in self.arrays):
@@ -200,16 +252,7 @@ class _Call:
         return UNRECORDED_DRAW if trace.watch.moved() else None
 
 
-def _same(a: Signature, b: Signature) -> bool:
-    old, new = ([*s.arrays, *s.floats, *s.others] for s in (a, b))
-    return a.tokens == b.tokens and list(map(id, old)) == list(map(id, new))
-
-
-def _finished_tuple(x: Any) -> Any:
-    """Like `finished`, also for the members of a tuple, which cannot be replaced where they are."""
-    if isinstance(x, tuple):
-        members = [_finished_tuple(member) for member in x]
-        return x if all(a is b for a, b in zip(members, x, strict=True)) else tuple.__new__(type(x), members)
+def _finished_number(x: object) -> object:
     return finished(x) if isinstance(x, Scalar) else x
 
 

@@ -13,7 +13,7 @@ from minipy.array.types import Args, Kwargs
 from minipy.array.values import Stored
 from minipy.autodiff.stretch import Stretch
 from minipy.compiler import race, taping
-from minipy.compiler.capture import Outcome, Terms, capture, failing, inputs_of, run_eagerly
+from minipy.compiler.capture import Outcome, Terms, capture, failing, inputs_of, run_eagerly, run_with_effects
 from minipy.compiler.guards.state import State
 from minipy.compiler.int_lists import IntLists
 from minipy.compiler.schedule.program import MISSED, Program
@@ -116,7 +116,10 @@ class Compiled:
                 if contest is not None and contest.wants_trial:
                     return self._timed(args, kwargs, paths, contest)
                 for program in programs:
-                    result = program.run(arrays, signature.floats)
+                    if program.effects is None:
+                        result = program.run(arrays, signature.floats)
+                    else:
+                        result = run_with_effects(program, arrays, signature, state)  # type: ignore[arg-type]
                     if result is not MISSED:
                         if program is not programs[0]:
                             paths.programs = [program, *(other for other in programs if other is not program)]
@@ -173,7 +176,7 @@ class Compiled:
         identity = tuple(map(id, others))
         state = self._states.get(identity)
         if state is None or not state.holds():
-            state = State([self.function, *others])
+            state = State([self.function, *others], state)
             state.programs = self._by_state.get(state.key, {})
             for root in state.weak_roots():
                 self._watch(root)
@@ -261,7 +264,7 @@ class Compiled:
         if outcome.program is not None:
             paths.programs = [recorded.around(outcome.program) if recorded else outcome.program, *paths.programs]
             paths.race = outcome.race
-        else:
+        elif outcome.problem:  # with none, it has only learned what the function changes
             self.eager_calls[outcome.problem] += 1
             passing = outcome.passing or (recorded is not None and recorded.passing)
             if outcome.lasting or not (paths.programs or passing) or not paths.credit:

@@ -198,6 +198,8 @@ class _Pending(NamedTuple):
 class TapedProgram:
     """A program for calls whose arrays are tracked in one pattern."""
 
+    effects = None
+
     def __init__(self, program: Program, reverses: Sequence[_Reverse]) -> None:
         self._program, self._reverses = program, reverses
 

@@ -90,13 +90,16 @@ def test_float_arithmetic_raises_as_python_does():
     check(lambda r: r**0.5, [(4.0,), (-4.0,), (9.0,)], traces=2)
 
 
-@pytest.mark.parametrize("read", [math.exp, float, int, lambda r: r.is_integer(), lambda r: {0.5: 1}.get(r)])
+@pytest.mark.parametrize(
+    "read", [lambda r: next(map(math.exp, [r])), complex, lambda r: r.is_integer(), lambda r: {0.5: 1}.get(r)]
+)
 def test_a_float_that_python_reads_is_guarded(read):
     check(read, [(0.5,), (0.5,), (2.0,), (0.5,)], traces=2)
 
 
 def test_code_that_needs_a_real_float():
-    check(lambda r: json.dumps(r), [(0.5,), (2.0,)], because="real float")
+    check(lambda r: float.hex(r), [(0.5,), (2.0,)], because="real float")
+    check(lambda r: json.dumps(r), [(0.5,), (2.0,), (0.5,)], traces=2)
     check(lambda r: type(r) is float, [(0.5,), (2.0,)], because="isinstance")
 
 
@@ -176,12 +179,19 @@ def test_results_alias_as_eager_ones_do():
     assert_ran(jitted)
 
 
-def test_rebinding_in_an_argument_stays_eager():
+def test_rebinding_in_an_argument():
+    def step(params):
+        params["w"], params["rate"] = params["w"] * params["rate"], params["rate"] / 2
+
+    check(step, [({"w": x, "rate": float(x[0])},) for (x,) in vectors()])
+
+
+def test_adding_to_an_argument_stays_eager():
     def step(params):
         params["w"] = params["w"] * 2
         params["log"].append((1, params["w"].sum()))
 
-    check(step, [({"w": x, "log": []},) for (x,) in vectors()], because="rebinds a member")
+    check(step, [({"w": x, "log": []},) for (x,) in vectors()], because="adds to or removes from an argument")
 
 
 def test_other_dtypes_and_empty_arrays():

@@ -45,6 +45,7 @@ def shuffled(x):
         lambda x: (np.random.rand(4), np.random.rand(4)),
         lambda x: (np.random.rand(3), x)[1],
         lambda x: x * np.random.randn(),
+        lambda x: x * numpy.random.randn() + numpy.random.randint(3),
         lambda x: x[np.random.randint(0, 4, 3)],
         lambda x: (np.random.permutation(x), np.random.choice(x, 2), shuffled(x)),
         lambda x: (np.random.seed(3), np.random.rand(2)),
@@ -77,7 +78,7 @@ def test_a_failed_guard_restores_the_stream():
         return noise if noise[0] > 0 else x
 
     compare_streams(seeded(noisy), vectors(12), traces=2)
-    compare_streams(seeded(lambda: np.random.randint(2)), [()] * 12, traces=2)
+    compare_streams(seeded(lambda: [5, 7][np.random.randint(2)]), [()] * 12, traces=2)
 
 
 def test_an_unseeded_generator_is_new_each_time():
@@ -86,7 +87,7 @@ def test_an_unseeded_generator_is_new_each_time():
     assert_ran(jitted)
 
 
-@pytest.mark.parametrize("function", [lambda: numpy.random.rand(2), lambda: random.random()])
+@pytest.mark.parametrize("function", [lambda: next(map(numpy.random.rand, [2])), lambda: random.random()])
 def test_unrecorded_draws_stay_eager(function):
     compare_streams(seeded(function), [()] * 3, because="does not record")
 
@@ -95,7 +96,7 @@ def test_an_unrecorded_draw_of_the_spare_normal():
     def make():
         numpy.random.seed(0)
         numpy.random.randn()  # makes a pair, and keeps one
-        return lambda: numpy.random.randn()
+        return lambda: next(iter(numpy.random.randn, None))
 
     compare_streams(make, [()] * 3, because="does not record")
 

@@ -53,7 +53,7 @@ def test_mask_with_a_changing_count_soon_stays_eager():
 
 def test_a_long_run_of_hits_does_not_excuse_endless_misses():
     calls = [(np.array(0),)] * 200 + [(np.array(k),) for k in range(1, 30)]
-    check(lambda n: int(n) + 1, calls, because="guards keep failing")
+    check(lambda n: len(range(n)) + 1, calls, because="guards keep failing")
 
 
 @pytest.mark.parametrize("used", [True, False])
@@ -172,7 +172,7 @@ def test_changing_ints_stop_tracing_and_a_settled_one_compiles():
 
 def test_values_read_by_python():
     check(lambda x: x * sum(x.tolist()), vectors(5), because="guards keep failing")
-    check(lambda x: x * float(x[0]), vectors(5), because="guards keep failing")
+    check(lambda x: x * sum(map(float, x)), vectors(5), because="guards keep failing")
     check(lambda x: numpy.asarray(x).cumsum(), vectors(5), because="guards keep failing")
     check(lambda x: f"{x[0]:.3f}", vectors(), because="text")
     check(lambda x: float(f"{x[0]:.1f}"), vectors(5), because="guards keep failing")
@@ -190,7 +190,7 @@ def test_printing_happens_in_each_call(capsys, caplog):
     report(UP), report(DOWN)
     assert capsys.readouterr().out == "sum 10.0 [1. 2. 3. 4.]\nsum -10.0 [-1. -2. -3. -4.]\n"
     assert caplog.messages == ["first 1.0", "first -1.0"]
-    assert_ran(report, because="`print`")
+    assert_ran(report)
 
 
 def test_a_dtype_that_depends_on_a_value():

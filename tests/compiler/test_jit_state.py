@@ -357,7 +357,7 @@ def test_a_captured_plain_array_is_returned_itself():
     assert jitted() is data and jitted() is data
 
 
-def test_rebinding_stays_eager_and_stores_what_eager_code_does():
+def test_rebinding_stores_what_eager_code_does():
     model = Model(1)
     model.steps = 0
 
@@ -372,8 +372,7 @@ def test_rebinding_stays_eager_and_stores_what_eager_code_does():
         assert type(model.rate) is float
     assert model.steps == 100
     assert_same(model.history, [{"loss": (X * k).sum()} for k in range(100)])
-    assert_ran(step, because="rebinds")
-    assert counts(step)[1] <= 4
+    assert_ran(step, traces=2)
 
 
 def test_state_that_only_the_first_call_sets():
@@ -387,7 +386,7 @@ def test_state_that_only_the_first_call_sets():
     jitted = minipy.jit(cached)
     for (x,) in vectors():
         assert_same(jitted(x), x * np.arange(4.0))
-    assert counts(jitted) == (1, 2, 1)
+    assert counts(jitted) == (1, 2, 0)
 
 
 def test_writes_to_a_captured_plain_array_stay_eager():

@@ -18,6 +18,8 @@ from minipy.autodiff.host_call import call_on_host
 from minipy.compiler.guards.state import State
 from minipy.compiler.tracing import purity
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, identity_of, is_library, mentions, names_by_offset
+from minipy.compiler.tracing.output import put_out
+from minipy.compiler.tracing.text import relay
 from minipy.compiler.tracing.trace import UNRECORDED_DRAW, Trace
 from minipy.dispatch import scope as scopes
 from minipy.dispatch.policy import Policy
@@ -38,6 +40,7 @@ class _Zone(enum.Enum):
 
 _USER, _LIBRARY, _MINIPY, _REPEATED = _Zone
 _HOST_CALL = call_on_host.__code__
+_SPECIAL = frozenset(map(id, (_HOST_CALL, put_out.__code__, relay.__code__)))
 _FROMFILE = numpy.fromfile
 _RECORDS_DRAWS = "minipy.numpy._random"
 _DRIVE_DEVICES = ("minipy.engines.", "minipy.native.", "minipy.kernels.launch")
@@ -55,6 +58,7 @@ class Audit:
         self._packages: dict[str, str | None] = {}  # by module; None for the user's
         self._thread = threading.get_ident()
         self._steps = False
+        self.took_lock = False
         self._collecting = False
 
     def run(self, call: Callable[[], T]) -> T:
@@ -108,7 +112,7 @@ class Audit:
                     self._stand_down(other)
                 elif zones[-1] is _REPEATED:
                     push(_REPEATED)
-                elif packages.get(frame.f_globals.get("__name__")) == "minipy" and frame.f_code is not _HOST_CALL:  # type: ignore[arg-type]
+                elif packages.get(frame.f_globals.get("__name__")) == "minipy" and id(frame.f_code) not in _SPECIAL:  # type: ignore[arg-type]
                     push(_MINIPY)
                 else:
                     push(self._enter(frame, zones[-1]))
@@ -148,6 +152,8 @@ class Audit:
             return _REPEATED
         if code is _HOST_CALL and frame.f_locals["effects"] is not None:
             return _REPEATED
+        if code is put_out.__code__ or code is relay.__code__:
+            return _USER if code is relay.__code__ else _REPEATED
         if package is None:
             if caller is _MINIPY and _serves_an_engine(frame):
                 return _REPEATED
@@ -172,6 +178,7 @@ class Audit:
         zone = self._zones[-1]
         if zone is _REPEATED or self.problem or self._collecting:
             return
+        self.took_lock |= zone is _USER and purity.name_in_c(function)[0] == "thread"
         if not purity.is_pure_in_c(function) if zone is _USER else purity.reaches_outside(*purity.name_in_c(function)):
             self._refuse(frame, *purity.name_in_c(function))
 

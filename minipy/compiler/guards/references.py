@@ -5,15 +5,19 @@ import contextlib
 import pickle
 import types
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
 
 from minipy.array.values import Stored
 from minipy.autodiff.host_call import INERT
+from minipy.compiler.guards import places
+from minipy.compiler.guards.places import Holder, Place
 from minipy.compiler.guards.snapshot import Snapshot
 from minipy.compiler.guards.unknowns import ROOT, Unknown
+from minipy.compiler.guards.variables import Habits, is_readable
+from minipy.compiler.tracing import logs
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, EQUATES, SHOWS
 
 PLAIN_VALUES = INERT - {type}
@@ -30,11 +34,27 @@ class WeakRoot(weakref.ref):  # type: ignore[type-arg]
     """An argument such as `self`, or the target of a weak reference, which a compiled function must not keep alive."""
 
 
+class _Positions:
+    """A list, as a mapping that a snapshot can read."""
+
+    def __init__(self, items: list[object]) -> None:
+        self._items = items
+
+    def get(self, position: int, default: object) -> object:
+        return self._items[position] if position < len(self._items) else default
+
+
 class References:
     """The bookkeeping of a walk. An attribute is followed only once some reached code may read it."""
 
-    def __init__(self, roots: Sequence[object]) -> None:
+    def __init__(self, roots: Sequence[object], habits: Habits) -> None:
         self.snapshot = Snapshot()
+        self.holders: list[Holder] = []  # what a call may change, in an order that is the same for equal keys
+        self.holder_numbers: dict[int, int] = {}
+        self.namespaces: dict[int, str] = {}  # the holders of names and not of items; for a cell, with its name
+        self.variables: dict[Place, Holder] = {}
+        self.log_places: list[tuple[Holder, Hashable, logs.Sequence]] = []
+        self._habits = habits
         self.tokens: list[Any] = []
         self.identified: dict[int, Any] = {}
         self._weakly_held = set(map(id, roots))
@@ -65,7 +85,53 @@ class References:
 
     def _entry(self, mapping: Namespace, name: str, named: bool = True, is_attribute: bool = True) -> None:
         self.tokens.append(name)
-        self._follow([self.snapshot.entry(mapping, name)], name if named else None, is_attribute)
+        if not self._is_unguarded(mapping, name):
+            self._follow([self.snapshot.entry(mapping, name)], name if named else None, is_attribute)
+
+    def _holder(self, holder: Holder, namespace: str | None = None) -> None:
+        """Number a holder. Whether two references lead to one holder matters to code that writes to it."""
+        self.tokens.append(self.holder_numbers.setdefault(id(holder), len(self.holders)))
+        if len(self.holder_numbers) > len(self.holders):
+            self.holders.append(holder)
+        if namespace is not None:
+            self.namespaces.setdefault(id(holder), namespace)
+
+    def _is_unguarded(self, view: object, key: Hashable) -> bool:
+        """Take note of a place if it is a variable or holds a log, and tell whether it was either."""
+        habits = self._habits
+        if not habits.variables and not habits.logs:
+            return False
+        holder = self.snapshot.owner(view)
+        if id(holder) not in self.holder_numbers or not places.is_writable(holder):
+            return False
+        value = places.read(holder, key)
+        if id(value) in habits.logs:
+            self.snapshot.answer(self.snapshot.view(lambda: places.read(holder, key) is value, holder))
+            self.log_places.append((holder, key, value))
+            self.tokens += ("log", type(value), getattr(value, "maxlen", None))
+            self._holder(value)
+        elif (id(holder), key) in habits.variables and is_readable(value, habits.logs):
+            self.variables[id(holder), key] = holder
+            self.tokens.append("variable")
+        else:
+            return False
+        return True
+
+    def _has_habits(self, holder: object, values: Iterable[object]) -> bool:
+        """Tell whether any item of a list or a dict may be a variable or a log."""
+        habits = self._habits
+        is_known = any(x is holder for x in habits.variables.values())
+        return is_known or bool(habits.logs and not habits.logs.keys().isdisjoint(map(id, values)))
+
+    def _list(self, items: list[object]) -> None:
+        if not self._has_habits(items, items):
+            return self._members(items)
+        self.tokens.append(self.snapshot.answer(self.snapshot.view(items.__len__, items)))
+        entries = self.snapshot.view(_Positions(items), items)
+        for position in range(len(items)):
+            if not self._is_unguarded(items, position):
+                self._follow([self.snapshot.entry(entries, position)])  # type: ignore[arg-type]
+        return None
 
     def _attribute(self, holder: object, name: str, named: bool = False) -> None:
         self._follow([self.snapshot.attribute(holder, name)], name if named else None, True)

@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
+import copy
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, KeysView, Mapping
 from typing import Any, TypeVar
 
 import numpy
@@ -11,6 +12,7 @@ import numpy
 from minipy.compiler.tracing.buffers import Untraceable
 
 K = TypeVar("K")
+V = TypeVar("V")
 Layout = tuple[object, ...]
 """A shape, strides and a dtype, then any mask and labels."""
 
@@ -18,7 +20,7 @@ MISSING: Any = object()
 """The value of an absent entry, an unset slot or an empty cell."""
 
 # Added to classes and modules on first use.
-_PYTHONS_OWN = {"__slotnames__", "__warningregistry__", "__annotations__", "__annotations_cache__", "__annotate_func__"}
+PYTHONS_OWN = {"__slotnames__", "__warningregistry__", "__annotations__", "__annotations_cache__", "__annotate_func__"}
 
 
 def _describe(x: object) -> tuple[Layout, numpy.ndarray]:
@@ -41,7 +43,7 @@ def _has_bytes(array: numpy.ndarray, seen: bytearray) -> bool:
 
 
 class Snapshot:
-    """Each method but the last two reads something, remembers it and returns it."""
+    """Each method ahead of `holds` reads something, remembers it and returns it."""
 
     def __init__(self) -> None:
         self._entries: list[tuple[Any, Any, Any]] = []
@@ -50,6 +52,15 @@ class Snapshot:
         self._sizes: list[tuple[Any, int, frozenset[Any]]] = []
         self._contents: list[tuple[object, Layout, bytearray]] = []
         self._answers: list[tuple[Callable[[], object], object]] = []
+        self._owners: dict[int, tuple[object, object]] = {}
+
+    def view(self, view: V, owner: object) -> V:
+        """Note that reading `view`, such as a class's `vars` or a dict's keys, is reading `owner`."""
+        self._owners[id(view)] = view, owner
+        return view
+
+    def owner(self, view: object) -> Any:
+        return self._owners.get(id(view), (view, view))[1]
 
     def answer(self, question: Callable[[], object]) -> object:
         self._answers.append((question, question()))
@@ -107,7 +118,7 @@ class Snapshot:
             if len(live) != len(seen) or not all(map(operator.is_, live, seen)):
                 return False
         for namespace, size, names in self._sizes:
-            if len(namespace) != size and not (names ^ set(namespace)) <= _PYTHONS_OWN:
+            if len(namespace) != size and not (names ^ set(namespace)) <= PYTHONS_OWN:
                 return False
         for question, answer in self._answers:
             if question() != answer:
@@ -118,11 +129,27 @@ class Snapshot:
                 return False
         return True
 
+    def places(self) -> Iterator[tuple[Any, Any, object]]:
+        """Yield each entry and attribute that was read: its owner, its key and the value that it had."""
+        for holder, key, value in (*self._entries, *self._attributes):
+            yield self.owner(holder), key, value
+
+    def without(self, owners: Container[int], attributes: Container[tuple[int, str]]) -> "Snapshot":
+        """Return the reads of all but the items of some owners and some attributes, both given by `id`."""
+        rest = copy.copy(self)
+        for name in ("_entries", "_sequences", "_sizes", "_answers"):
+            setattr(rest, name, [read for read in getattr(self, name) if id(self.owner(read[0])) not in owners])
+        rest._attributes = [read for read in self._attributes if (id(read[0]), read[1]) not in attributes]
+        return rest
+
     def replace(self, function: Callable[[Any], Any]) -> None:
         """Put `function(value)` in the place of each value that was read, where that is another object."""
         for mapping, key, value in self._entries:
-            if (new := function(value)) is not value and isinstance(mapping, dict):
-                mapping[key] = new
+            if (new := function(value)) is not value:
+                if isinstance(mapping, dict):
+                    mapping[key] = new
+                elif isinstance(owner := self.owner(mapping), type):
+                    type.__setattr__(owner, key, new)
         for holder, name, value in self._attributes:
             if (new := function(value)) is not value:
                 with contextlib.suppress(AttributeError):
@@ -131,3 +158,9 @@ class Snapshot:
             for position, value in enumerate(seen) if isinstance(live, (list, collections.deque)) else ():
                 if (new := function(value)) is not value:
                     live[position] = new
+            owner = self.owner(live)
+            has_keys = isinstance(live, set) or (isinstance(owner, dict) and isinstance(live, KeysView))
+            if has_keys and any(function(key) is not key for key in seen):
+                members = {function(key): owner[key] if owner is not live else None for key in seen}
+                owner.clear()
+                (dict.update if isinstance(owner, collections.Counter) else type(owner).update)(owner, members)

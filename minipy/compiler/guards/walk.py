@@ -30,11 +30,13 @@ from minipy.autodiff.tape import Operation
 from minipy.compiler.guards.references import LONG, PLAIN_VALUES, References
 from minipy.compiler.guards.snapshot import MISSING
 from minipy.compiler.guards.unknowns import Unknown
+from minipy.compiler.guards.variables import Habits
 from minipy.compiler.tracing import purity
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.mentions import (
     ANY_ATTRIBUTE,
     SHOWS,
+    STORES_ITEMS,
     CodeIdentity,
     has_unread_methods,
     identity_of,
@@ -88,8 +90,10 @@ class Walk(References):
     An attribute is followed only if some reached code names it, so a model's history of losses is no guard.
     """
 
-    def __init__(self, roots: Sequence[Any]) -> None:
-        super().__init__(roots)
+    def __init__(self, roots: Sequence[Any], habits: Habits) -> None:
+        super().__init__(roots, habits)
+        self.stores: set[str] = set()  # the names that its code binds
+        self.asks_types = False
         self.arrays: list[Stored] = []
         self.plain: list[numpy.ndarray] = []
         self.generators: list[Any] = []
@@ -102,10 +106,13 @@ class Walk(References):
         self._seen: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its `id` is not used again
         self._classes: dict[type, None] = {}
         self._constructed: set[type] = set()
+        self._sealed = {id(os.environ._data)}  # type: ignore[attr-defined]  # dicts that only their owners may fill
         try:
             self._run()
         except Untraceable as error:
             self.problem = str(error)
+        if any(id(log) in self._seen for _, _, log in self.log_places):
+            self.problem = "it appends to a list that it also reaches through a tuple, a default or a bound method"
 
     def _run(self) -> None:
         while self._queue:
@@ -144,7 +151,9 @@ class Walk(References):
             data = self.snapshot.attribute(x, LAYOUT_SLOT)
             self.tokens.append((data.shape, data.strides, data.dtype))
         elif isinstance(x, (list, tuple, set, frozenset, collections.deque)):
-            self._members(x)
+            if isinstance(x, (list, collections.deque)):
+                self._holder(x)  # type: ignore[arg-type]
+            self._list(x) if isinstance(x, list) else self._members(x)
             self._instance(x, x)
         elif isinstance(x, (dict, types.MappingProxyType)):
             self._dictionary(x)
@@ -169,11 +178,13 @@ class Walk(References):
             self._object(x)
 
     def _dictionary(self, x: Mapping[object, object]) -> None:
-        self._members(x.keys())
-        if len(x) > LONG and PLAIN_VALUES.issuperset(map(type, x.values())):
-            self._members(x.values())
+        if isinstance(x, dict) and id(x) not in self._sealed:
+            self._holder(x)
+        self._members(self.snapshot.view(x.keys(), x))
+        if len(x) > LONG and PLAIN_VALUES.issuperset(map(type, x.values())) and not self._has_habits(x, ()):
+            self._members(self.snapshot.view(x.values(), x))
         else:
-            self._follow([self.snapshot.entry(x, key) for key in list(x)])
+            self._follow([self.snapshot.entry(x, key) for key in list(x) if not self._is_unguarded(x, key)])
         if isinstance(x, collections.defaultdict):
             self._attribute(x, "default_factory")
         self._instance(x, x)
@@ -185,6 +196,10 @@ class Walk(References):
         enclosed = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":  # which `super()` uses, to make no instance
+                if not is_library(package):
+                    self._holder(cell, name)
+                if self._is_unguarded(cell, "cell_contents"):
+                    continue
                 enclosed[name] = self.snapshot.attribute(cell, "cell_contents")
                 self._follow([enclosed[name]], None if is_library(package) else name)
         if is_library(package):
@@ -199,6 +214,8 @@ class Walk(References):
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self._attribute(function, name)
+        self._holder(space, "")
+        self._holder(vars(function), "")
         self._namespace(vars(function))
         self._if_named(function, ("__name__", "__doc__", "__globals__"))
         named = mentions(code)
@@ -207,6 +224,8 @@ class Walk(References):
             self.functions.setdefault((code.co_filename, *identity_of(inner)[1:]), []).append(id(function))
         self.names |= named.attributes
         self.compares_types |= {"type", "float"}.issubset(named.globals)
+        self.asks_types |= "type" in named.globals and not {"float", "int", "list"}.isdisjoint(named.globals)
+        self.stores |= named.stores
         self.compares_identity |= named.compares_identity
         self.compared |= named.compared
         builtins = function.__builtins__  # type: ignore[attr-defined]
@@ -235,7 +254,13 @@ class Walk(References):
             x = vars(x).get(name) if type(x) is types.ModuleType else None
         if type(x) is types.ModuleType and package_of(x) in _FIXED - {"minipy"}:
             name, value = path[-1], vars(x).get(path[-1])
-            if x is numpy.random and name.islower() and callable(value) and name != "default_rng":
+            if (
+                x is numpy.random
+                and name.islower()
+                and callable(value)
+                and name != "default_rng"
+                and not purity.is_draw(value)
+            ):
                 self._unknown_at(name, _DRAW)
             elif callable(value) and is_library(package_of(value) or "numpy"):
                 self.tokens.append(id(self.snapshot.entry(vars(x), name)))  # a test may patch it
@@ -255,6 +280,8 @@ class Walk(References):
             if is_foreign(x) and purity.hides_state(x) and x not in purity.IN_MEMORY:  # no hook shows a call of it
                 self.unknown[id(x)] = _IMPURE
         elif package_of(x) not in _FIXED:
+            if not is_library(package_of(x)):
+                self._holder(vars(x), "")
             self._namespace(vars(x), wary=is_library(package_of(x)))
             self._class(type(x))
             if x is logging:
@@ -269,11 +296,13 @@ class Walk(References):
             if package_of(base) == "minipy":
                 self.names_in_minipy |= names_in_methods(base) - ANY_ATTRIBUTE - _ANY_CLASS
                 self.names |= self.names_in_minipy
+                self.stores |= self.names_in_minipy | {STORES_ITEMS}
             elif not is_library(package_of(base)):
                 self.edges.append((source, id(base), None, False))
                 if base not in self._classes:
                     self._classes[base], self._source = None, id(base)
-                    self._namespace(vars(base), everything=has_unread_methods(kind))
+                    self._holder(base, "")
+                    self._namespace(self.snapshot.view(vars(base), base), everything=has_unread_methods(kind))
         self._source = source
         if hasattr(kind, "__dataclass_fields__"):  # `dataclasses.replace` makes one without naming the class
             self._constructors(kind)
@@ -335,7 +364,7 @@ class Walk(References):
             elif x in (getattr, hasattr, vars):
                 self.names.add("getattr")
                 self.names_in_minipy.add("getattr")
-            if not purity.is_pure_in_c(x):
+            if not purity.is_pure_in_c(x) and not purity.is_draw(x):
                 self.unknown[id(x)] = _DRAW if purity.name_in_c(x)[0] in ("numpy", "random") else _IMPURE
             if not isinstance(getattr(x, "__self__", None), (types.ModuleType, type(None))):
                 self._follow([x.__self__])
@@ -379,6 +408,7 @@ class Walk(References):
             return
         held = [x for x in gc.get_referents(cached) if x is not vars(cached) and not isinstance(x, type)]
         table = [x for x in held if type(x) is dict][-1]  # it comes after the results
+        self._sealed.add(id(table))
         if cached.cache_parameters()["maxsize"] is None:
             self._follow([table])
         else:  # its values are links, each of which holds one result for life
@@ -410,6 +440,8 @@ class Walk(References):
             # It can be replaced whole, and that of a `threading.local` differs between threads.
             namespace = self.snapshot.attribute(holder, "__dict__")
             unread = has_unread_methods(kind)
+            if not is_foreign(kind):
+                self._holder(namespace, "")
             everything = unread or hasattr(kind, "__dataclass_fields__")
             self._namespace(namespace, everything, named=not unread, wary=is_foreign(kind))
             if isinstance(x, (types.SimpleNamespace, argparse.Namespace)):
@@ -417,4 +449,7 @@ class Walk(References):
         for base in kind.__mro__:
             for name, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if isinstance(member, types.MemberDescriptorType):
-                    self._attribute(holder, name, named=True)
+                    if not isinstance(x, (list, dict, tuple)) and not is_foreign(kind):
+                        self._holder(holder, "")  # type: ignore[arg-type]
+                    if not self._is_unguarded(holder, name):
+                        self._attribute(holder, name, named=True)

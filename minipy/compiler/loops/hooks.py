@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType
@@ -19,6 +20,7 @@ from minipy.compiler.loops.syntax.comprehensions import Use, source_within
 from minipy.compiler.loops.syntax.liveness import analysis
 from minipy.compiler.loops.syntax.rewrite import comprehensions_of, rewritten
 from minipy.compiler.loops.syntax.source import Source, has_loop, is_users, source_of
+from minipy.compiler.tracing import substitutes, text
 from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
 from minipy.numpy._members.iterators import ndenumerate
@@ -96,6 +98,17 @@ class Hooks:
     @staticmethod
     def call(function: Function, hands_over: bool = False) -> Function:
         """Return what to call in the place of `function`. With `hands_over`, it may return growing lists."""
+        trace = _trace()
+        if (
+            trace is not None
+            and scopes.current().observer is trace
+            and (found := substitutes.substitute(trace, function))
+        ):
+            return found
+        return substitutes.for_library(Hooks._rewritten(function, hands_over))
+
+    @staticmethod
+    def _rewritten(function: Function, hands_over: bool) -> Function:
         kind = type(function)
         if isinstance(function, FunctionType) and kind is FunctionType:
             if not is_users(function) or (trace := _trace()) is None:
@@ -111,13 +124,13 @@ class Hooks:
             copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
             return copy
         if isinstance(function, MethodType):
-            inner = Hooks.call(function.__func__, hands_over)
+            inner = Hooks._rewritten(function.__func__, hands_over)
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
         if isinstance(function, functools.partial) and kind is functools.partial:
             inner = Hooks.call(function.func, hands_over)
             return function if inner is function.func else functools.partial(inner, *function.args, **function.keywords)
         method = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
-        if type(method) is FunctionType and (inner := Hooks.call(method, hands_over)) is not method:
+        if type(method) is FunctionType and (inner := Hooks._rewritten(method, hands_over)) is not method:
             return MethodType(inner, function)
         return function
 
@@ -197,6 +210,24 @@ class Hooks:
     def masked(x: object) -> object:
         """Return what to index in the place of `x`, where the selection is only updated, summed or averaged."""
         return x if _trace() is None else masks.masked(x)
+
+    # Text
+
+    text_real, text_field, text_joined = staticmethod(text.real), staticmethod(text.field), staticmethod(text.joined)
+    text_added, text_filled = staticmethod(text.added), staticmethod(text.filled)
+    text_extended = staticmethod(functools.partial(text.added, add=operator.iadd))
+
+    @staticmethod
+    def text_maker(function: Function) -> Function:
+        """Like `call`, where the result may be a `Text`."""
+        return text.maker(function) or Hooks.call(function)
+
+    @staticmethod
+    def text_sink(function: Function) -> tuple[Function, Function]:
+        """Like `call`; and return what each argument that may be a `Text` must pass through."""
+        trace = _trace()
+        found = trace is not None and scopes.current().observer is trace and substitutes.takes_text(trace, function)
+        return (found, lambda x: x) if found else (Hooks.call(function), text.real)
 
     # Lists that loops append to
 

@@ -15,6 +15,7 @@ from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
+from minipy.compiler.schedule.effects import Effects
 from minipy.compiler.schedule.kernel import Division, Work
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
@@ -89,6 +90,7 @@ class Program(abc.ABC):
         self.python_calls = sum(isinstance(step, GraphNode) for step in plan.steps)
         self.description = _describe(plan)
         self.runs = 0
+        self.effects: Effects | None = None  # with these, `run` returns only what they are made from
         self.read_only: tuple[int, ...] = ()  # the arrays that were read-only in the trace, as its results may be
         self.turn: threading.RLock | None = None  # held while the program draws from a generator of its own
         self._frames: list[Frame] = []

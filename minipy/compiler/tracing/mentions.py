@@ -20,6 +20,16 @@ ANY_ATTRIBUTE = frozenset(
 SHOWS, EQUATES = "__repr__", "__eq__"
 """Names that stand for code which may turn an object into text, or compare two. C may then read every attribute."""
 
+SINK_HOOK = "text_sink"
+"""What a rewritten function asks about a `print` that it is about to call."""
+
+STORES_ITEMS = "[]"
+"""The name that stands for code which may change a list or a dict."""
+
+_MUTATORS = frozenset(
+    """append appendleft extend insert pop popleft popitem remove clear update setdefault sort reverse move_to_end
+    setitem __setitem__ heappush heappop""".split()
+)
 _LIBRARIES = frozenset(
     "minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython".split()
 )
@@ -28,7 +38,6 @@ _STANDARD = os.path.dirname(os.__file__)
 _GLOBAL_ACCESS = frozenset({"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"})
 _ATTRIBUTE_READS = frozenset({"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"})
 _READS = _ATTRIBUTE_READS | {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
-_PRINTERS = frozenset("print pprint warn log debug info warning error set_description set_postfix".split())
 _USES_A_VALUE = ("STORE_", "RETURN_", "YIELD_", "JUMP", "POP_JUMP", "FOR_ITER")
 _MAKE_TEXT = frozenset("repr str ascii format format_map vformat saferepr __str__ __format__".split())
 _COMPARE = frozenset("eq ne __ne__ index count contains".split())
@@ -45,6 +54,7 @@ class Mentions(NamedTuple):
     compares_identity: bool  # whether it has an `is` between two things that are not constants
     compared: frozenset[str]  # the names beside such an `is`
     codes: tuple[types.CodeType, ...]
+    stores: frozenset[str]  # the attributes, globals and enclosed variables that it binds or deletes
 
 
 @functools.lru_cache(maxsize=4096)
@@ -61,6 +71,10 @@ def mentions(code: types.CodeType) -> Mentions:
     chain: tuple[str, ...] = ()
     compared: set[str] = set()
     compares_identity, codes = False, [code]
+    binding = [i for i in instructions if i.opname.startswith(("STORE_", "DELETE_")) and "FAST" not in i.opname]
+    stores = {i.argval if isinstance(i.argval, str) else STORES_ITEMS for i in binding}
+    if not _MUTATORS.isdisjoint(code.co_names) or any(i.argrepr in ("+=", "|=") for i in instructions):
+        stores.add(STORES_ITEMS)
     for k, i in enumerate(instructions):
         before = instructions[k - 1]
         if i.opname in _ATTRIBUTE_READS and chain:
@@ -88,11 +102,18 @@ def mentions(code: types.CodeType) -> Mentions:
             compares_identity |= inner.compares_identity
             compared |= inner.compared
             codes += inner.codes
+            stores |= inner.stores
         elif isinstance(constant, str) and not {"format", "format_map", "vformat"}.isdisjoint(code.co_names):
             attributes.update(re.findall(r"\.(\w+)", constant))  # as in "{0.rate}".format(config)
     unique = tuple(dict.fromkeys(named)), tuple(dict.fromkeys(imports))
     return Mentions(
-        *unique, frozenset(attributes), frozenset(chains), compares_identity, frozenset(compared), tuple(codes)
+        *unique,
+        frozenset(attributes),
+        frozenset(chains),
+        compares_identity,
+        frozenset(compared),
+        tuple(codes),
+        frozenset(stores),
     )
 
 
@@ -116,11 +137,8 @@ def _may_equate(i: dis.Instruction, before: dis.Instruction) -> bool:
 
 
 def _text_is_used(code: types.CodeType, rest: Iterable[dis.Instruction]) -> bool:
-    """Tell whether a statement does more than raise or print, both of which keep a call eager if they happen."""
-    ending = _ending(rest)
-    if ending == "RAISE_VARARGS":
-        return bool(code.co_exceptiontable)  # a handler may read the message
-    return ending != "POP_TOP" or _PRINTERS.isdisjoint(code.co_names) or "append" in code.co_names
+    """Tell whether a statement does more than raise, which keeps a call eager unless a handler reads the message."""
+    return _ending(rest) != "RAISE_VARARGS" or bool(code.co_exceptiontable)
 
 
 def _ending(rest: Iterable[dis.Instruction]) -> str | None:
@@ -134,9 +152,12 @@ def names_by_offset(code: types.CodeType) -> dict[int, str]:
     """Return the global, enclosed variable or attribute that each instruction reads."""
     names: dict[int, str] = {}
     offsets = []
+    last = None
     for i in dis.get_instructions(code):
         offsets.append(i.offset)  # Python may report an instruction at its prefix
-        if i.opname in _READS or i.opname == "MATCH_CLASS":
+        is_judged_by_its_call = i.argval == "print" and last == SINK_HOOK
+        last = i.argval if i.opname in _READS else last
+        if (i.opname in _READS and not is_judged_by_its_call) or i.opname == "MATCH_CLASS":
             names |= dict.fromkeys(offsets, "__match_args__" if i.opname == "MATCH_CLASS" else i.argval)
         if i.opname != "EXTENDED_ARG":
             offsets = []
@@ -149,20 +170,6 @@ CodeIdentity = tuple[str, str, int]
 def identity_of(code: types.CodeType) -> CodeIdentity:
     """Return what the audit knows a function by. A rewritten copy of the function must have the same."""
     return code.co_filename, code.co_name, code.co_firstlineno
-
-
-def is_printing() -> bool:
-    """Tell whether the user's code seems to be in a statement like `print(...)`, whose value is dropped."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and is_library(str(frame.f_globals.get("__name__")).partition(".")[0]):
-        frame = frame.f_back
-    return _drops_its_value(frame.f_code, frame.f_lasti)
-
-
-@functools.lru_cache(maxsize=1024)
-def _drops_its_value(code: types.CodeType, offset: int) -> bool:
-    ending = _ending(i for i in dis.get_instructions(code) if i.offset > offset)
-    return ending == "POP_TOP" and not _PRINTERS.isdisjoint(code.co_names)
 
 
 def package_of(x: object) -> str:

@@ -95,6 +95,13 @@ def is_pure_in_c(function: object) -> bool:
     return is_pure(package, name)
 
 
+def is_draw(function: object) -> bool:
+    """Tell whether a function is a draw from one of NumPy's generators, which rewritten code has recorded."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    is_plain = type(owner) in (numpy.random.RandomState, numpy.random.Generator)
+    return is_plain and name[0] != "_" and name not in (*RESEEDING, "shuffle", "bytes")
+
+
 def reaches_outside(package: str, name: str) -> bool:
     """Tell whether a call that a pure library makes touches a file, a clock, a thread or a source of entropy."""
     full = f"{package}.{name}"

@@ -1,7 +1,9 @@
 """Recording one real call. The core tells a trace of each primitive call, write, host call and look at a value."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy
@@ -17,11 +19,11 @@ from minipy.basics import layout
 from minipy.compiler.graph.nodes import BOOL, NATIVE, Const, Graph, GraphNode, Kind, View, dense
 from minipy.compiler.tracing import generators
 from minipy.compiler.tracing.buffers import UNSET, Buffers, Untraceable, bytes_of, spans
+from minipy.compiler.tracing.doubts import Doubts
 from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, Slot, rebuilt
 from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
-from minipy.compiler.tracing.mentions import is_printing
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
-from minipy.compiler.tracing.weak import Weak, is_weak, weak
+from minipy.compiler.tracing.weak import Weak, fits, is_weak, weak
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 from minipy.numpy._arranging.indexing import NONZERO
@@ -68,6 +70,13 @@ class Trace(Observer):
         """What became of the function's loops, each with how often."""
         self.fragile = False  # whether a guard is on a value that is unlikely to come again
         self.formatted = False
+        self.doubts = Doubts()
+        self.output: list[tuple[Callable[..., object], tuple[object, ...]]] = []
+        """The calls that put text out, which follow each run."""
+        self.stdout = sys.stdout
+        self.identified: Container[int] = ()  # the objects that have a guard on their identity
+        self.hides_types = False  # whether the code may ask for a number's `type`, which a stand-in would not have
+        self.has_changed_state: Callable[[], bool] = lambda: False
         self.generators: dict[int, Any] = {}
         self.watch = generators.Watch(reachable)
         self.spans = spans(arrays)
@@ -110,10 +119,24 @@ class Trace(Observer):
         return [k for span, is_changed in zip(self.spans, changed, strict=True) if is_changed for k in span.members]
 
     def saw_text(self, x: Stored) -> None:
-        """A value was formatted. Text for output needs no guard: a call that does put it out stays eager."""
-        if self.varies(x) and not is_printing():
+        """A value was formatted, into a string that any code may act on."""
+        if self.varies(x):
             self.formatted = True
             self.peek(x)
+
+    def settle_types(self, conditions: Iterable[Stored]) -> None:
+        """Guard the choices that some numbers have their types from."""
+        for condition in conditions:
+            self.peek(condition)
+
+    @contextlib.contextmanager
+    def whatever_the_type(self) -> Iterator[None]:
+        """Do steps that give the same for a Python float as for one of NumPy's."""
+        doubts, self.doubts = self.doubts, Doubts()
+        try:
+            yield
+        finally:
+            self.doubts = doubts
 
     @_recording
     def constant(self, x: Stored) -> None:
@@ -138,6 +161,8 @@ class Trace(Observer):
     ) -> None:
         """A primitive gave `out`."""
         self._count()
+        if self.doubts:
+            self.settle_types(self.doubts.after(primitive, operands, out))
         buffers, outs = self.buffers, out if isinstance(out, tuple) else (out,)
         if not any([buffers.varies(x) for x in operands]):  # a list, since each may raise
             uniform = None
@@ -198,6 +223,7 @@ class Trace(Observer):
         """Python code is about to act on the value of `x`, so the program holds only for that value."""
         buffer = self.buffers.of(x)
         buffer.exposed |= x.size > 1
+        self.settle_types(self.doubts.behind((x,)))
         if buffer.parts is None or not x.size:
             return
         data, operand = numpy.asarray(x._host()), self.buffers.operand(x)
@@ -230,6 +256,9 @@ class Trace(Observer):
     ) -> Any:
         """A function on NumPy arrays gave `result`, in which `made` are new. Returns it with its floats traced."""
         self._count()
+        self.settle_types(self.doubts.behind((args, kwargs)))
+        if effects is True and (self.output or self.has_changed_state()):
+            raise Untraceable(f"it calls {_name(function)} after it has printed or changed its state")
         varying = [x for x in stored_in((args, kwargs)) if self.buffers.varies(x)]
         if effects is None and not varying:
             for x in made:
@@ -246,7 +275,8 @@ class Trace(Observer):
             for x in varying:
                 self.peek(x)
             return None
-        result = rebuilt(lambda x: weak(x) if type(x) is float else x, result)
+        is_draw = effects not in (None, True) and not self.hides_types
+        result = rebuilt(lambda x: weak(x) if type(x) is float or (is_draw and fits(x)) else x, result)
         self._host_step(_name(function), function, args, kwargs, result, effects=effects is not None)
         return result
 
@@ -336,8 +366,11 @@ def raises_on_float_errors() -> bool:
 
 def _dtype_may_vary(primitive: Primitive, operands: Sequence[Traced], out: Stored) -> bool:
     """NumPy 1 widens an array of small integers as far as a scalar's value needs. A host step guards the dtype."""
-    if not PROMOTES_BY_VALUE or out.dtype.kind not in "iu" or DATA_MOVEMENT in primitive.kind:
+    if not PROMOTES_BY_VALUE or DATA_MOVEMENT in primitive.kind:
         return False
+    if out.dtype.kind not in "iu":  # a large int widens narrow floats too
+        narrow = any(x.shape and x.operand.dtype.kind == "f" and x.operand.dtype.itemsize < 8 for x in operands)
+        return narrow and any(type(x.seen) is int and type(x.operand) is View for x in operands)
     scalars = [x.operand for x in operands if not x.shape and type(x.operand) is View]
     arrays = [x.operand.dtype for x in operands if x.shape and x.operand.dtype.kind in "iu"]
     return any(not numpy.can_cast(scalar.dtype, dtype) for scalar in scalars for dtype in arrays)

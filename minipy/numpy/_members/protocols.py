@@ -85,15 +85,20 @@ def warn_if_tracked(x: Stored, what: str) -> None:
         warn(f"{what} of a tracked value drops its gradient. Call .asnumpy() first if no gradient is wanted.")
 
 
+def warn_of_conversion(x: Stored, conversion: type) -> None:
+    """Warn if making a Python number of `x` loses a gradient."""
+    if tape.is_tracked(x):
+        escapes.refuse_in_solver(x)
+        warn(
+            f"{conversion.__name__}() of a tracked value drops its gradient, as do the math module and a write "
+            "to a plain NumPy array. Use minipy.numpy, or .item() if no gradient is wanted."
+        )
+
+
 def _lossy(conversion: type) -> Callable[[Stored], Any]:
     def method(self: Stored) -> Any:
         number = conversion(peek(self))
-        if tape.is_tracked(self):
-            escapes.refuse_in_solver(self)
-            warn(
-                f"{conversion.__name__}() of a tracked value drops its gradient, as do the math module and a write "
-                "to a plain NumPy array. Use minipy.numpy, or .item() if no gradient is wanted."
-            )
+        warn_of_conversion(self, conversion)
         return number
 
     return method

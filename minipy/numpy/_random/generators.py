@@ -29,7 +29,8 @@ _PLAIN_CALLERS = frozenset({"numpy", "scipy", "sklearn", "pandas", "matplotlib",
 """Packages that get plain arrays from a generator they were handed, since their compiled code takes no other."""
 
 
-def _call(source: Source, name: str, args: Args, kwargs: Kwargs) -> Any:
+def call_of(source: Source, name: str, args: Args, kwargs: Kwargs) -> Any:
+    """Call a method of a plain generator, as a step that tapes and traces follow."""
     if name in ARRANGEMENTS:
         return ARRANGEMENTS[name](source, *args, **kwargs)
     if name in DISTRIBUTIONS and tracked_in(args, kwargs):
@@ -50,7 +51,7 @@ def _method(base: type, name: str) -> Callable[..., Any]:
         if package in _PLAIN_CALLERS and not stored_in((args, kwargs)):
             _stay_eager(f"{package} drew from a random generator")
             return getattr(self._plain, name)(*args, **kwargs)
-        return _call(self._plain, name, args, kwargs)
+        return call_of(self._plain, name, args, kwargs)
 
     return method
 
@@ -155,7 +156,7 @@ def _function(name: str) -> Callable[..., Any]:
     @functools.wraps(original, assigned=("__doc__",), updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
         if name in vars(numpy.random.RandomState) and name != "seed":
-            return _call(_GLOBAL, name, args, kwargs)
+            return call_of(_GLOBAL, name, args, kwargs)
         # `seed` is more than the method, since the global bit generator can be replaced.
         return pass_through(original, args, kwargs, effects=_GLOBAL)
 

@@ -12,6 +12,8 @@ from typing import TypeVar
 from minipy.compiler.loops.syntax.comprehensions import FIRST, Comprehension, can_be_function
 from minipy.compiler.loops.syntax.liveness import COMPREHENSIONS, FUNCTIONS, LoopNode, analysis, bound_names, own_nodes
 from minipy.compiler.loops.syntax.source import Definition, Source
+from minipy.compiler.loops.syntax.texts import Texts
+from minipy.compiler.tracing.mentions import SINK_HOOK
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -111,11 +113,25 @@ class _Rewriter(ast.NodeTransformer):
         assigned = bound_names(target for node in nodes if isinstance(node, ast.Assign) for target in node.targets)
         joined = {getattr(_joined(node), "id", "") for node in nodes} & assigned
         self._lists = (({_appended(node) for node in own_nodes(names.loops)} | joined) & self._fast) - inner - updated
+        self._texts = Texts(nodes, self._fast - inner - self._lists, self.visit, _hook)  # type: ignore[arg-type]
 
     def visit(self, node: ast.AST) -> ast.AST:
         return node if isinstance(node, FUNCTIONS) else super().visit(node)
 
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
+        call = node.value
+        if not isinstance(call, ast.Call) or not self._texts.is_sink(call) or _appended(call) in self._lists:
+            return self.generic_visit(node)
+        names = ast.Tuple([_name(".sink", ast.Store), _name(".taken", ast.Store)], ast.Store())
+        start = _placed(ast.Assign([names], _hook(SINK_HOOK, self.visit(call.func))), call.func)  # type: ignore[arg-type]
+        taken = lambda x: _placed(ast.Call(_name(".taken"), [self._texts.lazy(x)], []), x)
+        call.args = [taken(x) if self._texts.makes_text(x) else self.visit(x) for x in call.args]  # type: ignore[misc]
+        call.func, call.keywords = _placed(_name(".sink"), call.func), list(map(self.visit, call.keywords))  # type: ignore[arg-type]
+        return [start, node]
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self._texts.variables and isinstance(node.ctx, ast.Load):
+            return _placed(_hook("text_real", node), node)
         return _placed(_hook("real", node), node) if node.id in self._lists and isinstance(node.ctx, ast.Load) else node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
@@ -125,11 +141,17 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if len(node.targets) == 1 and getattr(node.targets[0], "id", "") in self._texts.variables:
+            node.value = self._texts.lazy(node.value)
+            return node
         node.value = self._growing(node.targets[0], node.value) if len(node.targets) == 1 else self.visit(node.value)  # type: ignore[assignment]
         node.targets = list(map(self.visit, node.targets))  # type: ignore[arg-type]
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        if (name := getattr(node.target, "id", "")) in self._texts.variables:
+            longer = _hook("text_extended", _name(name), self._texts.lazy(node.value))
+            return _placed(ast.Assign([node.target], longer), node)
         # A call on the right could change the array after its selection was taken.
         simple = not any(isinstance(part, (ast.Call, ast.Yield, ast.Await)) for part in ast.walk(node.value))
         self.generic_visit(node)

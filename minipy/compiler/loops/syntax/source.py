@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
-from minipy.compiler.tracing.mentions import is_library
+from minipy.compiler.tracing.mentions import is_library, mentions
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -24,6 +24,7 @@ _FUTURE = functools.reduce(
     operator.or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names)
 )
 _FUTURE &= ~__future__.nested_scopes.compiler_flag
+_PYTEST = "_pytest.assertion.rewrite"
 _SUSPENDS = 0x20 | 0x80 | 0x100 | 0x200  # the flags of generators and coroutines
 _SEE_LOCALS = frozenset("locals vars eval exec dir _getframe currentframe".split())
 
@@ -47,14 +48,17 @@ def is_users(function: FunctionType) -> bool:
 
 def source_of(code: CodeType) -> Source | None:
     """Return the source of a plain function that does not look at its own frame, if it can be found."""
-    if code.co_flags & _SUSPENDS or not _SEE_LOCALS.isdisjoint(code.co_names):
+    names = set(code.co_names)
+    if "@pytest_ar" in names and "locals" not in mentions(code).globals:  # a failed `assert` looks, for its message
+        names.discard("locals")
+    if code.co_flags & _SUSPENDS or not _SEE_LOCALS.isdisjoint(names):
         return None
     return _source(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=1024)
 def _source(code: CodeType, filename: str) -> Source | None:
-    module = _parsed(_text(code))
+    module = _parsed(_text(code), _has_pytests_asserts(code))
     for statement in module.body:
         found = [node for node in _nodes_at(statement, code.co_firstlineno) if _defines(node, code)]
         if found:
@@ -83,12 +87,22 @@ def has_loop(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=16)
-def _parsed(text: str) -> ast.Module:
+def _parsed(text: str, as_pytest_does: bool) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         try:
-            return ast.parse(text)
+            module = ast.parse(text)
+            if as_pytest_does:
+                sys.modules[_PYTEST].rewrite_asserts(module, text.encode())
+                for statement in module.body:  # the imports that it adds have no end
+                    statement.end_lineno = statement.end_lineno or statement.lineno
+            return module
         except (SyntaxError, ValueError):
             return ast.Module([], [])
+
+
+def _has_pytests_asserts(code: CodeType) -> bool:
+    """Tell whether pytest has expanded an `assert`, which it must then do again for the source to match."""
+    return _PYTEST in sys.modules and any("@pytest_ar" in x.co_names for x in (code, *_codes(code)))
 
 
 def _compile(unit: list[ast.stmt], like: CodeType) -> CodeType | None:
