@@ -63,6 +63,10 @@ class Jitted:
         known = self._compiled
         return Counts(known.runs, known.traces, known.eager_calls.total()) if known else Counts(0, 0, 0)
 
+    @property
+    def _has_effects(self) -> bool:
+        return self._compiled is not None and self._compiled.has_effects
+
     def explain(self) -> str:
         """Return a report of each program's kernels and guards, and of each reason for running eagerly."""
         return _Text(self._compiled.explain() if self._compiled else f"{self._name}: not called yet")
@@ -74,7 +78,7 @@ def jit(fun: Callable[..., Any]) -> Jitted:
     The answer is always the eager one. A call is traced the first time that its shapes, dtypes and
     non-float Python arguments are seen, and again if a branch on the data goes a new way or captured state
     has changed. What cannot be compiled runs eagerly, and `explain()` on the result says why. That
-    includes a call that prints, reads a clock or touches a file.
+    includes a call that reads a clock or touches a file.
 
     >>> step = jit(value_and_grad(loss))
     """

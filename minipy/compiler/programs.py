@@ -73,6 +73,7 @@ class Compiled:
         self._sizes, self._lists = Sizes(), IntLists()
         self.eager_calls: Counter[str] = Counter()
         self.traces = self.runs = 0
+        self.has_effects = False  # whether a call that could be compiled has printed or changed Python state
         self._states: dict[tuple[int, ...], State] = {}
         self._by_state: dict[Any, dict[Any, _Paths]] = {}
         self._age: list[tuple[Any, Any]] = []
@@ -254,6 +255,7 @@ class Compiled:
                 self._unused += 1
                 if paths is not None:
                     paths.credit -= 1
+        self.has_effects |= not outcome.problem and (outcome.program is None or outcome.program.effects is not None)
         if overtaken:
             return outcome.result
         if signature.lists_as_inputs and self._lists.were_looked_at(outcome.program):

@@ -1,7 +1,7 @@
 """One step of training, as a function from old values to new ones.
 
-A MinPy model reads `params` and rebinds `aux_params`, which `jit` cannot replay. So the values go in as arguments, sit
-in the model's dicts while it runs, and come out as results. The old values stay intact, to go back to after a NaN.
+A MinPy model reads `params` and rebinds `aux_params`. The values go in as arguments, sit in the model's dicts while it
+runs, and come out as results. So the old values stay intact, to go back to after a NaN or to repeat a traced step.
 """
 
 from __future__ import annotations
@@ -187,7 +187,7 @@ class _Compiled:
     """A jitted function whose result never comes from a traced call.
 
     A traced call runs eagerly and rounds differently. A resumed run traces at other steps than an unbroken one,
-    so each such call is made again, from the same random state.
+    so each such call is made again, from the same random state; unless it prints or changes Python state.
     """
 
     def __init__(self, function: Callable[..., Any], model: ModelBase) -> None:
@@ -201,7 +201,7 @@ class _Compiled:
             before = self.function.counts
             result = self.function(*args)
             after = self.function.counts
-            if after.traced > before.traced and after.eager == before.eager:
+            if after.traced > before.traced and after.eager == before.eager and not self.function._has_effects:
                 for generator, state in zip(self._generators, states, strict=True):
                     set_state_of(generator, state)
                 result = self.function(*args)
