@@ -1,10 +1,12 @@
 """A jitted function under a tape runs compiled, forwards and backwards, and gives the eager derivatives."""
 
+import os
 import types
 import warnings
 
 import numpy
 import pytest
+from random_programs import Program
 
 import minipy
 import minipy.numpy as np
@@ -266,3 +268,23 @@ def test_many_numbers_as_arguments():
     total = jit(lambda *numbers: np.ones(2) * sum(numbers))
     for k in range(3):
         same(total(*numpy.arange(40.0) + k), [780 + 40 * k] * 2)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MINIPY_TEST_SEEDS", 2))))
+def test_random_programs_with_views_and_writes(seed):
+    program = Program(seed)
+    plain, step = program.run, jit(program.run)
+
+    def derivatives(run):
+        program.run = run
+        first = grad(lambda inputs: program.loss(np, inputs))
+        second = grad(lambda inputs: sum(np.sum(np.sin(g)) for g in first(inputs)))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The result depends on no", minipy.GradientWarning)
+            return [*first(program.inputs), *second(program.inputs)]
+
+    expected = derivatives(plain)
+    for _ in range(3):
+        for got, wanted in zip(derivatives(step), expected, strict=True):
+            numpy.testing.assert_allclose(got, wanted, rtol=1e-7, atol=1e-9, err_msg=str(program))
+    assert step.counts == (4, 2, 0), step.explain()
