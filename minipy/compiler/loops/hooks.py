@@ -277,6 +277,16 @@ def _joiner(function: Function, items: Growing) -> Function | None:
         array, plain = items.as_array(), not args and not kwargs
         if array is not None and function in TAKE_AN_ARRAY:
             return function(array, *args, **kwargs)
+        axis = (
+            args[0] if len(args) == 1 and not kwargs else kwargs.get("axis") if len(kwargs) == 1 and not args else None
+        )
+        if (
+            array is not None
+            and function.__name__ == "stack"
+            and type(axis) is int
+            and -array.ndim <= axis < array.ndim
+        ):
+            return lift(numpy.moveaxis)(array, 0, axis).copy()
         if array is not None and plain and (function is not sum or items.holds_numpy):
             name, rows = function.__name__, array.ndim - 1
             if name == "sum" or name == "stack" or (name, rows) in (("vstack", 1), ("hstack", 0)):

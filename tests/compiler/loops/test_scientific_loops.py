@@ -235,6 +235,44 @@ def searches_sorts_and_products(v, block):
     return v
 
 
+@program((16,))
+def butterflies(x):
+    half = 1
+    for _ in range(4):
+        for start in range(0, 16, 2 * half):
+            for k in range(start, start + half):
+                x[k], x[k + half] = x[k] + x[k + half] / 2, x[k] - x[k + half]
+        half *= 2
+    return x
+
+
+@program((4, 5))
+def positions_of_a_mask(a):
+    for _ in range(5):
+        rows, columns = np.where(a > 0.6)
+        a[rows, columns] *= 0.9
+        a[0] += np.flatnonzero(a[1] > 0.3).sum() / 100 + sum(p * q for p, q in zip(a[2], a[3], strict=True)) / 50
+    return a
+
+
+@program((2,))
+def last_of_a_history_of_any_length(y):
+    t, times = 0.0, [0.0]
+    while t < 40:
+        t += y[0] / 10
+        times.append(t)
+    return times[-1] * y
+
+
+@program((3,))
+def history_along_another_axis(y):
+    states = []
+    for _ in range(50):
+        y = y + np.sin(y) / 20
+        states.append(y)
+    return np.stack(states, axis=1)[:, 10:] + np.array(states[10:]).T + np.column_stack(states)[:, :40]
+
+
 def aliased(x):
     x += 1
     return x

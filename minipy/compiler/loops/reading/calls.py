@@ -4,6 +4,7 @@ import abc
 import ast
 import functools
 import inspect
+import itertools
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy
 
 from minipy.array.values import Array, ScalarType
+from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.derivatives import TRANSFORMS, Derivative, derivative_of, differentiate
 from minipy.compiler.loops.reading.draws import Draws, generator_of
 from minipy.compiler.loops.reading.expressions import OPERATORS, Closure, Expressions
@@ -236,6 +238,13 @@ class Calls(Expressions):
         )
         if symbols and elementwise and not kwargs:
             return self.algebra.call(function, list(map(self.algebra.array, args)), {}, pointwise=True)
+        if (
+            name in ("where", "nonzero", "flatnonzero")
+            and len(args) == 1
+            and not kwargs
+            and isinstance(args[0], Symbol)
+        ):
+            return ragged.nonzero(self.algebra, args[0], flat=name == "flatnonzero")
         makes = name in ragged.MAKERS and any(not x.shape for x in symbols)
         if makes or not all(is_static(x.shape) for x in symbols):
             try:
@@ -289,6 +298,12 @@ class Calls(Expressions):
             return self.constant(self._native(function, args, kwargs))
         if function is enumerate and 0 < len(args) + len(kwargs) <= 2 and kwargs.keys() <= {"start"}:
             return Enumerated(*args, **kwargs)
+        if function is zip and args and kwargs.keys() <= {"strict"} and type(kwargs.get("strict", False)) is bool:
+            lengths = [self.algebra.indexer.integer(self.length(x)) for x in args] if kwargs.get("strict") else []
+            for a, b in itertools.pairwise(lengths):
+                differs = Const.of(a != b, BOOL) if type(a) is type(b) is int else self.builder.test("not_equal", a, b)
+                self.builder.check(differs, "the sequences of a strict zip differ in length")
+            return Zipped(tuple(args))
         if not kwargs:
             if numbers.is_math(function) and all(map(is_number, args)):
                 return numbers.of_math(self.builder, name, [self.algebra.as_float(x) for x in args])  # type: ignore[arg-type]
@@ -304,8 +319,6 @@ class Calls(Expressions):
                 return self.operate(operator.floordiv, *args), self.operate(operator.mod, *args)
             if function is slice:
                 return self._native(slice, args, {})
-            if function is zip and args:
-                return Zipped(tuple(args))
             if function is isinstance and len(args) == 2 and is_plain(args[1]):
                 return self._is_instance(args[0], args[1])
             if function is getattr and len(args) == 2 and isinstance(args[1], str):
@@ -364,13 +377,19 @@ class Calls(Expressions):
     def _counted(self, *args: object) -> Counted:
         start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
         b, (first, last, stride) = self.builder, map(self.algebra.indexer.integer, (start, stop, step))
-        if not isinstance(stride, int) or not stride or len(args) > 3:
-            raise Unrollable("the step of a range is zero or follows the loop")
-        span = b.index("subtract", *((last, first) if stride > 0 else (first, last)))
-        length = b.index("maximum", b.index("floor_divide", b.index("add", span, abs(stride) - 1), abs(stride)), 0)
+        if (isinstance(stride, int) and not stride) or len(args) > 3:
+            raise Unrollable("the step of a range is zero")
+        if isinstance(stride, int):
+            span, size = b.index("subtract", *((last, first) if stride > 0 else (first, last))), abs(stride)
+        else:
+            b.check(b.test("less_equal", stride, 0), "the step of a range varies, and is not positive")
+            span, size = b.index("subtract", last, first), stride
+        length = b.index("maximum", b.index("add", b.index("floor_divide", b.index("subtract", span, 1), size), 1), 0)
         python = lambda n: n if isinstance(n, int) else Symbol(n, Form.PYTHON)
         return Counted(
-            start if isinstance(start, Symbol) and start.form is Form.PYTHON else python(first), stride, python(length)
+            start if isinstance(start, Symbol) and start.form is Form.PYTHON else python(first),
+            python(stride),
+            python(length),
         )
 
     @staticmethod

@@ -126,7 +126,7 @@ def _as_row(position: int, item: object) -> Hashable:
 def _stacked(rows: Sequence[Stored]) -> Stacked:
     where = geometry_of(first := rows[0])
     whole = view_of(first, where._replace(shape=(len(rows), *where.shape), strides=(first.nbytes, *where.strides)))
-    return Stacked(lambda: [whole], lambda _, position: rows[position], is_flat=True)
+    return Stacked(lambda: [whole], lambda _, position: rows[position], is_flat=True, holds_containers=False)
 
 
 def unstacked(items: Stacked) -> list[object]:

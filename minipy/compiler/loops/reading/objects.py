@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy
 
 from minipy.compiler.loops.reading.growing import Growing
+from minipy.compiler.loops.reading.merging import is_same
 from minipy.compiler.loops.reading.paths import Paths
 from minipy.compiler.loops.reading.piles import Piles
 from minipy.compiler.loops.reading.sequences import Chosen, Counted, Enumerated, Grid, Reversed, Zipped
@@ -255,7 +256,9 @@ class Objects(Paths, abc.ABC):
         match x:
             case range() | Counted():
                 return self.operate(
-                    operator.add, x.start, position if x.step == 1 else self.operate(operator.mul, position, x.step)
+                    operator.add,
+                    x.start,
+                    position if is_same(x.step, 1) else self.operate(operator.mul, position, x.step),
                 )
             case Enumerated():
                 return self.operate(operator.add, x.start, position), self.item(x.inner, position)

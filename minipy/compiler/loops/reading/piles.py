@@ -128,7 +128,9 @@ class Piles:
             b.write(target.ref, operand_of(x))  # type: ignore[arg-type]
         count = b.index("subtract", position, len(pile.window) - 1)
         world.values[world.slot(Place.COUNT, source)] = count if isinstance(count, int) else Symbol(count, Form.PYTHON)
-        if any(leaf.form is Form.ARRAY for leaf in pile.outline.leaves) and not met:
+        # With the last item apart, `items[-1]` does not depend on how many there are.
+        kinds = pile.outline.leaves
+        if not met and (any(x.form is Form.ARRAY for x in kinds) or all(x.dtype.kind == "f" for x in kinds)):
             world.values[world.slot(Place.LAST, source)] = item
 
     def length(self, source: list[object] | Growing) -> Symbol | int:

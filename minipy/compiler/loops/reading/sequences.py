@@ -38,7 +38,7 @@ class Counted:
     """A range, some of whose numbers are symbols."""
 
     start: object
-    step: int
+    step: object
     length: object
 
 

@@ -117,7 +117,7 @@ class Indexer:
                 terms.append((start, stride))
         return Ref(x.buffer, offset, tuple(shape), tuple(strides), x.dtype, tuple(terms))
 
-    def _flat_positions(self, mask: Ref) -> Ref:
+    def flat_positions(self, mask: Ref) -> Ref:
         """Return `flatnonzero(mask)`."""
         b = self._b
         if not is_static(mask.shape) or not points(mask.shape):
@@ -126,9 +126,9 @@ class Indexer:
         b.emit(Call(_TRUE_POSITIONS, (b.copy(mask, order=range(len(mask.shape))),), {}, (flat, count), several=True))
         return flat._replace(shape=(Extent(count, points(mask.shape)),))
 
-    def _positions(self, mask: Ref) -> list[Operand]:
+    def positions(self, mask: Ref) -> list[Operand]:
         """Return `mask.nonzero()`."""
-        b, rest, found = self._b, self._flat_positions(mask), []
+        b, rest, found = self._b, self.flat_positions(mask), []
         for n in mask.shape[:0:-1]:
             found.append(b.map("remainder", (rest, integer(n)), INT))
             rest = b.map("floor_divide", (rest, integer(n)), INT)
@@ -142,7 +142,7 @@ class Indexer:
         step = x.strides[count - 1]
         if x.strides[:count] != layout.dense_strides(bounds(mask.shape), step):
             return None
-        flat, rest = self._flat_positions(mask), x.shape[count:]
+        flat, rest = self.flat_positions(mask), x.shape[count:]
         index = flat._replace(shape=flat.shape + rest, strides=flat.strides + (0,) * len(rest))
         return x._replace(shape=index.shape, strides=(0, *x.strides[count:]), terms=(*x.terms, (index, step)))
 
@@ -192,4 +192,4 @@ class Indexer:
             raise Unrollable("an index array holds neither integers nor booleans")
         for n, length in zip(item.shape, lengths, strict=False):
             self._b.common_length(n, length)
-        return self._positions(item.ref)
+        return self.positions(item.ref)

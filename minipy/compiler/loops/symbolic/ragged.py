@@ -124,6 +124,17 @@ def _maker(value: int) -> Callable[..., Symbol]:
     return make
 
 
+def nonzero(algebra: Algebra, a: Symbol, flat: bool) -> Symbol | tuple[Symbol, ...]:
+    """Return `nonzero(a)` or `flatnonzero(a)`."""
+    if not a.shape:
+        raise Unrollable("it asks where a scalar is not zero")
+    b, indexer = algebra.builder, algebra.indexer
+    mask = b.copy(a.ref, BOOL)
+    found = [indexer.flat_positions(mask)] if flat else indexer.positions(mask)
+    arrays = tuple(Symbol(b.copy(ref), Form.ARRAY) for ref in found)
+    return arrays[0] if flat else arrays
+
+
 def _locator(extreme: Callable[..., Symbol]) -> Callable[..., Symbol]:
     def locate(algebra: Algebra, a: Symbol) -> Symbol:
         (n,) = a.shape
