@@ -178,13 +178,13 @@ class _Call:
         trace, taping, seconds = self.trace, terms.taping, race.clock() - self.began
         if problem := self._problem():
             return Outcome(self.result, None, problem, too_long=trace.steps > terms.most_steps)
-        if self._learns(taping):
+        if self._learns():
             return Outcome(self.result)
         if trace.fragile and not terms.accept_fragile:
             return Outcome(self.result, None, failing(list(trace.guards)), lasting=True)
         known = {k: x for k, x in self.state.objects().items() if not callable(x) and tree.is_leaf(x)}
         try:
-            script = self._script(taping) if self.changes or trace.output else None
+            script = self._script() if self.changes or trace.output else None
             result = script.results if script else self.result
             trace.settle_types(trace.doubts.behind(tree.leaves(result)))
             result = taping.with_saved(trace, self.arrays, result) if taping else result
@@ -207,22 +207,20 @@ class _Call:
             program.turn = threading.RLock()
         return Outcome(self.result, program, race=Race(trace.steps, program.python_calls, seconds))
 
-    def _learns(self, taping: Taping | None) -> bool:
+    def _learns(self) -> bool:
         """Tell whether the next call will have other inputs, so that a program of this one would never run."""
         state = self.state
         if self.trace.fragile and state.stop_tuning():
             return True
-        learned = not taping and self.changes.learn()
+        learned = self.changes.learn()
         if learned:
             state.expire()
         # Holders that are new in each call would be learned for ever.
         is_first, state.habits.are_new = not state.habits.are_new, learned
         return learned and (is_first or self.changes.grows_logs)
 
-    def _script(self, taping: Taping | None) -> Script:
+    def _script(self) -> Script:
         """Return what must follow each run of the program."""
-        if taping:
-            raise Untraceable("it prints or changes state under grad; write jit(grad(f)) instead")
         if self.audit.took_lock and self.changes:
             raise Untraceable("it takes a lock and changes state, which a program would do without the lock")
         script = Script(self.changes.holders, self.state.identified)

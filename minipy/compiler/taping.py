@@ -26,7 +26,7 @@ from minipy.compiler.graph.nodes import NATIVE
 from minipy.compiler.schedule.program import MISSED, Program
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.trace import Trace
-from minipy.compiler.tracing.weak import is_weak
+from minipy.compiler.tracing.weak import is_weak, weak
 from minipy.dispatch import scope as scopes
 
 _PACKED_UP_TO = 1024  # elements; handing an array from one program to the next costs more than copying these
@@ -121,7 +121,8 @@ class _Reverse(Repeatable):
 
     def rule(self, g: tuple[AnyArray | None, ...], *saved: Operand) -> list[Any]:
         parts = {k: part for k, part in enumerate(g) if part is not None}
-        kept = dict(zip(self.kept, saved, strict=True))
+        # A saved int, such as a step count, is an input: as a plain one it would select the program.
+        kept = {k: weak(x) if type(x) is int else x for k, x in zip(self.kept, saved, strict=True)}
         if any(isinstance(part, Value) for part in parts.values()):
             return self.compiled.call((parts, kept), {})
         stored = ({k: _stored(x) for k, x in values.items()} for values in (parts, kept))
@@ -198,10 +199,8 @@ class _Pending(NamedTuple):
 class TapedProgram:
     """A program for calls whose arrays are tracked in one pattern."""
 
-    effects = None
-
     def __init__(self, program: Program, reverses: Sequence[_Reverse]) -> None:
-        self._program, self._reverses = program, reverses
+        self._program, self._reverses, self.effects = program, reverses, program.effects
 
     @property
     def runs(self) -> int:

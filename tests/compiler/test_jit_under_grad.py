@@ -58,6 +58,27 @@ def attributes(wrap):
     return f, step
 
 
+def python_state(wrap):
+    class Stepper:
+        def advance(self, w):
+            self.t += 1
+            self.u = np.sin(self.u * w) * self.t
+            self.total = self.total + np.sum(self.u**2)
+            self.history.append(self.u[0] * w[1])
+            print(f"{self.t} {self.total:.3f}")
+
+    model = Stepper()
+    step = wrap(model.advance)
+
+    def f(x):
+        model.t, model.u, model.total, model.history = 0, x * 1, x[0], []
+        for _ in range(2 * CALLS):
+            step(x / 2)
+        return model.total + sum(model.history)
+
+    return f, step
+
+
 def writes(wrap):
     @wrap
     def step(new, old, w):
@@ -174,6 +195,7 @@ def rolled_loop(wrap):
 
 PROGRAMS = [
     *(arguments_and_floats, attributes, writes, first_write_to_a_buffer, columns_and_overlaps, views_as_results),
+    python_state,
     *(branches, draws, plain_arrays_that_change, complex_and_linear_algebra, gradient_inside, rolled_loop),
 ]
 
@@ -193,6 +215,14 @@ def test_third_derivative_and_forward_mode(engine):
         same(transform(fast)(X), transform(slow)(X))
     if engine != "separate_memory":  # which has no compiler
         assert_compiled(step)
+
+
+def test_output_under_grad(capsys):
+    texts = []
+    for wrap in (jit, lambda f: f):
+        grad(python_state(wrap)[0])(X)
+        texts.append(capsys.readouterr().out)
+    assert texts[0] == texts[1] != ""
 
 
 def test_a_models_own_parameters():
