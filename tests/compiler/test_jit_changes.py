@@ -83,6 +83,13 @@ def draws(m, x):
         m.total += numpy.random.rand()
 
 
+def long_loop(m, x):
+    for _ in range(100):
+        m.t += 1
+        m.w = 0.99 * m.w + x * m.t
+        m.history.append(float(m.w[0]))
+
+
 def reads_all(m, x):
     m.history.append(float(x[0]))
     return len(m.history), sum(m.history)
@@ -119,7 +126,7 @@ def pops(m, x):
         m.history.pop(0)
 
 
-COMPILED = [attributes, items, new_containers, appends, reads_the_last, text, draws]
+COMPILED = [attributes, items, new_containers, appends, reads_the_last, text, draws, long_loop]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import contextlib
 import operator
 import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy
 
@@ -88,7 +88,7 @@ class Changes:
             lent.append((holder, key, state.reading.stand_in(places.read(holder, key), arrays, waiting, lent)))
         for holder, key, stand_in in lent:
             if id(holder) in self._logs:
-                self._logs[id(holder)].given[key] = stand_in
+                self._logs[id(holder)].given[cast("int", key)] = stand_in
             elif stand_in is not (original := places.read(holder, key)):
                 self._lent.append((holder, key, stand_in, original))
                 self._originals[id(stand_in)] = original

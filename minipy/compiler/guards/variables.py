@@ -56,7 +56,7 @@ class Reading:
     def __init__(self, holders: Mapping[int, int], logs: Container[int]) -> None:
         """`holders` has the numbers of the containers that have guards of their own, by `id`."""
         self._holders, self._logs = holders, logs
-        self.tokens: list[Hashable] = []
+        self.tokens: list[object] = []
         self.arrays: list[Stored] = []
         self.containers: dict[int, Sequence | dict[Hashable, object]] = {}
 

@@ -116,7 +116,7 @@ def _better(trace: Trace, beats: numpy.ufunc, best: Any, other: Any) -> object:
     condition = lift_ufunc(beats)(other, best)
     chosen, loser = (other, best) if condition._host() else (best, other)
     in_python = lambda x: is_weak(x) or type(x) in (int, float)
-    dtypes = {trace.doubts.dtype(x) for x in (best, other)} - {None}
+    dtypes = {dtype for x in (best, other) if (dtype := trace.doubts.dtype(x)) is not None}
     doubts = trace.doubts.behind((best, other))
     are_alike = in_python(best) == in_python(other) and (
         not in_python(best) or isinstance(best, int) == isinstance(other, int)
@@ -135,7 +135,7 @@ def _better(trace: Trace, beats: numpy.ufunc, best: Any, other: Any) -> object:
     return as_weak(result) if in_python(chosen) else result
 
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[Function, numpy.ufunc] = {
     int: numpy.trunc,
     round: numpy.rint,
     math.floor: numpy.floor,
