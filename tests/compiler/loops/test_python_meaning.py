@@ -210,6 +210,13 @@ BODIES = {
             t += (i / 3) % 0.7 + (i / 3) // 0.7 + True + (i > 0)
         return s, t
     """,
+    "a dict that changes while it is iterated": """
+        d = dict(a=1.0, b=2.0); s = 0
+        for i in range(9):
+            for k, v in d.items():
+                d["b"] = v + x[0]; s += v
+        return s
+    """,
     "a view of a dict": """
         d = dict(a=x[0], b=x[1]); s = 0
         for i in range(9):

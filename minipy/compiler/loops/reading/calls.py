@@ -275,7 +275,11 @@ class Calls(Expressions):
             contents = self.world.contents(owner)
             if name in ("keys", "values", "items") or (name == "get" and args and is_plain(args[0])):
                 found = self._native(getattr(contents, name), args, {})
-                return self.world.inputs.imported(found) if name == "get" else DictView(found)  # type: ignore[arg-type]
+                if name == "get":
+                    return self.world.inputs.imported(found)
+                view = DictView(found)  # type: ignore[arg-type]
+                view.source = owner, name
+                return view
         elif name in ("append", "extend") and len(args) == 1:
             for item in args if name == "append" else self.items(args[0]):
                 if isinstance(owner, (list, Growing)) and id(owner) not in self.world.made:

@@ -16,7 +16,7 @@ from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.merging import is_same
 from minipy.compiler.loops.reading.paths import Paths
 from minipy.compiler.loops.reading.piles import Piles
-from minipy.compiler.loops.reading.sequences import Chosen, Counted, Enumerated, Grid, Reversed, Zipped
+from minipy.compiler.loops.reading.sequences import Chosen, Counted, DictView, Enumerated, Grid, Reversed, Zipped
 from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import Made, Place, Scope, World, container_kind
 from minipy.compiler.loops.routine.ir import Unrollable, Unsettled
@@ -269,6 +269,9 @@ class Objects(Paths, abc.ABC):
                 return self.item(x.inner, self.operate(operator.sub, last, position))  # type: ignore[arg-type]
             case Grid() | Chosen():
                 return tuple(map(self.item, x.parts, self._places(x, position)))
+        if isinstance(x, DictView) and x.source is not None:
+            owner, name = x.source
+            x = tuple(getattr(self.world.contents(owner), name)())
         if container_kind(x) is dict and isinstance(position, int):
             return list(self.world.contents(x))[position]
         if id(x) in self.world.piled or not (container_kind(x) is list or isinstance(x, (Symbol, tuple, str))):

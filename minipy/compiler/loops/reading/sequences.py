@@ -45,6 +45,8 @@ class Counted:
 class DictView(tuple[object, ...]):
     """The keys, the values or the items of a dict, as they are now."""
 
+    source: tuple[object, str] | None = None  # the dict and its method, since a loop sees the values that it sets
+
 
 @dataclass(eq=False)
 class Grid:
