@@ -31,7 +31,7 @@ from minipy.compiler.loops.reading.sequences import (
 )
 from minipy.compiler.loops.reading.tables import TAKE_AN_ARRAY
 from minipy.compiler.loops.reading.world import Scope, container_kind
-from minipy.compiler.loops.routine.ir import Unrollable, Unsettled, is_static
+from minipy.compiler.loops.routine.ir import Ref, Unrollable, Unsettled, is_static
 from minipy.compiler.loops.symbolic import numbers, ragged
 from minipy.compiler.loops.symbolic.algebra import symbols_in
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, is_number
@@ -383,6 +383,7 @@ class Calls(Expressions):
         b, (first, last, stride) = self.builder, map(self.algebra.indexer.integer, (start, stop, step))
         if (isinstance(stride, int) and not stride) or len(args) > 3:
             raise Unrollable("the step of a range is zero")
+        size: int | Ref
         if isinstance(stride, int):
             span, size = b.index("subtract", *((last, first) if stride > 0 else (first, last))), abs(stride)
         else:

@@ -2,13 +2,15 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy
 
 from minipy.array.access import storage_behind
+from minipy.array.storage import Storage
 from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, view_of
+from minipy.basics.layout import Geometry
 from minipy.compiler.tracing.weak import is_weak
 from minipy.numpy._routing.registry import lift
 
@@ -115,7 +117,7 @@ def regrouped(items: list[object]) -> Growing:
     return found
 
 
-def _as_row(position: int, item: object) -> Hashable:
+def _as_row(position: int, item: object) -> tuple[type, Storage, Geometry] | None:
     """Return a key that neighbours share if each lies right after the last."""
     if type(item) not in (Array, Scalar) or not isinstance(item, Stored) or is_weak(item):
         return None

@@ -109,22 +109,18 @@ def combined(
     """Describe a call of one of `COMBINERS`, or return None. `kept` copies a sequence, as these do at the start."""
     if not any(maker is known for known in COMBINERS):
         return None
-    repeat = kwargs.get("repeat", 1)
-    if (
-        not args
-        or not kwargs.keys() <= ({"repeat"} if maker is itertools.product else set())
-        or type(repeat) is not int
-    ):
+    if not args or not kwargs.keys() <= ({"repeat"} if maker is itertools.product else set()):
         return None
     if maker is numpy.ndindex:
         shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
         if not all(type(n) is int and n >= 0 for n in shape):
             return None
         return Grid(tuple(map(range, shape)), tuple(shape))  # type: ignore[arg-type]
+    repeat = kwargs.get("repeat", 1)
     if maker is not itertools.product:
-        if len(args) != 2 or type(args[1]) is not int:
-            return None
-        args, repeat = args[:1], args[1]
+        args, repeat = args[:1], args[1] if len(args) == 2 else None
+    if type(repeat) is not int:
+        return None
     parts = tuple(map(kept, args)) * repeat
     lengths = tuple(n for part in parts if part is not None and type(n := length(part)) is int)
     if not parts or len(lengths) < len(parts):

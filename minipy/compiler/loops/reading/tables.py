@@ -29,12 +29,12 @@ class Table:
         algebra, b = self._algebra, self._algebra.builder
         if not is_number(item):
             raise Unrollable("a list holds something other than numbers and arrays of one kind")
-        form, dtype, shape, _ = described(item)
+        form, dtype, shape, _, ranked = described(item)
         if self._ref is None:
             with b.inside(self._block):
                 self._ref = b.new((self._count, *shape), dtype)
                 b.emit(Assign(self._ref, "unset", ()))
-        if (self._ref.dtype, self._ref.shape[1:]) != (dtype, shape):
+        if ranked or (self._ref.dtype, self._ref.shape[1:]) != (dtype, shape):
             raise Unrollable("the items of a list differ in type or in shape")
         self.forms.add(form)
         if isinstance(item, Symbol) and form is Form.ARRAY:
