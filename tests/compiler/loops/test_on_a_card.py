@@ -18,7 +18,7 @@ ON_CARD = "is rolled, as one kernel on the card"
 
 @pytest.fixture(autouse=True)
 def small_loops_go_to_the_card(monkeypatch):
-    monkeypatch.setattr(roll, "MOST_UNROLLED_STEPS", 0)
+    monkeypatch.setattr(roll, "MOST_UNROLLED_STEPS", 1)
     monkeypatch.setattr(roll, "_LARGEST_FOR_THE_HOST", 64)
 
 

@@ -8,12 +8,14 @@ from minipy.array.storage import upload
 from minipy.compiler.loops.card.launch import CardFailure, fetched
 from minipy.compiler.loops.checking import TRIPS, agrees_with_numpy
 from minipy.compiler.loops.operation import Given, Routine
+from minipy.compiler.loops.routine.ir import points, reads, targets, walk
 from minipy.compiler.loops.routine.native import Memory, Native, StackFull
 from minipy.compiler.loops.routine.simplify import SMALL
 from minipy.engines.cupy.engine import CuPyEngine
 from minipy.errors import warn
 
-_POINTS = 1 << 29  # that NumPy may visit: a few seconds, which is two trips of a stencil on 2048 by 2048 points
+_POINTS = 1 << 29  # that NumPy may visit: some seconds, which is a stencil's trip on 2048 by 2048, there and back
+_POINTS_FOR_SEVERAL_TRIPS = 1 << 24
 _trusted: set[int] = set()
 
 
@@ -38,9 +40,11 @@ class _FromHost(Native):
 
 def check(engine: CuPyEngine, routine: Routine, operands: Sequence[Given]) -> None:
     """Build a loop or its reverse sweep, and make sure that it does with the loop's operands what NumPy does."""
-    kernel, raw = routine.native, [TRIPS, *operands[1:]]
-    if hash(kernel.source) in _trusted:
+    kernel = routine.native
+    each = sum(points(ref.shape) for s in walk(routine.statements) for ref in (*reads(s), *targets(s)))
+    if hash(kernel.source) in _trusted or each > _POINTS:
         return
+    raw = [TRIPS if each <= _POINTS_FOR_SEVERAL_TRIPS else 1, *operands[1:]]
     cotangents = [numpy.linspace(1, 2, buffer.size) for buffer in routine.inputs[len(raw) :]]
     memory = Routine.memory(routine, [*raw, *cotangents])
     if not agrees_with_numpy(_FromHost(kernel, engine), routine.statements, memory, _POINTS):

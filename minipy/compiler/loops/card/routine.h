@@ -8,6 +8,7 @@ enum Turn { kNobody, kReaders, kLeader, kSharers };
 
 INLINE void take_turn(Turn& last, Turn next) {
   if (last != kNobody && (last != next || next == kSharers)) minipy::barrier();
+  asm volatile("" ::: "memory");  // one address may hold another type in the next step
   last = next;
 }
 
