@@ -149,7 +149,7 @@ class Roller:
         operands: list[Given] = [_UNLIMITED, *given.values()]
         outputs = [plan.trips.buffer, plan.outcome, *outputs_of(plan.exits), *handover.changed_by(plan)]
         exits = [way._replace(values={}) for way in plan.exits]  # a program keeps none of this call's objects
-        routine = (functools.partial(card_loop, scopes.current().engine) if on_card else LoopRoutine)(
+        routine = (card_loop if on_card else LoopRoutine)(
             f"the loop at {self._line}",
             plan.statements,
             [plan.limit.buffer, *given],

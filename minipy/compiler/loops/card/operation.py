@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy
 
@@ -14,6 +15,7 @@ from minipy.compiler.loops.operation import BoundedSweep, Given, LoopRoutine, Ro
 from minipy.compiler.loops.routine.ir import Buffer, Statement
 from minipy.compiler.loops.routine.native import Memory, Stopped
 from minipy.compiler.loops.routine.simplify import SMALL
+from minipy.dispatch.scope import current
 from minipy.engines.cupy.engine import CuPyEngine
 from minipy.errors import warn
 
@@ -122,14 +124,14 @@ class _CardLoop(_OnCard, LoopRoutine):
 
 
 def card_loop(
-    engine: CuPyEngine,
     name: str,
     statements: list[Statement],
     inputs: list[Buffer],
     outputs: list[Buffer],
     finish: Callable[[Memory], None],
 ) -> LoopRoutine:
-    """Return a `LoopRoutine` that runs on the card of `engine`."""
+    """Return a `LoopRoutine` that runs on the present context's card."""
+    engine = cast(CuPyEngine, current().engine)  # with any other engine on a card, nothing is traced
     routine = _CardLoop(name, statements, inputs, outputs, finish)
     routine.beside(LoopRoutine(name, statements, inputs, outputs, finish), engine)
     return routine
