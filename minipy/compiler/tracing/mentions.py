@@ -31,7 +31,8 @@ _MUTATORS = frozenset(
     setitem __setitem__ heappush heappop""".split()
 )
 _LIBRARIES = frozenset(
-    "minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython".split()
+    """minipy numpy scipy mxnet cupy cupyx torch jax pandas sklearn matplotlib pytest _pytest tqdm IPython
+    typing_extensions""".split()
 )
 _PLAIN_BASES = ("builtins", "abc", "typing", "types", "argparse", "enum")
 _STANDARD = os.path.dirname(os.__file__)

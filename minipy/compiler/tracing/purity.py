@@ -12,7 +12,7 @@ PURE_MODULES = frozenset(
     copyreg dataclasses typing types enum abc py_abc numbers fractions statistics heapq bisect string textwrap re sre
     json struct array keyword reprlib unicodedata codecs encodings colorsys graphlib weakref weakrefset contextvars
     annotationlib inspect argparse hashlib blake2 binascii base64 zlib pickle calendar configparser pathlib posixpath
-    ntpath genericpath""".split()
+    ntpath genericpath typing_extensions""".split()
 )
 """Modules of the standard library whose functions depend on their arguments alone, `_IMPURE` apart."""
 
