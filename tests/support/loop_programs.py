@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import linecache
-import math
 import random
 import textwrap
 from unittest import mock
@@ -12,7 +11,7 @@ import numpy
 
 import minipy
 import minipy.numpy as np
-from minipy.compiler.loops import hooks, roll
+from minipy.compiler.loops import roll
 
 _numbers = itertools.count()
 
@@ -153,7 +152,8 @@ def defined(text, module=np, name="program"):
 @contextlib.contextmanager
 def rolling(always=True):
     """Roll even short loops, or none."""
-    with mock.patch.object(*((roll, "MOST_UNROLLED_STEPS", 1e-9) if always else (hooks, "FEWEST_TRIPS", math.inf))):
+    change = (roll, "MOST_UNROLLED_STEPS", 1e-9) if always else (roll.Roller, "attempt", lambda *args: None)
+    with mock.patch.object(*change):
         yield
 
 

@@ -18,7 +18,9 @@ def test_gradients_are_the_eager_ones(seed):
     assert rolls(seed, 1)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(8, marks=pytest.mark.compilers), 14])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(8, marks=pytest.mark.compilers), pytest.param(14, marks=pytest.mark.slow)]
+)
 def test_second_derivatives_are_the_eager_ones(seed):
     assert rolls(seed, 2)
 
@@ -28,12 +30,12 @@ def test_arrays_too_large_for_registers():
     assert rolls(12, 1, size=70)
 
 
-@pytest.mark.parametrize(("seed", "order"), [(1, 0), (10, 1), (8, 2)])
+@pytest.mark.parametrize(("seed", "order"), [(1, 0), (10, 1), pytest.param(8, 2, marks=pytest.mark.slow)])
 def test_unrolled_programs_agree_too(seed, order):
     assert "is rolled" not in loop_programs.check(loop_programs.source(seed), order, rolled=False).explain()
 
 
-@pytest.mark.parametrize("seed", [13, 14])
+@pytest.mark.parametrize("seed", [4, 10])
 def test_gradients_with_room_for_hardly_a_trip(seed, monkeypatch):
     monkeypatch.setenv("MINIPY_TAPE_MB", "0.0002")
     assert rolls(seed, 1)
