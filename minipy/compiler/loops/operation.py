@@ -13,7 +13,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.compiler.loops import checking
 from minipy.compiler.loops.checkpoints import Checkpoints, run_whole
 from minipy.compiler.loops.routine.builder import Builder
-from minipy.compiler.loops.routine.ir import Buffer, Statement, Unrollable, influenced, used_in
+from minipy.compiler.loops.routine.ir import Buffer, Statement, Unrollable, influenced, used_in, written_in
 from minipy.compiler.loops.routine.native import Memory, Native, Stopped, build
 from minipy.compiler.loops.routine.simplify import without_dead
 from minipy.compiler.loops.symbolic.adjoint import Sweep
@@ -21,6 +21,8 @@ from minipy.errors import NoGradientFuncError
 
 Given = AnyArray | complex | None
 """What an input starts from. None stands for zeros."""
+Shadows = dict[Buffer, Buffer]
+"""The shadow of each given buffer that a gradient flows through."""
 
 
 class Routine(Primitive):
@@ -104,13 +106,13 @@ class Routine(Primitive):
                 forward + builder.block.statements,
                 self.inputs + [shadows[self.outputs[k]] for k in seeded],
                 [shadows[self.inputs[k]] for k in reached],
-                set(shadows.values()),
+                shadows,
             )
             self._gradients[wanted] = routine, seeded, reached
         return self._gradients[wanted]
 
     def _reversed(
-        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: set[Buffer]
+        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: Shadows
     ) -> "Routine":
         return Routine(self.backward_name, statements, inputs, outputs)
 
@@ -170,7 +172,7 @@ class LoopRoutine(Routine):
         return [results[0], *operands[1:]]
 
     def _reversed(
-        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: set[Buffer]
+        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: Shadows
     ) -> Routine:
         return BoundedSweep(self, statements, inputs, outputs, shadows)
 
@@ -184,21 +186,51 @@ class BoundedSweep(Routine):
         statements: list[Statement],
         inputs: list[Buffer],
         outputs: list[Buffer],
-        shadows: set[Buffer],
+        shadows: Shadows,
     ) -> None:
         # One stretch hands all the shadows on to the next, so none of them is dead.
-        super().__init__(loop.backward_name, statements, inputs, [*outputs, *shadows])
-        self.outputs, self._loop, self._shadows = outputs, loop, shadows
+        super().__init__(loop.backward_name, statements, inputs, [*outputs, *shadows.values()])
+        self.outputs, self.loop, self.backwards = outputs, loop, set(shadows.values())
 
     @functools.cached_property
     def _checkpoints(self) -> Checkpoints:
-        loop = self._loop
-        return Checkpoints(loop.native, self.native, self._shadows, loop.outputs[0], loop.inputs[0])
+        loop = self.loop
+        return Checkpoints(loop.native, self.native, self.backwards, loop.outputs[0], loop.inputs[0])
 
     def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
-        memory = self.memory(operands, self._loop.native.given)
+        memory = self.memory(operands, self.loop.native.given)
         for buffer, x in zip(self.inputs, operands, strict=True):
-            if x is not None and buffer in self._shadows:
+            if x is not None and buffer in self.backwards:
                 memory[buffer] = memory[buffer].copy()
         self._checkpoints.run(memory)
         return tuple(memory[buffer] for buffer in self.outputs)
+
+    def _reversed(
+        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: Shadows
+    ) -> Routine:
+        return _SecondSweep(self, statements, inputs, outputs, shadows)
+
+
+class _SecondSweep(Routine):
+    """The reverse of such a sweep. The shadows of the first shadows are tangents: they go forwards, with the state."""
+
+    def __init__(
+        self,
+        first: BoundedSweep,
+        statements: list[Statement],
+        inputs: list[Buffer],
+        outputs: list[Buffer],
+        shadows: Shadows,
+    ) -> None:
+        lasting = [buffer for buffer in written_in(statements) if buffer.given]
+        super().__init__(first.backward_name, statements, inputs, [*outputs, *lasting])
+        self.outputs, self._steering = outputs, (first.loop.outputs[0], first.loop.inputs[0])
+        self._backwards = first.backwards | {shadow for x, shadow in shadows.items() if x not in first.backwards}
+
+    @functools.cached_property
+    def _checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.native, self.native, self._backwards, *self._steering)
+
+    def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
+        self._checkpoints.run(memory := self.memory(operands))
+        return self.results(memory)

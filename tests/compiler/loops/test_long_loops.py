@@ -112,6 +112,33 @@ def test_a_small_budget_gives_the_same_gradient_within_it(monkeypatch):
     assert_rolled(fast)
 
 
+def waves(p):
+    old, now, total = np.zeros(500), np.sin(np.arange(500.0)) * p[0], 0.0
+    for _ in range(801):
+        old[1:-1] = 2 * now[1:-1] - old[1:-1] + p[1] * np.tanh(now[2:] - 2 * now[1:-1] + now[:-2])
+        old, now = now, old
+        total += now[7] ** 2 if now[3] > 0 else p[0]
+    return total * np.sum(now**2)
+
+
+@pytest.mark.parametrize("program", [waves, lambda p: diffuse(p[0] * np.linspace(0.0, 3.0, 500) ** (1 + p[1]), 800)])
+def test_second_derivatives_keep_to_the_budget_too(program, monkeypatch):
+    product, p, v = minipy.hessian_vector_product(program), np.array([0.7, 0.2]), np.array([1.0, -2.0])
+    expected, fast = product(p, v), minipy.jit(product)
+    monkeypatch.setenv("MINIPY_TAPE_MB", "1")
+    monkeypatch.setattr("minipy.compiler.loops.routine.native._spare", [])
+    monkeypatch.setattr("minipy.compiler.loops.routine.native._KEPT_BYTES", 0)
+    numpy.testing.assert_allclose(fast(p, v), expected, rtol=1e-8)
+    tracemalloc.start()
+    try:
+        found, peak = fast(p, v), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    numpy.testing.assert_allclose(found, expected, rtol=1e-8)
+    assert peak < 1.5 * 2**20
+    assert_rolled(fast)
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("text", ["plenty", "0"])
 def test_a_bad_budget_is_named(text, compiled, monkeypatch):

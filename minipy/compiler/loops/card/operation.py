@@ -11,7 +11,7 @@ from minipy.array.values import host
 from minipy.autodiff import tape
 from minipy.compiler.loops.card.checking import check
 from minipy.compiler.loops.card.launch import CardFailure, CardNative, NeedsPython, fetched, on_card
-from minipy.compiler.loops.operation import BoundedSweep, Given, LoopRoutine, Routine
+from minipy.compiler.loops.operation import BoundedSweep, Given, LoopRoutine, Routine, Shadows
 from minipy.compiler.loops.routine.ir import Buffer, Statement
 from minipy.compiler.loops.routine.native import Memory, Stopped
 from minipy.compiler.loops.routine.simplify import SMALL
@@ -93,7 +93,7 @@ class _OnCard(Routine):
         return self._tried(self._from_card, operands)
 
     def _reversed(
-        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: set[Buffer]
+        self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: Shadows
     ) -> Routine:
         twin = self._twin._reversed(statements, inputs, outputs, shadows)
         if isinstance(self, LoopRoutine):
