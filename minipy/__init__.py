@@ -10,6 +10,7 @@ import importlib as _importlib
 import typing as _typing
 
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
+from minipy.basics.adoption import adopt
 from minipy.basics.stable_names import publish as _publish
 from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
@@ -30,7 +31,7 @@ from minipy.transforms.derivatives import (
 from minipy.transforms.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
 
 if _typing.TYPE_CHECKING:
-    from minipy import extend, interop, kernels, nn, ops, scipy, testing  # noqa: F401
+    from minipy import extend, interop, kernels, math, nn, ops, scipy, testing  # noqa: F401
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "JitWarning",
     "NoGradientFuncError",
     "PrimitivePolicyError",
+    "adopt",
     "checkpoint",
     "cpu",
     "current_context",
@@ -70,7 +72,7 @@ __all__ = [
 _publish(__name__, *(member for member in map(globals().get, __all__) if not isinstance(member, type)))
 _RULES_ON_DEMAND["scipy.special"] = "minipy.scipy.special"
 
-_ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "kernels", "ops", "scipy", "testing")
+_ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "kernels", "math", "ops", "scipy", "testing")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -15,8 +15,15 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m minipy",
         description="With no script, print versions, engines, cards, the compiler and the cache. With one, run it "
-        "with its own `import numpy` meaning minipy.numpy; the libraries that it uses keep the real NumPy.",
+        "with minipy's numpy, scipy and math; the libraries that it uses keep the real ones unless they are adopted.",
         allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--adopt",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="run this package on minipy too; may be repeated",
     )
     parser.add_argument("--context", help="cpu, gpu or gpu:1")
     parser.add_argument("--policy", help="auto, prefer_mxnet, only_mxnet or only_numpy")
@@ -32,6 +39,8 @@ def _main() -> None:
     command = options.script[1:] if options.script[:1] == ["--"] else options.script
     if command and not os.path.isfile(command[0]):
         parser.error(f"there is no file {command[0]!r}")
+    if options.adopt and not command:
+        parser.error("--adopt needs a script to run")
     try:
         # The variables carry the settings to the script's own subprocesses.
         if options.policy:
@@ -49,7 +58,7 @@ def _main() -> None:
             print(line, flush=True)
         return
     try:
-        script.run(command[0], command[1:])
+        script.run(command[0], command[1:], [name for names in options.adopt for name in names.split(",")])
     except Exception as error:
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename != os.path.abspath(command[0]):

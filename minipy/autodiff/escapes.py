@@ -8,6 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import cast
 
@@ -17,12 +18,14 @@ from minipy.array.storage import owner_of
 from minipy.array.values import Array, Stored, own
 from minipy.autodiff import tape
 from minipy.autodiff.arguments import is_lent
+from minipy.basics.adoption import ADOPTED
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, line_of, warn
 
 __all__: list[str] = []
 
 _SOLVER_PACKAGES = frozenset({"scipy", "sklearn", "statsmodels", "mpmath", "nlopt", "iminuit", "cyipopt"})
+_COMPILED = frozenset({"pandas", "matplotlib", "torch", "jax", "mxnet", "cupy"})
 _SEARCHES = ("scipy.optimize", "scipy.integrate")
 """Modules in which comparisons alone can lead to an answer, as in a golden-section search."""
 _MOST_SEARCHED = 2000  # objects
@@ -70,6 +73,19 @@ def _compiled_solver(frame: FrameType) -> str | None:
     return ".".join((first, *rest)) if module.partition(".")[0] in _SOLVER_PACKAGES else None
 
 
+def _adoption_of(frame: FrameType) -> str:
+    package = _package(frame)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(frame.f_code.co_filename).parts)
+    if not is_installed or package in ADOPTED or package in _SOLVER_PACKAGES or package in _COMPILED:
+        return ""
+    return f"import {package} with minipy.adopt({package!r}), "
+
+
+def advice_to_adopt() -> str:
+    """Return a clause for a list of remedies, if the running line is in an installed package that could be adopted."""
+    return next(map(_adoption_of, _differentiated_frames()), "")
+
+
 def refuse_in_solver(x: Stored) -> None:
     """Raise if the tracked `x` is becoming a plain number inside another library's solver, or in its callback."""
     frames = list(_differentiated_frames())
@@ -84,9 +100,12 @@ def refuse_in_solver(x: Stored) -> None:
     else:
         return
     line = line_of(caller.f_code, caller.f_lineno)
+    home = solver.rpartition(".")[0]
+    cure = f"minipy.{home}" if home.startswith("scipy.") else "minipy.scipy"
+    remedy = f"Import it from {cure}" if solver.startswith("scipy.") or not inside else f"Use {cure} in its place"
     message = (
         f"{solver} works on plain numbers, and would drop the gradient of a tracked "
-        f"value ({line}).\nUse minipy.scipy where that has a derivative, give the call a rule with "
+        f"value ({line}).\n{remedy}, {_adoption_of(caller)}give the call a rule with "
         "minipy.customop, or call minipy.stop_gradient if no gradient is wanted."
     )
     for node in tape.live_nodes(x._storage):

@@ -1,17 +1,15 @@
-"""Running a script whose own `import numpy` means minipy, while the libraries it uses keep the real one."""
+"""Running a script whose own `numpy`, `scipy` and `math` are minipy's, while its libraries keep the real ones."""
 
-import builtins
 import importlib.machinery
 import os
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import minipy.numpy
+import minipy
+from minipy.basics import adoption
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-Namespace = Mapping[str, object] | None
 
 
 def _is_own(file: object, folder: str) -> bool:
@@ -25,30 +23,8 @@ def _is_own(file: object, folder: str) -> bool:
     return path.startswith(below) and _LIBRARY_FOLDERS.isdisjoint(path.removeprefix(below).split(os.sep))
 
 
-def _redirecting(original: Callable[..., Any], folder: str) -> Callable[..., Any]:
-    def import_(
-        name: str,
-        globals: Namespace = None,
-        locals: Namespace = None,
-        fromlist: Sequence[str] | None = (),
-        level: int = 0,
-    ) -> Any:
-        # Compiled code imports with its caller's globals and a list, and needs the real NumPy. A statement passes
-        # None or a tuple.
-        is_statement = not isinstance(fromlist, list) and not level
-        if not (
-            is_statement and name.partition(".")[0] == "numpy" and globals and _is_own(globals.get("__file__"), folder)
-        ):
-            return original(name, globals, locals, fromlist, level)
-        original(name, None, None, fromlist)  # so that a wrong name gets NumPy's error
-        module = original(f"minipy.{name}", None, None, fromlist)
-        return module if fromlist else minipy.numpy
-
-    return import_
-
-
-def run(path: str, arguments: Sequence[str]) -> None:
-    """Run a script as `__main__`, as Python would."""
+def run(path: str, arguments: Sequence[str], adopted: Sequence[str] = ()) -> None:
+    """Run a script as `__main__`, as Python would, after adopting some packages."""
     folder = os.path.dirname(os.path.realpath(path))
     main = types.ModuleType("__main__")
     main.__file__ = os.path.abspath(path)
@@ -57,6 +33,7 @@ def run(path: str, arguments: Sequence[str]) -> None:
     sys.argv[:] = [path, *arguments]
     if not sys.flags.safe_path:
         sys.path[0] = folder
-    builtins.__import__ = _redirecting(builtins.__import__, folder)
+    adoption.redirect(lambda namespace: _is_own(namespace.get("__file__"), folder))
+    adoption.adopt_all(adopted)
     sys.modules["__minipy_main__"], sys.modules["__main__"] = sys.modules["__main__"], main
     exec(code, vars(main))

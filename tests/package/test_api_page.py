@@ -8,7 +8,7 @@ from pathlib import Path
 
 import minipy
 
-MIRRORS = ("minipy.numpy", "minipy.scipy")
+MIRRORS = ("minipy.numpy", "minipy.scipy", "minipy.math")
 
 
 def documented():

@@ -56,6 +56,7 @@ class Lessons:
     cut_slices: bool = False
     room: int = 1024  # items that may be appended to a list, if the trips are not counted
     growth: int = 1  # for each trip, if they are
+    tracked_math: set[str] = field(default_factory=set)  # lines on which a gradient reaches `minipy.math`
 
 
 class Request(NamedTuple):
@@ -84,7 +85,7 @@ class LoopPlan:
 
     def __init__(self, request: Request, lessons: Lessons) -> None:
         self.request, node = request, request.node
-        self.algebra = algebra = Algebra(lessons.cut_slices, request.orders, lessons.room)
+        self.algebra = algebra = Algebra(lessons.cut_slices, request.orders, lessons.room, lessons.tracked_math)
         self.inputs = Inputs(algebra, lessons.spans)
         self.world = World(self.inputs)
         counted = request.length is not None and not any(

@@ -156,7 +156,11 @@ class Roller:
             list(dict.fromkeys(outputs)),
             functools.partial(handover.rank_tags, plan.outcome, exits),
         )
-        if not routine.active(list(map(tape.is_tracked, operands))).isdisjoint(plan.algebra.floated):
+        active = routine.active(list(map(tape.is_tracked, operands)))
+        if lines := {line for line, args in plan.algebra.through_math.items() if not active.isdisjoint(args)}:
+            self._lessons.tracked_math |= lines
+            return self._rehearse(plan.request)
+        if not active.isdisjoint(plan.algebra.floated):
             raise Unrollable("it drops a gradient by float() or the math module, of which Python must warn")
         routine.prepare(operands)
         memory, stop = routine.try_out(list(map(host, operands)))

@@ -9,6 +9,7 @@ import types
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from minipy.basics.adoption import ADOPTED
 from minipy.compiler.tracing.purity import NUMERICAL, PURE_MODULES, home_of
 
 ANY_ATTRIBUTE = frozenset(
@@ -181,6 +182,8 @@ def package_of(x: object) -> str:
 
 def is_library(package: str) -> bool:
     """Tell whether a package's globals and classes are taken not to change, so that its code is not read."""
+    if package in ADOPTED:
+        return False
     if package in sys.stdlib_module_names:  # a user's module may have such a name too
         return (getattr(sys.modules.get(package), "__file__", None) or _STANDARD).startswith(_STANDARD)
     return package in _LIBRARIES

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from minipy import math as our_math
 from minipy.array.values import HostScalar, Scalar, Stored, peek
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host, stored_in
@@ -152,6 +153,17 @@ _OF_NUMBERS: dict[object, Function] = {
         for name, twin in _UFUNCS.items()
     },
     **{getattr(math, name): functools.partial(_math, getattr(math, name), None) for name in _WITHOUT_UFUNCS},
+}
+
+
+def _unless_tracked(version: Function, trace: Trace, *args: object) -> object:
+    return _DECLINED if any(map(tape.is_tracked, args)) else version(trace, *args)
+
+
+_OF_NUMBERS |= {
+    ours: functools.partial(_unless_tracked, _OF_NUMBERS[original])
+    for ours, original in our_math.ORIGINALS.items()
+    if original in _OF_NUMBERS
 }
 _BY_ID = {id(function): version for function, version in _OF_NUMBERS.items()}
 

@@ -29,7 +29,8 @@ def refuse_if_tracked(
     if isinstance(x, Stored) and tape.is_tracked(x):
         escapes.refuse_in_solver(x)
         raise TrackedValueError(
-            f"{what} would drop the gradient of a tracked array ({user_line()}).\n{remedy}, or call "
+            f"{what} would drop the gradient of a tracked array ({user_line()}).\n{remedy}, "
+            f"{escapes.advice_to_adopt()}or call "
             "minipy.stop_gradient if no gradient is wanted."
         )
 
@@ -91,7 +92,8 @@ def warn_of_conversion(x: Stored, conversion: type) -> None:
         escapes.refuse_in_solver(x)
         warn(
             f"{conversion.__name__}() of a tracked value drops its gradient, as do the math module and a write "
-            "to a plain NumPy array. Use minipy.numpy, or .item() if no gradient is wanted."
+            "to a plain NumPy array. Write `from minipy import math` and `import minipy.numpy as np`, "
+            f"{escapes.advice_to_adopt()}or call .item() if no gradient is wanted."
         )
 
 

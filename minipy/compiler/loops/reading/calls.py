@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
+from minipy import math as our_math
 from minipy.array.values import Array, ScalarType
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.derivatives import TRANSFORMS, Derivative, derivative_of, differentiate
@@ -144,6 +145,8 @@ class Calls(Expressions):
             return self.enter(scope, self._bound(function.node, args, kwargs, function.defaults))
         if isinstance(function, types.FunctionType) and is_users(function):
             return self._users(function, args, kwargs)
+        if isinstance(function, types.FunctionType) and function in our_math.ORIGINALS:
+            return self._math(our_math.ORIGINALS[function], args, kwargs)
         if isinstance(function, Method):
             return self._method(*function, args, kwargs)
         if (drawing := generator_of(function)) is not None:
@@ -330,6 +333,21 @@ class Calls(Expressions):
             if len(args) == 1 and (found := self._of_one(function, args[0])) is not None:
                 return found
         raise Unrollable(f"it calls {name}")
+
+    def _math(self, original: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> object:
+        """Return a call of `minipy.math`, which is one of `math` wherever no gradient can reach it."""
+        name, given = original.__name__, [x for x in args if is_number(x)]
+        if kwargs or len(given) < len(args) or not any(isinstance(x, Symbol) for x in args):
+            return self._builtin(original, args, kwargs)
+        if name in ("floor", "ceil", "trunc", "isnan", "isinf", "isfinite"):
+            return numbers.of_math(self.builder, name, [self.algebra.as_float(x, silently=True) for x in given])
+        if not self.algebra.math_keeps_gradient(given):
+            return self._builtin(original, args, kwargs)
+        if name == "log" and len(args) == 2:
+            return self.operate(operator.truediv, *(self._math(original, [x], {}) for x in args))
+        if name not in our_math.FORMULAS or not our_math.takes(original, len(args)):
+            raise Unrollable(f"it calls math.{name}")
+        return self.algebra.of_math(our_math.FORMULAS[name], given)
 
     def _of_one(self, function: Callable[..., object], x: object) -> object:
         if function is len and not isinstance(x, Described):

@@ -51,7 +51,7 @@ def symbols_in(values: object) -> list[Symbol]:
 class Algebra:
     """The operations of one routine. Under more than one of `orders` of derivative, a kink is left to Python."""
 
-    def __init__(self, cut_slices: bool, orders: int, room: int) -> None:
+    def __init__(self, cut_slices: bool, orders: int, room: int, tracked_math: set[str]) -> None:
         self.builder = Builder()
         self.aliases = Aliases(self.builder)
         self.indexer = Indexer(self.builder, cut_slices)
@@ -60,6 +60,9 @@ class Algebra:
         self.kinks: dict[Buffer, Check] = {}
         self.floated: list[Buffer] = []
         """What was turned into Python's floats, of which an eager call warns if it is tracked."""
+        self._tracked_math, self._outer_orders = tracked_math, orders
+        self.through_math: dict[str, list[Buffer]] = {}
+        """By line, the arguments of `minipy.math` that were taken to be untracked, so that it gives Python's floats."""
 
     def call(
         self,
@@ -201,6 +204,21 @@ class Algebra:
         found = self.builder.cast(self.scalar(x), BOOL)
         assert isinstance(found, Ref)
         return found
+
+    def math_keeps_gradient(self, args: Sequence[Number]) -> bool:
+        """Tell whether a gradient may reach the arguments of a function of `minipy.math` on the current line."""
+        suspects = [x.ref.buffer for x in args if isinstance(x, Symbol) and x.form is not Form.PYTHON]
+        if self.builder.line in self._tracked_math or self.orders > self._outer_orders:
+            return bool(suspects)
+        self.through_math.setdefault(self.builder.line, []).extend(suspects)
+        return False
+
+    def of_math(self, formula: Callable[..., object], args: Sequence[Number]) -> Symbol:
+        """Return a function of `minipy.math`, with its gradient. Eagerly it is a Python float if there is none."""
+        floats = [self.builder.copy(converted(self.builder, self.scalar(x), FLOAT, exact=False)) for x in args]
+        result = self.call(formula, [Symbol(x, Form.SCALAR) for x in floats], {}, pointwise=True)
+        assert isinstance(result, Symbol)
+        return Symbol(numbers.require_finite(self.builder, result.ref), Form.EITHER)
 
     def as_float(self, x: Number, silently: bool = False) -> Operand:
         """Return `float(x)`."""

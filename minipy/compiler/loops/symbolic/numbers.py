@@ -49,7 +49,8 @@ def _formula(b: Builder, name: str, args: tuple[Operand, ...], dtype: numpy.dtyp
     return b.map(name, args, dtype)
 
 
-def _require_finite(b: Builder, x: Ref) -> Ref:
+def require_finite(b: Builder, x: Ref) -> Ref:
+    """Return `x`, and leave a trip to Python if it is not finite."""
     size = b.map("absolute", (x,), FLOAT) if x.dtype.kind == "c" else x
     b.check(b.map("nonfinite", (size,), BOOL), "Python's arithmetic leaves the finite numbers")
     return x
@@ -60,7 +61,7 @@ def check_as_python(b: Builder, function: Operator, last: Operand, result: Ref) 
     if function in _DIVIDING and (isinstance(last, Ref) or not last.value):
         b.check(b.map("equal", (last, Const.of(0, last.dtype)), BOOL), "a number is divided by zero")
     elif function is operator.pow and result.dtype.kind in "fc":
-        _require_finite(b, result)
+        require_finite(b, result)
 
 
 def _affine(x: Number) -> Affine:
@@ -91,7 +92,7 @@ def binary(b: Builder, function: Operator, x: Number, y: Number) -> Symbol | int
     if function in COMPARING:
         return _python(_formula(b, COMPARING[function], args, BOOL))
     if function is operator.pow:
-        return _python(_power(b, args) if dtype == INT else _require_finite(b, _formula(b, "power", args, dtype)))
+        return _python(_power(b, args) if dtype == INT else require_finite(b, _formula(b, "power", args, dtype)))
     if function in (operator.lshift, operator.rshift):
         return _python(_shift(b, function, args))
     name = BITWISE.get(function) or _RING.get(function) or _DIVIDING.get(function)
@@ -155,10 +156,12 @@ def of_math(b: Builder, name: str, args: list[Operand]) -> Symbol:
         return _python(b.map(name, args, BOOL))
     if name == "log" and len(args) == 2:
         logs = [of_math(b, "log", [x]).ref for x in args]
-        return _python(_require_finite(b, b.map("divide", logs, FLOAT)))
+        return _python(require_finite(b, b.map("divide", logs, FLOAT)))
+    if name == "hypot" and len(args) > 2:
+        return of_math(b, name, [of_math(b, name, args[:-1]).ref, args[-1]])
     if name not in _MATH or len(args) != 1 + (name in ("hypot", "fmod", "copysign", "pow", "atan2")):
         raise Unrollable(f"it calls math.{name}")
-    return _python(_require_finite(b, _formula(b, _MATH[name], tuple(args), FLOAT)))
+    return _python(require_finite(b, _formula(b, _MATH[name], tuple(args), FLOAT)))
 
 
 def is_math(function: object) -> bool:
