@@ -20,7 +20,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.arguments import is_lent
 from minipy.basics.adoption import ADOPTED
 from minipy.dispatch.scope import current
-from minipy.errors import TrackedValueError, line_of, warn
+from minipy.errors import TrackedValueError, line_of, user_line, warn
 
 __all__: list[str] = []
 
@@ -88,6 +88,13 @@ def advice_to_adopt() -> str:
 
 def refuse_in_solver(x: Stored) -> None:
     """Raise if the tracked `x` is becoming a plain number inside another library's solver, or in its callback."""
+    for node in tape.live_nodes(x._storage):
+        if node.recorder.solver:
+            raise TrackedValueError(
+                f"The callback of {node.recorder.solver} turns its argument into a plain number ({user_line()}), so "
+                "the solution cannot be differentiated.\nUse minipy.numpy in the place of `math` and `float`, or "
+                ".item() where no gradient is wanted."
+            )
     frames = list(_differentiated_frames())
     inside = [n for n, frame in enumerate(frames) if _package(frame) in _SOLVER_PACKAGES]
     if inside:

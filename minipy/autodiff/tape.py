@@ -3,10 +3,11 @@
 It is a flat list of the entries that `entries.py` describes, and `backward.py` walks it.
 """
 
+import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy
 
@@ -26,6 +27,7 @@ from minipy.autodiff.entries import (
     Rule,
     Saved,
     Step,
+    Write,
 )
 from minipy.basics import layout
 from minipy.basics.locking import holding
@@ -308,8 +310,10 @@ def record(
 
 def record_no_derivative(name: str, operands: Sequence[object], result: object) -> None:
     """Record a call that raises in the backward pass if the differentiated result depends on it."""
-    line = user_line()
+    record(Repeatable(name), operands, result, _refusal(name, user_line()))
 
+
+def _refusal(name: str, line: str) -> Rule:
     def refuse(g: AnyArray | tuple[AnyArray | None, ...], wanted: Sequence[bool]) -> list[None]:
         # A result stored in a buffer gets zeros if only other parts of that buffer are used. Zeros that
         # an outer tape tracks do not count: they may hide a higher derivative.
@@ -318,4 +322,20 @@ def record_no_derivative(name: str, operands: Sequence[object], result: object) 
             raise no_derivative(name, line)
         return [None] * len(wanted)
 
-    record(Repeatable(name), operands, result, refuse)
+    return refuse
+
+
+@contextlib.contextmanager
+def discarding(name: str) -> Iterator[None]:
+    """Free what this thread's tapes save meanwhile. A result of those calls, which `name` names, has no derivative."""
+    tapes = [found for ref in _tapes if (found := ref()) and found.recorder.thread == threading.get_ident()]
+    starts = [(found, len(found.entries)) for found in tapes if is_open(found)]
+    yield
+    for found, start in starts:
+        recent = found.entries[start:]
+        nodes = {node for entry in recent if type(entry) is not Write or entry.first for node in entry.nodes}
+        # An entry with no result holds values for a checkpoint, and an older array's history must stay whole.
+        if recent and all(entry.nodes and nodes.issuperset(entry.nodes) for entry in recent):
+            step = Step([], _refusal(name, user_line()), [()])
+            found.entries[start:] = [Entry(Repeatable(name), tuple(nodes), (step,))]
+            found._indexed, found.recorder.smooth = min(found._indexed, start), min(found.recorder.smooth, start)

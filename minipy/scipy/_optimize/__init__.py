@@ -1,0 +1,1 @@
+"""SciPy's root finders, minimisers and fits, differentiated as the solutions of their equations."""

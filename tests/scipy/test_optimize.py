@@ -1,0 +1,156 @@
+"""Solvers are differentiated as solutions. The oracle is central differences of the real SciPy."""
+
+import types
+
+import numpy
+import pytest
+
+import minipy
+import minipy.numpy as np
+from minipy import grad
+
+pytest.importorskip("scipy")
+from scipy import optimize as real
+
+from minipy.scipy import optimize
+
+P = numpy.array([1.3, 0.6])
+DIRECTION = numpy.array([0.7, -0.4])
+T = numpy.linspace(0.0, 2.0, 7)
+Y = 2 * numpy.exp(-0.8 * T) + 0.1 * numpy.sin(5 * T)
+TIGHT = {"xtol": 1e-14, "ftol": 1e-14, "gtol": 1e-14}
+NEWTON = {"method": "trust-exact", "options": {"gtol": 1e-7}}
+
+
+def cubic(x, p):
+    return x**3 + p[0] * x - p[1]
+
+
+def system(x, p):
+    return [x[0] ** 3 + p[0] * x[0] - x[1], x[1] + np.sin(x[0] * p[1]) - 1]
+
+
+def bowl(x, p):
+    return np.sum(np.cosh(x - p) * p) + 0.3 * x[0] * x[1]
+
+
+def decay(t, a, k):
+    return a * np.exp(-k * t)
+
+
+def misfit(x, p):
+    return decay(T * p[0], *x) - Y ** p[1]
+
+
+def branching(x, p):
+    return x**3 - p[0] if x > 0.5 else x / 4 - p[0]
+
+
+def writing(x, p):
+    out = np.zeros(2)
+    out[0] = x[0] ** 2 - p[0]
+    out[1:] += x[1] * x[0] - p[1]
+    return out
+
+
+def fields(result, *names):
+    return sum(np.sum(result[name] ** 2) for name in names)
+
+
+def bounded(o, p, bounds, method="L-BFGS-B", **options):
+    return fields(o.minimize(bowl, [0.5, 0.1], (p,), method, grad(bowl), bounds=bounds, **options), "x", "fun")
+
+
+def fitted(o, p, **options):
+    found, covariance = o.curve_fit(decay, T * p[0], Y ** p[1], **TIGHT, **options)
+    return found[0] * found[1] + (0 if "loss" in options else 30 * covariance.sum())
+
+
+CASES = {
+    **{
+        name: lambda o, p, name=name: getattr(o, name)(cubic, -1, 2, args=(p,), xtol=1e-14)
+        for name in ("brentq", "brenth", "ridder", "bisect", "toms748")
+    },
+    "closure": lambda o, p: sum(o.brentq(lambda x: cubic(x, p) - m, -1, 2 + p[0]) for m in (0, 1)),  # noqa: B023
+    "object in args": lambda o, p: o.brentq(lambda x, s: cubic(x, s.p), -1, 2, types.SimpleNamespace(p=p * 1)),
+    "branches": lambda o, p: o.brentq(branching, 0, 3, args=(p,)),
+    "full output": lambda o, p: o.brentq(cubic, -1, 2, (p,), full_output=True)[1].root,
+    "secant": lambda o, p: o.newton(cubic, p[0], args=(p,)),
+    "newton": lambda o, p: o.newton(cubic, 1.0, grad(cubic), (p,)),
+    "newton on arrays": lambda o, p: o.newton(lambda x: cubic(x, p) - T, np.ones(7), tol=1e-12).sum(),
+    "root_scalar": lambda o, p: o.root_scalar(cubic, (p,), bracket=[-1, 2]).root,
+    "value and slope": lambda o, p: o.root_scalar(minipy.value_and_grad(cubic), (p,), fprime=True, x0=1.0).root,
+    "fsolve": lambda o, p: o.fsolve(system, [1, 1], p, xtol=1e-12).prod(),
+    "fsolve with writes": lambda o, p: o.fsolve(writing, p, (p,), full_output=True, xtol=1e-12)[0].prod(),
+    "root": lambda o, p: fields(o.root(system, [1, 1], (p,), tol=1e-12), "x", "fun"),
+    "root by krylov": lambda o, p: o.root(
+        lambda x: cubic(x, p) - np.eye(2), np.ones((2, 2)), (), "krylov", tol=1e-12
+    ).x[0, 0],
+    "root of too many": lambda o, p: fields(o.root(misfit, [1, 1], (p,), "lm", options=TIGHT), "x", "fun"),
+    "fixed_point": lambda o, p: o.fixed_point(lambda x: np.cos(x * p[1]) / p[0], 0.5, xtol=1e-13),
+    "fixed vector": lambda o, p: o.fixed_point(lambda x: np.cos(x[::-1]) / (1 + p), p, (), 1e-13, 500, "iteration")[0],
+    "minimize": lambda o, p: fields(o.minimize(bowl, p, (p,), jac=grad(bowl), tol=1e-7), "x", "fun"),
+    "value and gradient": lambda o, p: o.minimize(minipy.value_and_grad(bowl), [0, 0], (p,), jac=True, tol=1e-7).x[0],
+    "hessian": lambda o, p: o.minimize(bowl, p, (p,), jac=grad(bowl), hess=minipy.hessian(bowl), **NEWTON).x[1],
+    "bound that holds": lambda o, p: bounded(o, p, [(None, p[1] ** 2), (-5, None)], tol=1e-13),
+    "Bounds": lambda o, p: bounded(o, p, o.Bounds(p * p, 9), "SLSQP", tol=1e-14),
+    "idle bounds": lambda o, p: bounded(o, p, zip(-9 * p, 9 * p, strict=True), tol=1e-13),
+    "minimize_scalar": lambda o, p: fields(o.minimize_scalar(lambda x: np.cosh(x - p[0]) + x * p[1]), "x", "fun"),
+    "at an end": lambda o, p: (
+        o.minimize_scalar(lambda x: x * p[0], bounds=(p[1] ** 2, 3), options={"xatol": 1e-10}).fun
+    ),
+    "least_squares": lambda o, p: fields(
+        o.least_squares(misfit, [1, 1], "3-point", args=[p], **TIGHT), "x", "fun", "cost", "jac"
+    ),
+    **{
+        loss: lambda o, p, loss=loss: fields(
+            o.least_squares(misfit, [1.5, 0.4], "3-point", loss=loss, f_scale=p[1] / 15, kwargs={"p": p}, **TIGHT),
+            "x",
+            "cost",
+        )
+        for loss in ("soft_l1", "huber", "cauchy", "arctan")
+    },
+    "bounded squares": lambda o, p: o.least_squares(
+        misfit, [1, 1], bounds=([0, p[1] ** 0.5], 9), args=[p], **TIGHT
+    ).x.prod(),
+    "leastsq": lambda o, p: o.leastsq(misfit, [1, 1], (p,), **TIGHT)[0].prod(),
+    "curve_fit": lambda o, p: fitted(o, p, method="trf", jac="3-point"),
+    "sigma": lambda o, p: fitted(o, p, p0=p, sigma=0.1 + T * p[1], absolute_sigma=True, method="trf", jac="3-point"),
+    "covariance": lambda o, p: fitted(o, p, sigma=np.eye(7) + p[1], bounds=(0, 9), jac="3-point"),
+    "robust fit": lambda o, p: fitted(o, p, method="trf", loss="soft_l1", f_scale=0.05),
+    "missing data": lambda o, p: o.curve_fit(decay, T, np.where(T == 1, np.nan, Y ** p[0]), nan_policy="omit", **TIGHT)[
+        0
+    ][1],
+    "nested": lambda o, p: o.brentq(lambda y: o.brentq(cubic, -9, 9, (p * y,), 1e-14) + y - 1, 0.1, 3, xtol=1e-14),
+    "root in a minimum": lambda o, p: (
+        o.minimize_scalar(lambda y: (o.brentq(cubic, -9, 9, (p + y * y,)) + y) ** 2 + y * y, (-1, 0)).x
+    ),
+}
+
+
+def slope(f, step):
+    return (numpy.asarray(f(P + step * DIRECTION)) - numpy.asarray(f(P - step * DIRECTION))) / (2 * step)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_to_second_order(name):
+    ours, theirs = (lambda p: CASES[name](optimize, p)), (lambda p: float(CASES[name](real, p)))
+    value, gradient = minipy.value_and_grad(ours)(P)
+    assert float(value) == pytest.approx(theirs(P), rel=1e-12)
+    assert float(gradient @ DIRECTION) == pytest.approx(slope(theirs, 1e-3), rel=2e-4)
+    product = minipy.hessian_vector_product(ours)(P, DIRECTION)
+    numpy.testing.assert_allclose(product, slope(grad(ours), 1e-3), rtol=1e-3, atol=1e-4)
+
+
+COMPILED = "closure", "branches", "newton on arrays", "fsolve with writes", "minimize", "Bounds", "curve_fit", "nested"
+
+
+@pytest.mark.compilers
+@pytest.mark.parametrize("name", COMPILED)
+def test_compiled(name):
+    eager = minipy.value_and_grad(lambda p: CASES[name](optimize, p))
+    compiled = minipy.jit(eager)
+    for k in range(4):
+        for got, expected in zip(compiled(P * (1 + 0.02 * k)), eager(P * (1 + 0.02 * k)), strict=True):
+            numpy.testing.assert_allclose(got, expected, rtol=1e-6)
+    assert compiled.counts.compiled >= 2, compiled.explain()
