@@ -90,7 +90,7 @@ def test_callbacks_work_inside_grad():
         lambda a: sp.integrate.quad(lambda t, a: a * t, 0, 1, args=(a,))[0],
         lambda a: sp.integrate.quad(np.sin, 0, a)[0],
         lambda a: sp.optimize.golden(lambda t: (t - a) ** 2),
-        lambda a: sp.optimize.minimize(lambda t, a: (t[0] - a) ** 2, [0.0], args=(a,)).x[0],
+        lambda a: sp.optimize.fmin(lambda t, a: (t[0] - a) ** 2, [0.0], args=(a,))[0],
         lambda a: sp.interpolate.CubicSpline([0, 1, 2], a * np.arange(3))(0.5),
         lambda a: sp.ndimage.gaussian_filter(a * np.arange(3), 1.0),
         lambda a: sp.signal.lfilter([1.0, a], [1.0], [1.0, 2.0]),
@@ -111,8 +111,8 @@ def test_an_unused_result_needs_no_derivative():
 
 
 def test_the_error_for_a_callback_names_the_users_line():
-    with pytest.raises(minipy.NoGradientFuncError, match=r"minimize_scalar .*test_namespace.py"):
-        grad(lambda a: sp.optimize.minimize_scalar(lambda t: (t - a) ** 2).x)(1.0)
+    with pytest.raises(minipy.NoGradientFuncError, match=r"brent .*test_namespace.py"):
+        grad(lambda a: sp.optimize.brent(lambda t: (t - a) ** 2))(1.0)
 
 
 def test_a_report_keeps_its_attributes(engine):
