@@ -34,7 +34,7 @@ Made = Callable[[Sequence[Storage]], None]
 
 
 class Trial:
-    """A run that only tests a program. Steps with effects are not called: they get `answers`, in order."""
+    """A run that only tests a program. Loops and steps with effects are not run: they get `answers`, in order."""
 
     def __init__(self, answers: Iterable[list[numpy.ndarray]], spoiled: bool) -> None:
         self.answers = iter(answers)
@@ -54,7 +54,7 @@ class Frame:
 
     def run_step(self, step: HostStep, arrays: Sequence[numpy.ndarray]) -> list[numpy.ndarray] | None:
         """Return the arrays that a Python call gives, or None if a guard on its result fails."""
-        if self.trial is not None and step.effects:
+        if self.trial is not None and step.answered:
             self.trial.given += [array.copy() for array in arrays]
             return next(self.trial.answers)
         return step.run(arrays, self.handles)

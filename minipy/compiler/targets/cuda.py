@@ -208,7 +208,7 @@ class _CudaFrame(Frame):
 
         def call() -> bool:
             natives = [self._view(*place) for place in segment.reads]
-            result = self._on_card(segment, natives)
+            result = NotImplemented if self.trial and step.answered else self._on_card(segment, natives)
             if result is NotImplemented:
                 hosts = [self._download(x, numpy.empty(x.shape, x.dtype)) for x in natives]
                 found = self.run_step(step, hosts)

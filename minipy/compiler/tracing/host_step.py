@@ -51,7 +51,7 @@ class HostStep(NamedTuple):
     results: list[View]  # where each array of the result goes
     primitive: Primitive | None = None  # if it is one, its operands are flat and it keeps none of them
     writes: bool = False  # it is `write_raw`, and its target is its node's own part
-    effects: bool = False  # it does more than compute its result, so it must run just once for each call
+    answered: bool = False  # a trial does not run it, but gives it the traced call's results
 
     def run(self, arrays: Sequence[numpy.ndarray], handles: dict[HandleSlot, Handle]) -> list[Any] | None:
         """Return the arrays of the result, or None if it is not like the traced one."""

@@ -12,7 +12,7 @@ from minipy.array.access import is_foreign, layout_of, storage_behind
 from minipy.array.types import Args, Function, Kwargs, Operand
 from minipy.array.values import Array, Stored, geometry_of, host
 from minipy.autodiff.host_call import INERT, Handle, stored_in
-from minipy.autodiff.kinds import DATA_MOVEMENT
+from minipy.autodiff.kinds import DATA_MOVEMENT, OPAQUE
 from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.writes import write_raw
 from minipy.basics import layout
@@ -31,6 +31,7 @@ from minipy.numpy._arranging.indexing import NONZERO
 MOST_STEPS = 200_000
 """A trace of more calls than this runs eagerly: compiling it would cost more than it is likely to save."""
 
+_MOST_ANSWERED_BYTES = 64 << 20  # of copies; beyond it, a trial runs loops again
 _NOWHERE = dense((0,), BOOL)
 
 
@@ -85,11 +86,12 @@ class Trace(Observer):
         self.overwritten: dict[int, numpy.ndarray] = {}
         """The bytes that each input held before the first write to it."""
         self.exchanged: list[Exchanged] = []
-        """What each step with effects took and gave, so that the new program can be tried without them."""
+        """What loops and steps with effects took and gave, so that the new program can be tried without them."""
         self.float_count = len(floats)
         for position, x in enumerate(floats):
             self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
         self.steps, self.most_steps = 0, MOST_STEPS
+        self._answered_bytes = 0
         self._handles: dict[int, tuple[Handle, HandleSlot]] = {}
         self._calls: dict[Any, list[GraphNode]] = {}
 
@@ -319,9 +321,13 @@ class Trace(Observer):
         """Record a Python call that each run repeats. What is no array in its result becomes a guard."""
         views: list[View] = []
         exchanged = Exchanged([], [])
-        if effects:
+        answered = effects
+        if primitive is not None and OPAQUE in primitive.kind:  # a loop has a check of its own, and may take long
+            self._answered_bytes += sum(x.nbytes for x in stored_in((args, result)))
+            answered = self._answered_bytes <= _MOST_ANSWERED_BYTES
+        if answered:
             self.exchanged.append(exchanged)
-        args, kwargs = self._template((args, kwargs), views, exchanged.given if effects else None)
+        args, kwargs = self._template((args, kwargs), views, exchanged.given if answered else None)
         call = self.graph.add(Kind.CALL, name, views, _NOWHERE)
         results: list[View] = []
         nodes: dict[int, GraphNode] = {}
@@ -335,7 +341,7 @@ class Trace(Observer):
                     nodes[id(root)] = self.graph.add(Kind.RESULT, "", (), layout.geometry(root, root))
                     self.buffers.define(x, nodes[id(root)])
                 results.append(View(nodes[id(root)], geometry_of(x)))
-                if effects:
+                if answered:
                     exchanged.results.append(numpy.array(host(x)))
                 return Slot(len(results) - 1, x._python if is_weak(x) else numpy.ndarray)
             if type(x) is Handle:
@@ -348,7 +354,9 @@ class Trace(Observer):
                 self.fragile |= type(x) is complex
             return x
 
-        call.info = HostStep(name, function, args, kwargs, rebuilt(member, result), results, primitive, effects=effects)
+        call.info = HostStep(
+            name, function, args, kwargs, rebuilt(member, result), results, primitive, answered=answered
+        )
         if primitive is NONZERO:
             self._note_guard("the count of a mask")
             self.fragile = True

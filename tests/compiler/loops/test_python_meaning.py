@@ -367,3 +367,33 @@ def test_a_loop_means_what_python_means(name):
         with loop_programs.rolling():
             assert_alike(fast(np.array(x)), plain(x))
     assert "the compiler failed" not in fast.explain() and not fast.counts.eager, fast.explain()
+
+
+def clock_that_may_reset(x):
+    t = 0.1
+    for value in x:
+        t = value if value > 5 else t + 0.1
+    return t
+
+
+def turning(x):
+    a = x[:6].reshape(2, 3) * 1
+    for value in x:
+        a = np.asfortranarray(a) if value > 0.5 else np.ascontiguousarray(a)
+        a.ravel()[0] += 1
+    return a
+
+
+def large_count(x):
+    n = 2**53
+    for value in x:
+        n = n + 1 if value < 5 else 0.5
+    return n
+
+
+@pytest.mark.parametrize("function", [clock_that_may_reset, turning, large_count])
+def test_a_home_loses_nothing(function):
+    x, fast = np.array(numpy.random.default_rng(0).uniform(size=41), "float32"), minipy.jit(function)
+    for _ in range(2):
+        found, expected = fast(x), function(x)
+        assert type(found) is type(expected) and np.array_equal(found, expected)

@@ -1,5 +1,6 @@
 """Where paths meet, a value that differs between them gets a home: a buffer that each of them copies to."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy
 
 from minipy.basics import layout
-from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.inputs import Inputs
 from minipy.compiler.loops.routine.builder import integer, shape_of
 from minipy.compiler.loops.routine.ir import FLOAT, INT, Buffer, Operand, Ref, Swap, Unrollable, Unsettled, is_static
@@ -25,6 +26,7 @@ class Description(NamedTuple):
     shape: tuple[int, ...]
     order: tuple[int, ...]
     ranked: bool = False  # whether some are Python's ints, or its numbers of another dtype
+    literal: bool = False  # whether it is one constant that float32 can hold, apart from rounding
 
 
 def described(x: Number) -> Description:
@@ -34,20 +36,22 @@ def described(x: Number) -> Description:
         raise Unrollable("it keeps an array whose length follows the loop")
     order = layout.axis_order(operand.strides) if isinstance(operand, Ref) else ()
     ranked = isinstance(x, Symbol) and x.rank is not None
-    return Description(form_of(x), operand.dtype, shape_of(operand), order, ranked)  # type: ignore[arg-type]
+    literal = type(x) is float and (not x or not math.isfinite(x) or 1e-37 < abs(x) < 1e38)
+    return Description(form_of(x), operand.dtype, shape_of(operand), order, ranked, literal)  # type: ignore[arg-type]
 
 
 def widened(a: Description, b: Description) -> Description:
     """Return a description that both fit. A Python number fits the scalar that arithmetic would turn it into."""
-    a = a._replace(ranked=a.ranked or b.ranked)
+    literals = a.literal, b.literal
+    a, b = a._replace(ranked=a.ranked or b.ranked, literal=False), b._replace(literal=False)
     if a[:3] == b[:3]:
         return a
     if Form.ARRAY not in (a.form, b.form):
         if a.dtype == b.dtype:
             return a._replace(form=Form.EITHER, ranked=a.ranked or a.dtype == INT)
-        for weak, other in ((a, b), (b, a)):
+        for (weak, other), literal in zip(((a, b), (b, a)), literals, strict=True):
             rises = BOOL not in (weak.dtype, other.dtype) and "ifc".find(other.dtype.kind) > "ifc".find(weak.dtype.kind)
-            narrows = weak.dtype == FLOAT and other.dtype.kind == "f" and weak.form is Form.PYTHON
+            narrows = literal and other.dtype.kind == "f"
             if (rises and weak.form is not Form.SCALAR) or narrows:
                 form = Form.PYTHON if weak.form is other.form is Form.PYTHON else Form.EITHER
                 return other._replace(form=form, ranked=True)
@@ -131,6 +135,10 @@ class Homes:
         if is_number(kept) and is_number(value):
             old, new = described(kept), described(value)  # type: ignore[arg-type]
             both = widened(old, new) if self.owns(kept) else widened(new, old)
+            if self.owns(kept) and [k for k in old.order if old.shape[k] > 1] != [
+                k for k in new.order if new.shape[k] > 1
+            ]:
+                raise Unsettled("an array's order in memory changes, which decides whether a reshape is a view")
             home = kept if self.owns(kept) and both == old else self.new(both)
             assert isinstance(home, Symbol)
             return home
@@ -156,6 +164,8 @@ class Homes:
         aliases, copies = self._algebra.aliases, []
         for home, x in moves:
             copies.append((home.ref, operand_of(x)))
+            if home.rank is not None and home.dtype.kind in "fc":
+                self._require_exact(x, home.dtype)
             if home.rank is not None:
                 copies.append((home.rank, integer(rank_of(x))))
             if home.form is Form.ARRAY:
@@ -166,6 +176,16 @@ class Homes:
                 aliases.origins.setdefault(home.ref.buffer, set()).add(source)
                 copies.append((aliases.tags[home.ref.buffer], self.tag(x)))  # type: ignore[arg-type]
         self._copy_all(dict(copies))
+
+    def _require_exact(self, x: Number, dtype: numpy.dtype) -> None:
+        """Leave a trip to Python if a value is an int there, and too large for the floats of its home."""
+        b, rank, limit = self._algebra.builder, rank_of(x), 2.0 ** (numpy.finfo(dtype).nmant + 1)
+        if isinstance(rank, Ref) or not rank:
+            size = b.map("fabs", (b.cast(operand_of(x), FLOAT),), FLOAT)
+            large = b.map("greater_equal", (size, Const.of(limit, FLOAT)), BOOL)
+            b.check(
+                b.map("logical_and", (large, b.test("equal", rank, 0)), BOOL), "an integer is too large for a float"
+            )
 
     def _copy_all(self, pending: dict[Ref, Operand]) -> None:
         b = self._algebra.builder

@@ -29,7 +29,7 @@ class Table:
         algebra, b = self._algebra, self._algebra.builder
         if not is_number(item):
             raise Unrollable("a list holds something other than numbers and arrays of one kind")
-        form, dtype, shape, _, ranked = described(item)
+        form, dtype, shape, _, ranked, _ = described(item)
         if self._ref is None:
             with b.inside(self._block):
                 self._ref = b.new((self._count, *shape), dtype)
