@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="PACKAGE",
-        help="run this package on minipy too; may be repeated",
+        help="run this on minipy too; may be repeated",
     )
     parser.add_argument("--context", help="cpu, gpu or gpu:1")
     parser.add_argument("--policy", help="auto, prefer_mxnet, only_mxnet or only_numpy")

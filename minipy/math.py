@@ -117,6 +117,10 @@ def _silently(python: Function, *args: object, **kwargs: object) -> object:
     return python(*map(peek, args), **{name: peek(x) for name, x in kwargs.items()})
 
 
+def _whole(python: Function, x: SupportsFloat) -> int:
+    return python(_real(x))
+
+
 def _test(ufunc: numpy.ufunc, x: SupportsFloat) -> bool:
     return bool(ufunc(_real(x)))
 
@@ -137,7 +141,7 @@ _ON_TRACKED: dict[str, Function] = {
         name: functools.partial(_silently, getattr(math, name, None))
         for name in ("isclose", "ulp", "isnormal", "issubnormal")
     },
-    **{name: lambda x, f=getattr(math, name): f(_real(x)) for name in ("floor", "ceil", "trunc")},
+    **{name: functools.partial(_whole, getattr(math, name)) for name in ("floor", "ceil", "trunc")},
     "log": _checked_log,
     "remainder": functools.partial(_checked, math.remainder, _remainder),
     "modf": lambda x: numpy.modf(_real(x)),

@@ -153,7 +153,10 @@ def mirror(
         elif name == "__all__":
             member = list(getattr(module, "__all__", None) or (n for n in vars(module) if n[0] != "_"))
         elif name.startswith("_") and name != "__version__":
-            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+            # Adopted code may reach into SciPy's private names, but a private module of minipy's goes first.
+            if name.endswith("__") or importlib.machinery.PathFinder.find_spec(name, namespace.get("__path__", [])):
+                raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+            return getattr(module, name)
         else:
             member = _counterpart(getattr(module, name), namespace["__name__"], name)
         namespace[name] = member

@@ -18,9 +18,7 @@ UNARY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh t
 CASES = {
     **{name: lambda m, x, name=name: getattr(m, name)(x[0] * x[1]) for name in UNARY},
     **{
-        name: lambda m, x, name=name: (
-            getattr(m, name)(x[2], x[0]) * getattr(m, name)(x[1], 2) * getattr(m, name)(3, x[2])
-        )
+        name: lambda m, x, name=name: m.prod([getattr(m, name)(a, b) for a, b in [x[::-2], (x[1], 2), (3, x[2])]])
         for name in "pow atan2 hypot fmod remainder copysign".split()
     },
     "acosh": lambda m, x: m.acosh(x[2]),
