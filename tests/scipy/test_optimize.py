@@ -1,5 +1,8 @@
 """Solvers are differentiated as solutions. The oracle is central differences of the real SciPy."""
 
+import inspect
+import math
+import tracemalloc
 import types
 
 import numpy
@@ -154,3 +157,193 @@ def test_compiled(name):
         for got, expected in zip(compiled(P * (1 + 0.02 * k)), eager(P * (1 + 0.02 * k)), strict=True):
             numpy.testing.assert_allclose(got, expected, rtol=1e-6)
     assert compiled.counts.compiled >= 2, compiled.explain()
+
+
+@pytest.mark.parametrize("name", ["closure", "fsolve with writes", "bound that holds", "curve_fit"])
+@pytest.mark.parametrize("transform", [minipy.checkpoint, pytest.param(minipy.jit, marks=pytest.mark.compilers)])
+def test_inside_another_transform(name, transform):
+    f = lambda p: CASES[name](optimize, p) ** 2
+    inner = transform(f)
+    for p in (P, P * 1.02, P * 1.04):
+        numpy.testing.assert_allclose(minipy.hessian(inner)(p), minipy.hessian(f)(p), rtol=1e-6)
+
+
+def test_forward_mode():
+    f = lambda p: CASES["fsolve"](optimize, p)
+    assert float(minipy.jvp(f, (P,), (DIRECTION,))[1]) == pytest.approx(float(grad(f)(P) @ DIRECTION))
+
+
+def square_root(a, **options):
+    return optimize.brentq(lambda x: x * x - a, 0, 9, **options)
+
+
+def test_every_order():
+    f, expected = square_root, 2.0
+    for order in range(4):
+        f, expected = grad(f), expected * (0.5 - order) / 4
+        assert float(f(4.0)) == pytest.approx(expected)
+
+
+def test_on_every_engine(engine):
+    assert float(grad(grad(square_root))(4.0)) == pytest.approx(-1 / 32)
+    found = grad(lambda p: optimize.fsolve(lambda x: x * p - 1, np.ones(2)).sum())(np.array([1.0, 2.0]))
+    numpy.testing.assert_allclose(found, [-1, -0.25])
+
+
+def test_a_first_guess_has_no_say():
+    numpy.testing.assert_array_equal(grad(lambda x0: optimize.fsolve(system, x0, (P,)).sum())(P), 0)
+
+
+def test_what_a_callback_computes_once():
+    def f(a):
+        cache = {}
+        return optimize.brentq(lambda x: x - cache.setdefault("square", a * a), 0, 9)
+
+    assert float(grad(f)(2.0)) == pytest.approx(4)
+
+
+def test_a_callback_with_a_work_array():
+    def f(a):
+        out = np.zeros(1)
+
+        def residual(x):
+            out[:] = x * x - a
+            return out.copy()
+
+        return optimize.fsolve(residual, [1.0])[0]
+
+    assert float(grad(grad(f))(4.0)) == pytest.approx(-1 / 32)
+
+
+def test_the_tape_does_not_keep_each_evaluation():
+    def f(a):
+        tracemalloc.start()
+        root = optimize.bisect(lambda x: np.sin(np.sin(a * x)).mean() - 0.5, 0, 1)
+        kept = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert kept < 12 * a.nbytes
+        return root
+
+    grad(f)(np.ones(50_000))
+
+
+def late_cache(a):
+    seen = []
+    return optimize.bisect(lambda x: seen.append(a * a) or x - seen[min(2, len(seen) - 1)], 0, 9)
+
+
+LOUD = {
+    "did not converge": [
+        lambda a: square_root(a, maxiter=2, disp=False),
+        lambda a: optimize.newton(lambda x: x * x + a, 1.0, disp=False),
+        lambda a: optimize.newton(lambda x: x * x + a * np.array([-1, 1]), np.ones(2))[0],
+        lambda a: optimize.root_scalar(lambda x: x * x + a, x0=1.0, x1=2.0).root,
+        lambda a: optimize.fsolve(lambda x: x * x + a, 1.0)[0],
+        lambda a: optimize.root(lambda x: x * x + a, 1.0).fun[0],
+        lambda a: optimize.minimize(bowl, [a, 5], (P,), options={"maxiter": 1}).x[0],
+        lambda a: optimize.least_squares(misfit, [9, 9], args=[a * P], max_nfev=1).cost,
+        lambda a: optimize.leastsq(misfit, [9, 9], a * P, maxfev=2)[0][0],
+    ],
+    "singular": [
+        lambda a: optimize.least_squares(lambda x: x.sum() - a, [0, 0]).x[0],
+        lambda a: optimize.minimize(lambda x: (x[0] - 1) ** 2, [0, a]).x[1],
+        lambda a: optimize.brentq(lambda x: minipy.stop_gradient(x) - a, 0, 9),
+        lambda a: optimize.newton(lambda x: x + 0.01 * x[::-1] - a, np.ones(2), lambda x: np.ones(2))[0],
+    ],
+    "kink": [
+        lambda a: optimize.brentq(lambda x: x - 2 + 5 * np.sign(x - a), -9, 9),
+        lambda a: optimize.minimize_scalar(lambda x: x * x + 9 * abs(x - a)).x,
+    ],
+    "with constraints": [
+        lambda a: optimize.minimize(bowl, P, (P,), constraints={"type": "eq", "fun": lambda x: x[0] - a}).x[0],
+        lambda a: optimize.minimize(bowl, P, (P,), constraints=[{"type": "eq", "fun": np.subtract, "args": (a,)}]).fun,
+        lambda a: optimize.minimize(bowl, P, (P,), constraints=optimize.NonlinearConstraint(np.sum, a, a)).fun,
+        lambda a: optimize.minimize(bowl, P, (P,), constraints=[optimize.LinearConstraint([1, 1], a, 9)]).fun,
+    ],
+    "`hess_inv`": [
+        lambda a: optimize.minimize(bowl, P, (a * P,)).hess_inv.sum(),
+        lambda a: optimize.minimize(bowl, P, (a * P,), "L-BFGS-B").hess_inv.todense().sum(),
+    ],
+    "complex": [lambda a: optimize.newton(lambda z: z * z + a, 1j).imag],
+    "plain number": [lambda a: optimize.brentq(lambda x: x - math.sin(x) - a, 0, 9)],
+    "kept from one of its calls": [late_cache],
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("cause", "f"), [(cause, f) for cause in LOUD for f in LOUD[cause]])
+def test_what_has_no_derivative_raises(cause, f):
+    with pytest.raises(minipy.NoGradientFuncError, match=rf"(?s){cause}.*test_optimize.py|test_optimize.py.*{cause}"):
+        grad(f)(1.0)
+
+
+def test_a_failure_that_nothing_depends_on():
+    assert float(grad(lambda a: [square_root(a, maxiter=2, disp=False), 3 * a][1])(2.0)) == 3
+
+
+def test_results_have_scipys_types():
+    def f(a):
+        for call in (
+            lambda o, a: o.minimize(bowl, P, (a * P,)),
+            lambda o, a: o.root_scalar(cubic, (a * P,), bracket=(-1, 2)),
+            lambda o, a: o.least_squares(misfit, P, args=(a * P,)),
+        ):
+            ours, theirs = call(optimize, a), call(real, 1.0)
+            assert type(ours) is type(theirs) and list(ours) == list(theirs) and repr(ours)
+        return a
+
+    grad(f)(1.0)
+    assert inspect.signature(optimize.curve_fit) == inspect.signature(real.curve_fit)
+
+
+@pytest.mark.compilers
+def test_a_program_follows_new_branches_and_failures():
+    compiled = minipy.jit(lambda a: optimize.brentq(lambda x: x - a if x < 5 else 2 * x - 5 - a, 0, a + 1))
+    for a in (1.0, 2.0, 3.0, 7.0, 9.0, 2.5):
+        assert float(compiled(a)) == pytest.approx(min(a, (5 + a) / 2))
+    assert compiled.counts.compiled >= 3, compiled.explain()
+    slope = minipy.jit(grad(lambda a: optimize.root(lambda x: x * x - a, 1.0).x[0]))
+    assert [float(slope(a)) for a in (4.0, 16.0, 25.0)] == pytest.approx([1 / 4, 1 / 8, 1 / 10])
+    with pytest.raises(minipy.NoGradientFuncError, match="did not converge"):
+        slope(-1.0)
+
+
+@pytest.mark.compilers
+@pytest.mark.filterwarnings("ignore::minipy.errors.JitWarning")
+def test_a_callback_keeps_its_effects_under_jit():
+    calls, count = [], [0]
+
+    def appending(x, a):
+        calls.append(1)
+        return x**3 - a
+
+    def counting(x, a):
+        count[0] += 1
+        return x**3 - a
+
+    for f, read in ((appending, calls.__len__), (counting, lambda: count[0])):
+        compiled = minipy.jit(lambda a, f=f: optimize.brentq(f, 0, 9, (a,), full_output=True)[1].function_calls)
+        for a in (1.0, 500.0, 0.001, 30.0, 700.0):
+            before = read()
+            assert int(compiled(a)) == read() - before
+
+
+@pytest.mark.compilers
+@pytest.mark.filterwarnings("ignore::minipy.errors.JitWarning")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: optimize.brentq(lambda x: x + math.sin(x) - a, 0, 9),
+        lambda a: optimize.brentq(lambda x: x - math.sqrt(a), 0, 9),
+        lambda a: optimize.minimize(bowl, P, (a * P,), "L-BFGS-B").hess_inv.todense(),
+        lambda a: optimize.minimize(bowl, P, (P,), constraints=optimize.NonlinearConstraint(np.sum, a, a)).x,
+        lambda a: square_root(a) * np.ones(2, np.float32),
+        lambda a: sum(square_root(a + k) for k in range(40)),
+    ],
+)
+def test_jit_changes_no_value(f):
+    compiled = minipy.jit(f)
+    for a in (1.0, 2.0, 3.0, 4.0):
+        got, expected = numpy.asarray(compiled(a)), numpy.asarray(f(a))
+        assert got.dtype == expected.dtype
+        numpy.testing.assert_allclose(got, expected, rtol=1e-6)
