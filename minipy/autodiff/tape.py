@@ -326,7 +326,7 @@ def _refusal(name: str, line: str) -> Rule:
 
 
 @contextlib.contextmanager
-def discarding(name: str) -> Iterator[None]:
+def discarding(name: str, line: str) -> Iterator[None]:
     """Free what this thread's tapes save meanwhile. A result of those calls, which `name` names, has no derivative."""
     tapes = [found for ref in _tapes if (found := ref()) and found.recorder.thread == threading.get_ident()]
     starts = [(found, len(found.entries)) for found in tapes if is_open(found)]
@@ -336,6 +336,6 @@ def discarding(name: str) -> Iterator[None]:
         nodes = {node for entry in recent if type(entry) is not Write or entry.first for node in entry.nodes}
         # An entry with no result holds values for a checkpoint, and an older array's history must stay whole.
         if recent and all(entry.nodes and nodes.issuperset(entry.nodes) for entry in recent):
-            step = Step([], _refusal(name, user_line()), [()])
+            step = Step([], _refusal(name, line), [()])
             found.entries[start:] = [Entry(Repeatable(name), tuple(nodes), (step,))]
             found._indexed, found.recorder.smooth = min(found._indexed, start), min(found.recorder.smooth, start)

@@ -47,6 +47,9 @@ class Observer:
     def before_host_call(self, effects: object) -> None:
         """A function on NumPy arrays is about to run. `effects` is as for `call_on_host`."""
 
+    def called_back(self) -> None:
+        """Such a function has run users' code as often as values that vary led it to."""
+
     def inside_host_call(self) -> Observer:
         """Return who listens in this observer's place while such a function runs."""
         return self
@@ -96,7 +99,7 @@ class Stack(Observer):
 
     call, write, constant, peek, saw_text = map(_to_both, ("call", "write", "constant", "peek", "saw_text"))
     saw_exception, abandon = map(_to_both, ("saw_exception", "abandon"))
-    recomputing, before_host_call = map(_to_both, ("recomputing", "before_host_call"))
+    recomputing, before_host_call, called_back = map(_to_both, ("recomputing", "before_host_call", "called_back"))
 
     def inside_host_call(self) -> Observer:
         return Stack(self.inner.inside_host_call(), self.outer.inside_host_call())

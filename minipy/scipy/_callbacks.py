@@ -16,7 +16,7 @@ from minipy.array.values import Stored, Value, host, own
 from minipy.autodiff import tape
 from minipy.autodiff.entries import Recorder
 from minipy.autodiff.host_call import INERT, map_nested, settle, stored_in
-from minipy.autodiff.primitive import copy_of, hold
+from minipy.autodiff.primitive import hold
 from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer
 from minipy.errors import no_derivative, user_line
@@ -84,10 +84,9 @@ class Run(NamedTuple):
         def refuse(leaf: Any) -> object:
             if not isinstance(leaf, (Value, float, complex)) or numpy.result_type(host(leaf)).kind not in "fc":
                 return _Withheld(leaf, what, self.tracked) if _may_hold_floats(leaf) else leaf
-            held = hold(leaf)
-            result = copy_of(held, kind=type(held), detach=True)
-            tape.record_no_derivative(what, self.tracked, (result := hold(result),))
-            return result
+            held = hold(leaf)  # not a copy, which a checkpoint would make again without this entry
+            tape.record_no_derivative(what, self.tracked, (held,))
+            return held
 
         return _mapped(refuse, x) if self.tracked else x
 
@@ -147,7 +146,7 @@ class _Call:
     """One call of SciPy, while it runs."""
 
     def __init__(self, name: str, observer: Observer | None) -> None:
-        self.name = name
+        self.name, self.line = name, user_line()
         self.closure = None if observer is None else Closure(observer)
         self.tracked: dict[Recorder, Stored] = {}
         self.paths: dict[Callback, _Paths] = {}
@@ -158,14 +157,14 @@ class _Call:
         if type(x) is Callback:
             return functools.partial(self._evaluate, x)
         if isinstance(x, Stored):
-            self.tracked.update(dict.fromkeys(tape.sources((x,)), x))
+            self.tracked = dict.fromkeys(tape.sources((x,)), x) | self.tracked
         return _raw(x)
 
     def _evaluate(self, callback: Callback, *arguments: object) -> object:
         if callback not in self._called:  # what a callback computes once and keeps, it computes now
             self._called.add(callback)
             return self._evaluate_on_tape(callback, arguments)
-        with tape.discarding(f"A value that the callback of {self.name} kept from one of its calls"):
+        with tape.discarding(f"A value that the callback of {self.name} kept from one of its calls", self.line):
             return self._evaluate_on_tape(callback, arguments)
 
     def _evaluate_on_tape(self, callback: Callback, arguments: Args) -> object:
@@ -184,14 +183,14 @@ class _Call:
         return map_nested(self.unwrapped, returned)
 
 
-def _for_program(x: Any) -> object:
+def _for_program(keeps_floats: bool, x: Any) -> object:
     """Return a leaf of a result as a program passes it on. Counts vary from run to run, and flags become guards."""
-    if type(x) is int or _is_numeric(x):
+    if type(x) is int or (_is_numeric(x) and not (keeps_floats and type(x) is float)):
         return x if type(x) is numpy.ndarray else numpy.asarray(x)[()]
     return bool(x) if isinstance(x, numpy.bool_) else x if type(x) in INERT else None
 
 
-def _repeater(function: Function, template: tuple[Args, Kwargs], name: str) -> Function:
+def _repeater(function: Function, template: tuple[Args, Kwargs], passed: Function, name: str) -> Function:
     """Return the step of a program: from the values of the closure to the leaves of the result."""
 
     def repeat(*given: object) -> tuple[object, ...] | None:
@@ -202,7 +201,7 @@ def _repeater(function: Function, template: tuple[Args, Kwargs], name: str) -> F
 
         args, kwargs = _mapped(filled, template)
         try:
-            return tuple(map(_for_program, _leaves(function(*args, **kwargs))))
+            return tuple(map(passed, _leaves(function(*args, **kwargs))))
         except OtherPath:
             return None  # unlike the traced result, so the program misses
 
@@ -240,9 +239,12 @@ def run(function: Function, args: Args, kwargs: Kwargs, name: str) -> Run:
     varies = any(map(observer.varies, closure.values))
     if varies and closure.problem:
         observer.abandon(closure.problem)
-    leaves = _leaves(result)
-    passed = tuple(_stored(x) if _is_numeric(x) else x for x in map(_for_program, leaves))
-    observer.host_call(_repeater(function, template, name), tuple(closure.values), {}, passed, stored_in(passed), None)
+    if varies and call.paths:
+        observer.called_back()
+    leaves, for_program = _leaves(result), functools.partial(_for_program, not tracked)  # a tape follows no `float`
+    passed: Any = tuple(_stored(x) if _is_numeric(x) and type(x) is not float else x for x in map(for_program, leaves))
+    step = _repeater(function, template, for_program, name)
+    passed = observer.host_call(step, tuple(closure.values), {}, passed, stored_in(passed), None) or passed
     closure.release()
 
     def members() -> Iterator[object]:

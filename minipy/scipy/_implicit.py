@@ -1,6 +1,6 @@
 """The derivative of a solution, which is that of its equation.
 
-    found = run(scipy.optimize.fsolve, (Callback(f, args), x0), {}, name)       # `_callbacks.py`
+    found = run(scipy.optimize.fsolve, (Callback(f, args), x0), {}, name)  # from `_callbacks.py`
     x = solution(found.result, Callback(f, args), found.tracked, name)
 
 The residual is recorded at the solution, which finds whatever tracked values it closes over. A Newton step of length
@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
+from scipy.linalg import lapack
 
 from minipy.array.access import storage_behind
 from minipy.array.types import AnyArray, Operand
-from minipy.array.values import Array, Stored, Value
+from minipy.array.values import Array, Scalar, Stored, Value, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.backward import backward
 from minipy.autodiff.entries import Repeatable
@@ -26,7 +27,7 @@ Residual = Callable[[Array], Value]
 """From a vector of unknowns to a vector as long, which is zero at the solution."""
 
 _WORST_CONDITION = 1e13
-_LONGEST_STEP = 0.02  # of Newton's method from a true solution, relative to the unknowns or to 1
+_LONGEST_STEP = 0.01  # of Newton's method from a true solution, relative to the unknowns or to 1
 
 
 class Box(NamedTuple):
@@ -39,7 +40,7 @@ class Box(NamedTuple):
 def detached(x: Operand) -> Any:
     """Return a copy through which no gradient flows."""
     held = hold(x)
-    return hold(copy_of(held, kind=type(held), detach=True))
+    return hold(copy_of(held, kind=Array if type(held) is Array else Scalar, detach=True))
 
 
 def pulled(
@@ -76,19 +77,22 @@ def _jacobian(residual: Residual, x: Value, elementwise: bool, name: str) -> Val
     return numpy.where(abs(mixed - probe * diagonal) <= 1e-5 * abs(mixed), diagonal, numpy.nan)  # type: ignore[return-value]
 
 
-def _solved(matrix: numpy.ndarray, b: numpy.ndarray) -> numpy.ndarray | None:
-    """Solve a system, or return None if it is singular whatever the units of its rows and columns."""
+def _solved(matrix: numpy.ndarray, r: numpy.ndarray, g: numpy.ndarray, transposed: bool) -> list[numpy.ndarray] | None:
+    """Solve for `r`, and for `g`; or return None if the matrix is singular whatever the units of rows and columns."""
     if not numpy.isfinite(matrix).all():
         return None
     if matrix.ndim == 1:
-        return b / matrix if matrix.all() else None
+        return [r / matrix, g / matrix] if matrix.all() else None
     rows = abs(matrix).max(1)
     if not rows.all() or not (columns := abs(matrix / rows[:, None]).max(0)).all():
         return None
     scaled = matrix / rows[:, None] / columns
-    if len(b) > 1 and not numpy.linalg.cond(scaled, 1) < _WORST_CONDITION:
+    lu, pivots, zero_at = lapack.dgetrf(scaled)
+    if zero_at or lapack.dgecon(lu, numpy.linalg.norm(scaled, 1))[0] * _WORST_CONDITION < 1:
         return None
-    return numpy.linalg.solve(scaled, b / rows) / columns
+    before, after = (columns, rows) if transposed else (rows, columns)
+    step = lapack.dgetrs(lu, pivots, r / rows)[0] / columns
+    return [step, lapack.dgetrs(lu, pivots, g / before, trans=int(transposed))[0] / after]
 
 
 def _divide(
@@ -96,15 +100,14 @@ def _divide(
 ) -> numpy.ndarray:
     if not g.any():
         return numpy.zeros(g.shape)
-    jacobian = jacobian.astype(float)
-    step, result = _solved(jacobian, r), _solved(jacobian.T if transposed else jacobian, g)
-    if step is None or result is None:
+    if (solved := _solved(jacobian.astype(float), r, g, transposed)) is None:
         raise NoGradientFuncError(
             f"The solution from {call} has no derivative: the Jacobian of its equation (for a minimum, the Hessian) "
             "is singular or not finite there.\nCheck that the problem determines every unknown, and that the callback "
             "keeps the gradient of its argument; or wrap the solution in minipy.stop_gradient."
         )
-    if abs(step).max() > _LONGEST_STEP * max(1, abs(x).max()):
+    step, result = solved
+    if not abs(step).max() <= _LONGEST_STEP * max(1, abs(x).max()):
         raise NoGradientFuncError(
             f"The solution from {call} has no derivative: the solver stopped {abs(step).max():.2g} away from where "
             "its equation holds, as it does at a kink or a jump.\nTighten its tolerance or smooth the function; or "
@@ -123,16 +126,31 @@ DIVIDE: Primitive = Primitive(
 """`g` divided by a constant Jacobian. It raises unless `x`, with the residual `r`, is an isolated solution."""
 
 
+def _step_rule(
+    g: AnyArray, wanted: Sequence[bool], jacobian: AnyArray, r0: AnyArray, x0: AnyArray, *, call: str
+) -> list[AnyArray | None]:
+    return [g, -DIVIDE(g, jacobian, r0, x0, transposed=True, call=call), None, None, None, None]
+
+
+_STEP = Primitive("implicit_step", OPAQUE, lambda x, r, mark, jacobian, r0, x0, *, call: x0, joint=_step_rule)
+"""`x - solve(jacobian, r - r0)`, where `x` equals `x0` and `r` equals `r0`."""
+
+_SAME = Primitive("implicit_value", OPAQUE, lambda value, formula: value, None, lambda g: g)
+
+
 def with_derivative_of(value: Operand, formula: Operand) -> Any:
     """Return SciPy's `value` with the derivatives of a `formula` for the same quantity."""
-    result = detached(value)
-    if tape.is_tracked(formula):
-        operand = numpy.reshape(formula, result.shape)
-        tape.record(_SAME, (operand,), (result,), lambda g, wanted: g)
-    return result
+    return _SAME.apply(detached(value), numpy.reshape(formula, numpy.shape(value)))
 
 
-_SAME = Repeatable("solution")
+def _mark(tracked: Sequence[Stored]) -> Stored:
+    """Return a number that the tapes of these values track, and that passes them no gradient.
+
+    With it the rule runs even if only the first guess is tracked, and raises if that guess could matter.
+    """
+    mark = fresh(numpy.float64(0))
+    tape.record(Repeatable("implicit_mark"), tracked, (mark,), lambda g, wanted: [None] * len(wanted))
+    return mark
 
 
 def solution(
@@ -147,8 +165,8 @@ def solution(
 
     `tracked` is from `Run`. With `elementwise`, each residual should depend on its own unknown alone.
     """
-    call, start = f"{name} ({user_line()})", detached(found)
-    with tape.discarding(f"A value that the callback of {name} kept from one of its calls"):
+    line, start = user_line(), detached(found)
+    with tape.discarding(f"A value that the callback of {name} kept from one of its calls", line):
         jacobian = detached(_jacobian(residual, start, elementwise, name))
     r, bounded = residual(copy_of(start)), lambda x, r: r
     if box is not None:
@@ -160,16 +178,10 @@ def solution(
         low, high = low & (slope >= 0), high & (slope <= 0)
         jacobian = numpy.where((low | high)[:, None], numpy.eye(start.size), jacobian)
         bounded = lambda x, r: numpy.where(low, x - box.lower, numpy.where(high, x - box.upper, r))
-
-    def rule(g: tuple[AnyArray], wanted: Sequence[bool], *saved: AnyArray) -> list[AnyArray | None]:
-        return [g[0], -DIVIDE(g[0], *saved, transposed=True, call=call), *[None] * (len(wanted) - 2)]
-
-    x, r = start, bounded(start, r)
-    saved = jacobian, detached(r), start
-    for order in range(len(tape.sources((r, *tracked)))):
+    x, r, mark = start, bounded(start, r), _mark(tracked)
+    at_start = jacobian, detached(r), start
+    for order in range(len(tape.sources((r, mark)))):
         if order:
             r = bounded(x, residual(copy_of(x)))
-        # A first guess gets no gradient, but the rule must still run: it raises if that guess could matter.
-        before, x = x, detached(start)
-        tape.record(_SAME, (before, r, *tracked), (x,), rule, saved)
+        x = _STEP.apply(x, r, mark, *at_start, call=f"{name} ({line})")
     return x

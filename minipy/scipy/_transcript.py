@@ -12,7 +12,7 @@ import numpy
 from minipy.array.access import is_foreign, layout_of, storage_behind, whole
 from minipy.array.storage import Storage
 from minipy.array.types import Args, Function, Kwargs, Operand
-from minipy.array.values import Array, Stored, geometry_of, host
+from minipy.array.values import Array, Stored, geometry_of, host, own
 from minipy.autodiff.host_call import INERT, map_nested, stored_in
 from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.writes import write_raw
@@ -174,14 +174,21 @@ class Transcript(Observer):
 
     def host_call(
         self, function: Function, args: Args, kwargs: Kwargs, result: object, made: list[Stored], effects: object
-    ) -> None:
+    ) -> object:
         if effects is not None:
             self._closure.observer.abandon("a solver's callback draws random numbers or has other effects")
-        varies, leaves = any(map(self.varies, stored_in((args, kwargs)))), _leaves(result)
-        if not varies:
+        if not any(map(self.varies, stored_in((args, kwargs)))):
             for x in made:
                 self.constant(x)
-            return
+            return None
+        if type(result) is tuple or type(result) is float:  # a Python float would pass for a constant
+            held = [
+                own(numpy.float64(x)) if type(x) is float else x
+                for x in (result if type(result) is tuple else [result])
+            ]
+            made = [*made, *(x for x in held if isinstance(x, Stored))]
+            result = tuple(held) if type(result) is tuple else held[0]
+        leaves = _leaves(result)
         args, kwargs = map_nested(self._refer, (args, kwargs))
         others = [x for x in leaves if not isinstance(x, Stored)]
         is_new = len({storage_behind(x) for x in made}) == len(leaves) - len(others)
@@ -191,6 +198,7 @@ class Transcript(Observer):
         self.path += others
         results = [self._adopt(x, True) if isinstance(x, Stored) else x for x in leaves]
         self._steps.append(_Step(function, args, kwargs, results, is_nested=True))
+        return result
 
     def finish(self, returned: object) -> None:
         """Note what the callback returned."""

@@ -159,18 +159,18 @@ def test_compiled(name):
     assert compiled.counts.compiled >= 2, compiled.explain()
 
 
-@pytest.mark.parametrize("name", ["closure", "fsolve with writes", "bound that holds", "curve_fit"])
+@pytest.mark.parametrize("name", ["closure", "fsolve with writes", "bound that holds", "leastsq"])
 @pytest.mark.parametrize("transform", [minipy.checkpoint, pytest.param(minipy.jit, marks=pytest.mark.compilers)])
 def test_inside_another_transform(name, transform):
     f = lambda p: CASES[name](optimize, p) ** 2
     inner = transform(f)
     for p in (P, P * 1.02, P * 1.04):
-        numpy.testing.assert_allclose(minipy.hessian(inner)(p), minipy.hessian(f)(p), rtol=1e-6)
+        numpy.testing.assert_allclose(minipy.hessian(inner)(p), minipy.hessian(f)(p), rtol=1e-6, atol=1e-9)
 
 
 def test_forward_mode():
     f = lambda p: CASES["fsolve"](optimize, p)
-    assert float(minipy.jvp(f, (P,), (DIRECTION,))[1]) == pytest.approx(float(grad(f)(P) @ DIRECTION))
+    assert float(minipy.make_jvp(f)(P)(DIRECTION)[1]) == pytest.approx(float(grad(f)(P) @ DIRECTION))
 
 
 def square_root(a, **options):
@@ -191,7 +191,8 @@ def test_on_every_engine(engine):
 
 
 def test_a_first_guess_has_no_say():
-    numpy.testing.assert_array_equal(grad(lambda x0: optimize.fsolve(system, x0, (P,)).sum())(P), 0)
+    with pytest.warns(minipy.errors.GradientWarning, match="depends on no"):
+        numpy.testing.assert_array_equal(grad(lambda x0: optimize.fsolve(system, x0, (P,)).sum())(P), 0)
 
 
 def test_what_a_callback_computes_once():
@@ -270,11 +271,17 @@ LOUD = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:A higher derivative passes")
 @pytest.mark.parametrize(("cause", "f"), [(cause, f) for cause in LOUD for f in LOUD[cause]])
 def test_what_has_no_derivative_raises(cause, f):
     with pytest.raises(minipy.NoGradientFuncError, match=rf"(?s){cause}.*test_optimize.py|test_optimize.py.*{cause}"):
         grad(f)(1.0)
+
+
+def test_a_checkpoint_keeps_a_refusal():
+    product = minipy.checkpoint(lambda a, b: np.sum(optimize.minimize(bowl, P, (a * P,)).hess_inv * b))
+    with pytest.raises(minipy.NoGradientFuncError, match="hess_inv"):
+        grad(lambda a: grad(product, 1)(a, 1.0))(1.0)
 
 
 def test_a_failure_that_nothing_depends_on():

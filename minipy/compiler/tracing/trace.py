@@ -252,6 +252,12 @@ class Trace(Observer):
         if effects not in (None, True) and self.watch.moved(effects):
             raise Untraceable(UNRECORDED_DRAW)
 
+    def called_back(self) -> None:
+        if self.has_changed_state():
+            self.abandon(
+                "a solver's callback may have changed its state, which a program would do a fixed number of times"
+            )
+
     @_recording
     def host_call(
         self, function: Function, args: Args, kwargs: Kwargs, result: Any, made: list[Stored], effects: Any
