@@ -47,8 +47,8 @@ class Observer:
     def before_host_call(self, effects: object) -> None:
         """A function on NumPy arrays is about to run. `effects` is as for `call_on_host`."""
 
-    def called_back(self) -> None:
-        """Such a function has run users' code as often as values that vary led it to."""
+    def called_back(self, function: Function) -> None:
+        """The next host call is of a solver, which has run users' code as often as values that vary led it to."""
 
     def inside_host_call(self) -> Observer:
         """Return who listens in this observer's place while such a function runs."""

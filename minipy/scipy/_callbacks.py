@@ -239,11 +239,11 @@ def run(function: Function, args: Args, kwargs: Kwargs, name: str) -> Run:
     varies = any(map(observer.varies, closure.values))
     if varies and closure.problem:
         observer.abandon(closure.problem)
-    if varies and call.paths:
-        observer.called_back()
     leaves, for_program = _leaves(result), functools.partial(_for_program, not tracked)  # a tape follows no `float`
     passed: Any = tuple(_stored(x) if _is_numeric(x) and type(x) is not float else x for x in map(for_program, leaves))
     step = _repeater(function, template, for_program, name)
+    if varies and call.paths:
+        observer.called_back(step)
     passed = observer.host_call(step, tuple(closure.values), {}, passed, stored_in(passed), None) or passed
     closure.release()
 

@@ -23,7 +23,7 @@ from minipy.autodiff.kinds import LINEAR, OPAQUE
 from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
 from minipy.errors import NoGradientFuncError, user_line
 
-Residual = Callable[[Array], Value]
+Residual = Callable[[Value], Value]
 """From a vector of unknowns to a vector as long, which is zero at the solution."""
 
 _WORST_CONDITION = 1e13
@@ -44,7 +44,7 @@ def detached(x: Operand) -> Any:
 
 
 def pulled(
-    function: Callable[[Array], Value], x: Value, seeds: Callable[[Value], Sequence[Operand]], name: str = "a solver"
+    function: Callable[[Value], Value], x: Value, seeds: Callable[[Value], Sequence[Operand]], name: str = "a solver"
 ) -> list[Value]:
     """Return the gradient of `function` at `x` for each cotangent in `seeds(result)`. Open tapes follow it."""
     record = tape.Tape()
@@ -63,7 +63,7 @@ def pulled(
     return [fill.apply(0, shape=x.shape, dtype=x.dtype, strides=None) if row is None else row for row in rows]
 
 
-def gradient(function: Callable[[Array], Value]) -> Residual:
+def gradient(function: Callable[[Value], Value]) -> Residual:
     """Return the gradient of a function with one result."""
     return lambda x: pulled(function, x, lambda y: [y.dtype.type(1)])[0]
 

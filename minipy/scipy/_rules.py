@@ -1,25 +1,39 @@
 """Giving SciPy's ufuncs their rules, and refusing the arguments that have none."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 import numpy
 
-from minipy.array.types import AnyArray, Operand
+from minipy.array.types import AnyArray, Kwargs, Operand
 from minipy.array.values import Stored
 from minipy.autodiff import tape
-from minipy.autodiff.primitive import Rule, copy_of
+from minipy.autodiff.kinds import DATA_MOVEMENT
+from minipy.autodiff.primitive import Primitive, Rule, fill
 from minipy.numpy._routing.ufuncs import lift_ufunc, pointwise
 
 _Operand = TypeVar("_Operand", bound=Operand)
+
+
+class _Refusal(Primitive):
+    """A copy that has no derivative. Being a primitive, it still has none when a checkpoint makes it again."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__("fill", DATA_MOVEMENT, fill.function)
+        self._what, self.differentiable = what, True
+
+    def _record(self, operands: Sequence[object], out: Stored | tuple[Stored, ...], params: Kwargs) -> None:
+        tape.record_no_derivative(self._what, operands, (out,))
 
 
 def refused(x: _Operand, what: str) -> _Operand:
     """Return `x` such that a cotangent which reaches it raises, naming `what` and the user's present line."""
     if not tape.is_tracked(x):
         return x
-    copy = copy_of(cast(Stored, x), kind=type(x), detach=True)
-    tape.record_no_derivative(what, (x,), (copy,))
+    held = cast(Stored, x)
+    copy = _Refusal(what).apply(held, shape=held.shape, dtype=held.dtype, strides=None)
+    copy.__class__ = type(x)
     return copy
 
 

@@ -15,7 +15,7 @@ from minipy import grad
 pytest.importorskip("scipy")
 from scipy import optimize as real
 
-from minipy.scipy import optimize
+from minipy.scipy import optimize, special
 
 P = numpy.array([1.3, 0.6])
 DIRECTION = numpy.array([0.7, -0.4])
@@ -278,9 +278,10 @@ def test_what_has_no_derivative_raises(cause, f):
         grad(f)(1.0)
 
 
-def test_a_checkpoint_keeps_a_refusal():
-    product = minipy.checkpoint(lambda a, b: np.sum(optimize.minimize(bowl, P, (a * P,)).hess_inv * b))
-    with pytest.raises(minipy.NoGradientFuncError, match="hess_inv"):
+@pytest.mark.parametrize("f", [lambda p: optimize.minimize(bowl, P, (p,)).hess_inv, lambda p: special.jv(p, 1.0)])
+def test_a_checkpoint_keeps_a_refusal(f):
+    product = minipy.checkpoint(lambda a, b: np.sum(f(a * P) * b))
+    with pytest.raises(minipy.NoGradientFuncError, match="hess_inv|order"):
         grad(lambda a: grad(product, 1)(a, 1.0))(1.0)
 
 

@@ -92,6 +92,7 @@ class Trace(Observer):
             self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
         self.steps, self.most_steps = 0, MOST_STEPS
         self._answered_bytes = 0
+        self._solvers: dict[int, Function] = {}  # a rounding in what these take moves a result by its tolerance
         self._handles: dict[int, tuple[Handle, HandleSlot]] = {}
         self._calls: dict[Any, list[GraphNode]] = {}
 
@@ -252,7 +253,8 @@ class Trace(Observer):
         if effects not in (None, True) and self.watch.moved(effects):
             raise Untraceable(UNRECORDED_DRAW)
 
-    def called_back(self) -> None:
+    def called_back(self, function: Function) -> None:
+        self._solvers[id(function)] = function
         if self.has_changed_state():
             self.abandon(
                 "a solver's callback may have changed its state, which a program would do a fixed number of times"
@@ -327,7 +329,7 @@ class Trace(Observer):
         """Record a Python call that each run repeats. What is no array in its result becomes a guard."""
         views: list[View] = []
         exchanged = Exchanged([], [])
-        answered = effects
+        answered = effects or id(function) in self._solvers
         if primitive is not None and OPAQUE in primitive.kind:  # a loop has a check of its own, and may take long
             self._answered_bytes += sum(x.nbytes for x in stored_in((args, result)))
             answered = self._answered_bytes <= _MOST_ANSWERED_BYTES

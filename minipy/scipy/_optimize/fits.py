@@ -49,7 +49,7 @@ def _best(problem: Problem, found: Value, residuals: Residuals) -> Value:
 def _jacobian(residuals: Residuals, x: Value, count: int) -> Value:
     """Return the Jacobian of `count` residuals in a pass for each unknown, of which there are far fewer."""
 
-    def transposed(u: Array) -> Value:
+    def transposed(u: Value) -> Value:
         return pulled(residuals, x, lambda r: [u])[0]
 
     return numpy.stack(pulled(transposed, convert.array(numpy.ones(count)), lambda g: list(numpy.eye(x.size))), axis=1)  # type: ignore[return-value]

@@ -106,7 +106,7 @@ class Problem:
         def shaped(x: Value) -> Value:
             return x.reshape(held.shape) if type(held) is Array else x[0]
 
-        def residual(x: Array) -> Value:
+        def residual(x: Value) -> Value:
             return vector(equation(shaped(x)))
 
         return shaped(solution(vector(held), residual, self._run.tracked, self.name, box, elementwise))
