@@ -42,7 +42,7 @@ def decay(t, a, k):
 
 
 def misfit(x, p):
-    return decay(T * p[0], *x) - Y ** p[1]
+    return decay(T * p[0], *x) - np.power(Y, p[1])
 
 
 def branching(x, p):
@@ -65,7 +65,7 @@ def bounded(o, p, bounds, method="L-BFGS-B", **options):
 
 
 def fitted(o, p, **options):
-    found, covariance = o.curve_fit(decay, T * p[0], Y ** p[1], **TIGHT, **options)
+    found, covariance = o.curve_fit(decay, T * p[0], np.power(Y, p[1]), **TIGHT, **options)
     return found[0] * found[1] + (0 if "loss" in options else 30 * covariance.sum())
 
 
@@ -121,9 +121,9 @@ CASES = {
     "sigma": lambda o, p: fitted(o, p, p0=p, sigma=0.1 + T * p[1], absolute_sigma=True, method="trf", jac="3-point"),
     "covariance": lambda o, p: fitted(o, p, sigma=np.eye(7) + p[1], bounds=(0, 9), jac="3-point"),
     "robust fit": lambda o, p: fitted(o, p, method="trf", loss="soft_l1", f_scale=0.05),
-    "missing data": lambda o, p: o.curve_fit(decay, T, np.where(T == 1, np.nan, Y ** p[0]), nan_policy="omit", **TIGHT)[
-        0
-    ][1],
+    "missing data": lambda o, p: o.curve_fit(
+        decay, T, np.where(T == 1, np.nan, np.power(Y, p[0])), nan_policy="omit", **TIGHT
+    )[0][1],
     "nested": lambda o, p: o.brentq(lambda y: o.brentq(cubic, -9, 9, (p * y,), 1e-14) + y - 1, 0.1, 3, xtol=1e-14),
     "root in a minimum": lambda o, p: (
         o.minimize_scalar(lambda y: (o.brentq(cubic, -9, 9, (p + y * y,)) + y) ** 2 + y * y, (-1, 0)).x
