@@ -20,6 +20,10 @@ LENT = tree.Walker(fields=tree.attribute_names)
 _loans: "weakref.WeakValueDictionary[int, _Loan]" = weakref.WeakValueDictionary()
 
 
+class Unopened:
+    """A container that is lent as it is, because looking inside would count as the user's reading it."""
+
+
 def is_lent(array: numpy.ndarray) -> bool:
     """Tell whether a call in progress was given a plain NumPy argument over the memory of `array`."""
     owner = owner_of(array)
@@ -56,7 +60,7 @@ class _Loan:
     def lend(self, x: object, depth: int = 0) -> Any:
         if id(x) in self.stand_ins:
             return self.stand_ins[id(x)]
-        if not is_container(x, self.numbers_up_to):
+        if isinstance(x, Unopened) or not is_container(x, self.numbers_up_to):
             stand_in = self.convert(x)
         elif depth > tree.DEEPEST:
             raise tree.too_deep()

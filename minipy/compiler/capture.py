@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from minipy.array.access import is_writable, storage_behind, storages_behind
 from minipy.array.types import Args, Kwargs
-from minipy.array.values import Scalar, Stored, geometry_of
+from minipy.array.values import Array, Scalar, Stored, geometry_of
 from minipy.autodiff.arguments import lent
 from minipy.basics import tree
 from minipy.compiler import race
@@ -80,12 +80,20 @@ def inputs_of(signature: Signature, state: State) -> tuple[list[Stored], Any]:
     same: tuple[Any, ...] = ()
     if state.compares_identity:
         same = (_identities(signature.containers), _is_compared(signature, state))
+    if state.asks_ownership:
+        same += tuple(_ownership(x) for x in arrays if type(x) is Array)
     if len(storages) == len(arrays) and not shared:
         return arrays, same
     arrays += [state.plain[k] for k in shared]
     groups = [span for span in spans(arrays) if len(span.members) > 1]
     offsets = (tuple((k, geometry_of(arrays[k]).offset - g.low) for k in g.members) for g in groups)
     return arrays, (same, _identities(arrays), *shared, *offsets)
+
+
+def _ownership(x: Array) -> tuple[object, ...]:
+    """Return what an array's `flags` and `base` tell beyond its layout."""
+    root = storage_behind(x).root
+    return x.flags.writeable, x.flags.owndata, root.shape, root.dtype
 
 
 def _identities(values: Sequence[Any]) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Which program serves a call, and when to stop making new ones."""
 
 import contextlib
+import functools
 import inspect
 import re
 import weakref
@@ -12,8 +13,9 @@ from minipy.array.access import may_be_tracked
 from minipy.array.types import Args, Kwargs
 from minipy.array.values import Stored
 from minipy.autodiff.stretch import Stretch
-from minipy.compiler import race, taping
+from minipy.compiler import histories, race, taping
 from minipy.compiler.capture import Outcome, Terms, capture, failing, inputs_of, run_eagerly, run_with_effects
+from minipy.compiler.guards.changes import RESIZES_AN_ARGUMENT
 from minipy.compiler.guards.state import State
 from minipy.compiler.int_lists import IntLists
 from minipy.compiler.schedule.program import MISSED, Program
@@ -70,7 +72,8 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], name: str, quiet: bool = False) -> None:
         self.function, self.name = function, name
         self._quiet = quiet  # whether it has said that it stays eager, or need not
-        self._sizes, self._lists = Sizes(), IntLists()
+        self._users_function = function
+        self._sizes, self._lists, self._histories = Sizes(), IntLists(), histories.Histories()
         self.eager_calls: Counter[str] = Counter()
         self.traces = self.runs = 0
         self.has_effects = False  # whether a call that could be compiled has printed or changed Python state
@@ -92,6 +95,8 @@ class Compiled:
             return self._eagerly(args, kwargs, self._last_reason)
         if raises_on_float_errors():
             return self._eagerly(args, kwargs, "numpy.errstate asks for floating-point errors")
+        if self._histories.positions:
+            args, kwargs = self._histories.boxed(args, kwargs)
         try:
             signature = Signature(args, kwargs, lists_as_inputs=self._lists.are_inputs)
             state = self._state(signature.others)
@@ -158,7 +163,7 @@ class Compiled:
             return
         self._quiet = True
         if not _NAMES_A_LINE.search(reason):
-            reason += _defined_at(self.function)
+            reason += _defined_at(self._users_function)
         warn(f"minipy.jit runs {self.name} eagerly, because {reason}.\nIts explain() tells more.", JitWarning)
 
     def _eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
@@ -168,10 +173,14 @@ class Compiled:
     def _in_vain(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         """Run a call for which the search found nothing. The search takes time, so it is made ever more rarely."""
         self._streak += 1
-        if self._streak > _PATIENCE:
+        # Many shapes in a row may all come again, as the lengths of a data set do in its second epoch.
+        if self._streak > _PATIENCE and (reason != _KEEPS_CHANGING or self._is_mostly_eager()):
             self._say(reason)
         self._rest, self._last_reason = min(self._streak - _PATIENCE, _LONGEST_REST), reason
         return self._eagerly(args, kwargs, reason)
+
+    def _is_mostly_eager(self) -> bool:
+        return self.eager_calls[_KEEPS_CHANGING] > max(_MOST_WAITING, self.runs)
 
     def _state(self, others: Sequence[Any]) -> State:
         identity = tuple(map(id, others))
@@ -243,6 +252,7 @@ class Compiled:
             signature.lists_as_inputs,
         )
         known, overtaken = len(paths.programs) if paths else 0, False
+        lengths = histories.lengths(args, kwargs)
         try:
             outcome = self._capture(args, kwargs, state, terms)
             state.programs = self._by_state.get(state.key, state.programs)  # another thread may have begun the table
@@ -255,6 +265,9 @@ class Compiled:
                 self._unused += 1
                 if paths is not None:
                     paths.credit -= 1
+        if outcome.problem == RESIZES_AN_ARGUMENT and self._histories.learn(args, kwargs, lengths):
+            self.function, self.has_effects = functools.partial(histories.unboxing, self._users_function), True
+            return outcome.result
         self.has_effects |= not outcome.problem and (outcome.program is None or outcome.program.effects is not None)
         if overtaken:
             return outcome.result

@@ -67,9 +67,19 @@ def test_compiled(engine, program):
         check(program, compiled, seed)
 
 
-@pytest.mark.parametrize("program", [FOLDER / "im2col_convnet.py", FOLDER / "masked_self_attention.py"], indirect=True)
-def test_changing_labels_and_masks_compile(program):
-    compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))
-    for seed in range(4):
-        check(program, compiled, seed)
-    assert compiled.counts == (2, 2, 0), compiled.explain()
+# Two pass a list of ints, which becomes an input once it has changed. One takes three or four steps, and keeps each.
+TRACED_TWICE = ("im2col_convnet", "masked_self_attention", "epidemic_adaptive_steps")
+
+
+@pytest.mark.parametrize("with_gradient", [False, True], ids=["value", "gradient"])
+def test_changing_inputs_need_no_new_program(program, with_gradient):
+    loss = partial(program.loss, np)
+    compiled = minipy.jit(minipy.value_and_grad(loss) if with_gradient else loss)
+    for seed in range(5):
+        if with_gradient:
+            check(program, compiled, seed)
+        else:
+            inputs = program.inputs(numpy.random.default_rng(seed))
+            assert float(compiled(*inputs)) == pytest.approx(program.loss(numpy, *inputs), rel=1e-9)
+    traces = 2 if program.__name__ in TRACED_TWICE else 1
+    assert compiled.counts == (5 - traces, traces, 0), compiled.explain()

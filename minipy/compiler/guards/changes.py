@@ -23,6 +23,7 @@ from minipy.compiler.tracing.logs import Log, can_be_log, log_for
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, STORES_ITEMS
 
 NOT_REPLAYED = "it changes state that it reaches in a way that a program would not do again"
+RESIZES_AN_ARGUMENT = "it adds to or removes from an argument; reach that through an attribute or a global"
 
 
 class Change(NamedTuple):
@@ -88,7 +89,7 @@ class Changes:
             lent.append((holder, key, state.reading.stand_in(places.read(holder, key), arrays, waiting, lent)))
         for holder, key, stand_in in lent:
             if id(holder) in self._logs:
-                self._logs[id(holder)].given[cast("int", key)] = stand_in
+                self._logs[id(holder)].given[cast("float", key)] = stand_in
             elif stand_in is not (original := places.read(holder, key)):
                 self._lent.append((holder, key, stand_in, original))
                 self._originals[id(stand_in)] = original
@@ -239,7 +240,7 @@ class Changes:
                 script.call(places.store, change.holder, key, change.after.get(key, MISSING))
         for holder, before, after in self.in_arguments:
             if list(before) != list(after) or not places.is_writable(holder):
-                raise Untraceable("it adds to or removes from an argument; reach that through an attribute or a global")
+                raise Untraceable(RESIZES_AN_ARGUMENT)
             for key in Change(holder, before, after).rebound():
                 if type(before[key]) is int and not isinstance(after[key], Stored):
                     raise Untraceable("it rebinds an int in an argument; make that a `numpy.int64`")

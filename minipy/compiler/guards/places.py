@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 from minipy.compiler.guards.snapshot import MISSING
+from minipy.compiler.tracing.logs import LENGTH
 
 Holder: TypeAlias = dict[Any, Any] | list[Any] | type | types.CellType | weakref.ProxyType
 """Any other object is a holder of its attributes."""
@@ -34,6 +35,8 @@ def read(holder: Holder, key: Any) -> Any:
         return holder.get(key, MISSING)
     if isinstance(holder, type):
         return vars(holder).get(key, MISSING)
+    if key is LENGTH:
+        return len(holder)  # type: ignore[arg-type]
     try:
         return holder[key] if isinstance(holder, (list, collections.deque)) else getattr(holder, key)
     except (IndexError, AttributeError, ValueError, ReferenceError):

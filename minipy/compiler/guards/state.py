@@ -57,6 +57,7 @@ class State:
         self.unknowns = Unknowns(walk.unknown, walk.edges)
         self.functions = walk.functions  # the `id` of each function whose reads are guarded
         self.names, self.names_in_minipy = frozenset(walk.names), frozenset(walk.names_in_minipy)
+        self.asks_ownership = not self.names.isdisjoint(("flags", "base"))
         self.compares_identity = walk.compares_identity
         # What its code asks about with `is`, and an argument's stand-in would not pass for.
         self.compared = frozenset(number for name, number in walk.replaceable if name in walk.compared)

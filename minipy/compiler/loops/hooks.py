@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from types import CodeType, FunctionType, MethodType
 import numpy
 
 from minipy.array.values import Array
-from minipy.compiler.loops import masks
+from minipy.compiler.loops import bars, masks, records
 from minipy.compiler.loops.plan import Way
 from minipy.compiler.loops.reading import sequences
 from minipy.compiler.loops.reading.growing import FEWEST_ROWS, Growing, regrouped
@@ -20,7 +21,7 @@ from minipy.compiler.loops.syntax.comprehensions import Use, source_within
 from minipy.compiler.loops.syntax.liveness import analysis
 from minipy.compiler.loops.syntax.rewrite import comprehensions_of, rewritten
 from minipy.compiler.loops.syntax.source import Source, has_loop, is_users, source_of
-from minipy.compiler.tracing import substitutes, text
+from minipy.compiler.tracing import choices, substitutes, text
 from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
 from minipy.numpy._members.iterators import ndenumerate
@@ -47,9 +48,9 @@ def _trace() -> Trace | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _code(code: CodeType, filename: str, hands_over: bool) -> CodeType | None:
+def _code(code: CodeType, filename: str, hands_over: bool, texts: tuple[str, ...]) -> CodeType | None:
     source = source_of(code)
-    return source and rewritten(source, Hooks(source), hands_over)
+    return source and rewritten(source, Hooks(source), hands_over, texts)
 
 
 class Loop:
@@ -76,11 +77,19 @@ class Loop:
         return True
 
     def _items(self, sequence: object) -> Iterator[object]:
-        while self.goes_on and (position := self._position) < (count := sequences.real_length(sequence)):
-            if count - position < FEWEST_TRIPS:
-                self._roller = None
-            yield self if self._ran(sequence, count) else sequences.real_item(sequence, position)
-        self.values = {}
+        shown = sequences.bars_in(sequence)
+        try:
+            while self.goes_on and (position := self._position) < (count := sequences.real_length(sequence)):
+                for bar in shown:
+                    bar.advance(position)
+                if count - position < FEWEST_TRIPS:
+                    self._roller = None
+                yield self if self._ran(sequence, count) else sequences.real_item(sequence, position)
+            self.values = {}
+        finally:
+            for bar in shown:
+                bar.advance(self._position)
+                bar.close()
 
     def attempt(self) -> bool:
         """Tell whether the routine has run some trips of a `while`."""
@@ -108,14 +117,14 @@ class Hooks:
         return substitutes.for_library(Hooks._rewritten(function, hands_over))
 
     @staticmethod
-    def _rewritten(function: Function, hands_over: bool) -> Function:
+    def _rewritten(function: Function, hands_over: bool, texts: tuple[str, ...] = ()) -> Function:
         kind = type(function)
         if isinstance(function, FunctionType) and kind is FunctionType:
             if not is_users(function) or (trace := _trace()) is None:
                 return function
-            code = _code(function.__code__, function.__code__.co_filename, hands_over)
+            code = _code(function.__code__, function.__code__.co_filename, hands_over, texts)
             if code is None:
-                if has_loop(function.__code__):
+                if has_loop(function.__code__) and not texts:
                     trace.note_loop(f"the loops of {function.__qualname__} are not rolled, because {_NO_SOURCE}")
                 return function
             copy = FunctionType(
@@ -124,7 +133,7 @@ class Hooks:
             copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
             return copy
         if isinstance(function, MethodType):
-            inner = Hooks._rewritten(function.__func__, hands_over)
+            inner = Hooks._rewritten(function.__func__, hands_over, texts)
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
         if isinstance(function, functools.partial) and kind is functools.partial:
             inner = Hooks.call(function.func, hands_over)
@@ -145,10 +154,15 @@ class Hooks:
         return Loop(roller, *sequence)
 
     @staticmethod
-    def sequence(maker: Function) -> Function:
-        """Return what to call in the place of `enumerate`, `zip` or `reversed`, if the name means that."""
+    def sequence(maker: Function, by_field: tuple[bool, ...]) -> Function:
+        """Return what to call in the place of `enumerate`, `zip` or `reversed`, if the name means that.
+
+        `by_field` says of each member of an item whether only its fields are used.
+        """
 
         def make(*args: object, **kwargs: object) -> object:
+            flags = by_field[1:] if maker is enumerate else by_field if maker is zip else ()
+            args = tuple(Hooks.records(x) if flags[k : k + 1] == (True,) else x for k, x in enumerate(args))
             start = kwargs.get("start", args[1] if maker is enumerate and len(args) == 2 else 0)
             parts = args[:1] if maker is enumerate else args
             if parts and all(map(sequences.is_indexable, parts)):
@@ -181,6 +195,8 @@ class Hooks:
             found = sequences.combined(maker, args, kwargs, sequences.real_kept, sequences.real_length)
             if found is not None:
                 return found
+            if _trace() is not None and (shown := bars.shown(maker, args, kwargs)):
+                return shown
             return Hooks.call(maker)(*map(sequences.real_iterable, args), **kwargs)
 
         return make
@@ -211,6 +227,23 @@ class Hooks:
         """Return what to index in the place of `x`, where the selection is only updated, summed or averaged."""
         return x if _trace() is None else masks.masked(x)
 
+    @staticmethod
+    def records(x: object) -> object:
+        """Return what to take rows from in the place of `x`, where only their fields are used."""
+        return x if _trace() is None else records.records(x)
+
+    # The results of `min` and `max`
+
+    choice_settled, choice_combined = staticmethod(choices.settled), staticmethod(choices.combined)
+    choice_summand = staticmethod(choices.summand)
+
+    @staticmethod
+    def call_to_choose(function: Function) -> Function:
+        """Like `call`, where the result may be a Python number that carries a gradient."""
+        trace = _trace()
+        found = trace is not None and scopes.current().observer is trace and substitutes.chooser(trace, function)
+        return found or Hooks.call(function)
+
     # Text
 
     text_real, text_field, text_joined = staticmethod(text.real), staticmethod(text.field), staticmethod(text.joined)
@@ -227,6 +260,9 @@ class Hooks:
         """Like `call`; and return what each argument that may be a `Text` must pass through."""
         trace = _trace()
         found = trace is not None and scopes.current().observer is trace and substitutes.takes_text(trace, function)
+        if not found and trace is not None and (names := _positional(function)):
+            copy = Hooks._rewritten(function, False, names)
+            found = copy is not function and copy
         return (found, lambda x: x) if found else (Hooks.call(function), text.real)
 
     # Lists that loops append to
@@ -264,6 +300,14 @@ class Hooks:
             if joiner is not None:
                 return lambda _, /, *args, **kwargs: joiner(items, *args, **kwargs)
         return (type(x) is Growing and _joiner(function, x)) or Hooks.call(function)
+
+
+def _positional(function: Function) -> tuple[str, ...]:
+    """Return the parameters of a function or a method that its positional arguments go to, if all have names."""
+    inner = function.__func__ if type(function) is MethodType else function
+    if type(inner) is not FunctionType or inner.__code__.co_flags & inspect.CO_VARARGS:
+        return ()
+    return inner.__code__.co_varnames[inner is not function : inner.__code__.co_argcount]
 
 
 def _joiner(function: Function, items: Growing) -> Function | None:

@@ -160,8 +160,8 @@ class Roller:
         if lines := {line for line, args in plan.algebra.through_math.items() if not active.isdisjoint(args)}:
             self._lessons.tracked_math |= lines
             return self._rehearse(plan.request)
-        if not active.isdisjoint(plan.algebra.floated):
-            raise Unrollable("it drops a gradient by float() or the math module, of which Python must warn")
+        if any(buffer in active and line not in self._trace.dropped_at for buffer, line in plan.algebra.floated):
+            raise Unsettled("it drops a gradient by float() or the math module, of which Python must warn")
         routine.prepare(operands)
         memory, stop = routine.try_out(list(map(host, operands)))
         trips = int(memory[plan.trips.buffer][0])

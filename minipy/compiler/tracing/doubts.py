@@ -15,7 +15,15 @@ from minipy.autodiff.primitive import Primitive
 from minipy.compiler.graph.formulas import COMPARISONS, formula_of
 from minipy.compiler.tracing.weak import is_weak
 
-_ALIKE = frozenset("add subtract multiply negative absolute".split())  # Python raises for none of these
+_ALIKE = frozenset("add subtract multiply negative absolute square".split())  # Python raises for none of these
+_TESTS = frozenset({*COMPARISONS, "isfinite", "isnan", "isinf"})
+
+
+def _is_alike(name: str, last: Operand | None) -> bool:
+    """Tell whether a formula gives the same number for Python's floats as for NumPy's, given its last operand."""
+    if name == "power":
+        return type(last) is int and last >= 0
+    return name in _ALIKE or (name == "divide" and type(last) in (int, float) and last != 0)
 
 
 class Doubts:
@@ -51,9 +59,9 @@ class Doubts:
         if not conditions or name is None or len(dtypes) > 1 or not isinstance(out, Stored):
             return conditions
         certain = [x for x in operands if self.dtype(x) is not None and not self._of(x)]
-        if name in COMPARISONS or (certain and (out.ndim or numpy.dtype(float) in dtypes)):
+        if name in _TESTS or (certain and (out.ndim or numpy.dtype(float) in dtypes)):
             return []
-        if name not in _ALIKE or certain:
+        if not _is_alike(name, operands[-1]) or certain:
             return conditions
         self.note(out, dtypes.pop(), conditions)  # type: ignore[arg-type]
         return []

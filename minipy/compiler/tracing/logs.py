@@ -1,28 +1,33 @@
 """Stand-ins for histories: lists that calls append to. Their items need no guard as long as nothing reads them."""
 
 import collections
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex, TypeAlias
 
 from minipy.array.values import Stored
+from minipy.autodiff.arguments import Unopened
 from minipy.compiler.tracing.text import Text
 from minipy.errors import user_line
 
 Sequence: TypeAlias = list[Any] | collections.deque[Any]
+
+LENGTH = math.inf
+"""The position at which a history is taken to hold its own length."""
 
 _USES = """len iter reversed contains repr add radd mul rmul imul eq ne lt le gt ge setitem delitem copy reduce_ex
     getitem""".split()
 _METHODS = "clear copy count index insert pop remove reverse sort appendleft extendleft popleft rotate".split()
 
 
-class Log:
+class Log(Unopened):
     """A copy of a history that notes how it is used, and passes each new item on to the real one."""
 
     real: Sequence
     tail: list[object]  # what the call added
-    given: dict[int, object]  # stand-ins for some of the last items, by their negative positions
-    wanted: set[int]  # other such positions that the call read
+    given: dict[float, object]  # stand-ins for some of the last items, by their negative positions, and for `LENGTH`
+    wanted: set[float]  # other such positions that the call read
     tested: bool  # whether the call asked if there were any items
     read_at: str | None  # the line of any other use
 
@@ -55,6 +60,14 @@ class Log:
         else:
             self.wanted.add(position)
         return super().__getitem__(key)  # type: ignore[misc]
+
+    def length(self) -> object:
+        """Return `len(self)` as a traced number, once that is an input."""
+        if LENGTH not in self.given:
+            self.wanted.add(LENGTH)
+            return len(self.real)
+        length, limit = self.given[LENGTH] + len(self.tail), getattr(self.real, "maxlen", None)  # type: ignore[operator]
+        return length if limit is None or length < limit else limit
 
     def items(self) -> list[object]:
         """Return what it holds, without counting that as a use."""
@@ -99,7 +112,7 @@ def can_be_log(x: object) -> bool:
     return type(x) in _CLASSES
 
 
-def log_for(real: Sequence, given: dict[int, Stored | object]) -> Log:
+def log_for(real: Sequence, given: dict[float, Stored | object]) -> Log:
     """Return the stand-in of a list or a deque."""
     kind = _CLASSES[type(real)]
     log = kind(real) if isinstance(real, list) else kind(real, real.maxlen)

@@ -14,7 +14,7 @@ from minipy.compiler.tracing.purity import NUMERICAL, PURE_MODULES, home_of
 
 ANY_ATTRIBUTE = frozenset(
     """getattr setattr hasattr vars __dict__ attrgetter methodcaller deepcopy __getattribute__ getmembers dumps
-    __match_args__ __reduce__ __reduce_ex__ __getstate__""".split()
+    __match_args__ __reduce__ __reduce_ex__ __getstate__ dir __dir__""".split()
 )
 """Names with which code can read an attribute that it does not name."""
 

@@ -46,6 +46,7 @@ _CONSTANT_TYPES = frozenset(
     _tuplegetter _abc_data GenericAlias UnionType Union TypeVar code lock RLock _local getset_descriptor
     member_descriptor wrapper_descriptor method_descriptor classmethod_descriptor""".split()
 )
+_BARS = ("tqdm", "trange", "tqdm_asyncio", "tqdm_notebook", "tnrange")
 _POINTER = struct.calcsize("P")
 
 IN_MEMORY = (io.StringIO, io.BytesIO)
@@ -100,6 +101,12 @@ def is_draw(function: object) -> bool:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     is_plain = type(owner) in (numpy.random.RandomState, numpy.random.Generator)
     return is_plain and name[0] != "_" and name not in (*RESEEDING, "shuffle", "bytes")
+
+
+def is_progress_bar(x: object) -> bool:
+    """Tell whether `x` is tqdm's own `tqdm` or `trange`, in any of its styles."""
+    modules = ("tqdm.std", "tqdm.auto", "tqdm.asyncio", "tqdm.notebook")
+    return isinstance(x, (type, types.FunctionType)) and x.__module__ in modules and x.__name__ in _BARS
 
 
 def reaches_outside(package: str, name: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from minipy import math as our_math
-from minipy.array.values import HostScalar, Scalar, Stored, peek
+from minipy.array.values import Array, HostScalar, Scalar, Stored, peek
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host, stored_in
 from minipy.autodiff.primitive import copy_of
@@ -20,6 +20,7 @@ from minipy.compiler.tracing.mentions import package_of
 from minipy.compiler.tracing.text import relay
 from minipy.compiler.tracing.trace import Trace
 from minipy.compiler.tracing.weak import Weak, WeakInt, as_weak, fits, is_varying, is_weak, whole
+from minipy.errors import user_line
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._members.protocols import warn_of_conversion
 from minipy.numpy._random import generators
@@ -60,7 +61,9 @@ def _detached(x: Stored, dtype: numpy.dtype) -> Scalar:
 def _float(trace: Trace, x: Any = 0.0, *others: object) -> object:
     if others or not _is_traced_number(x):
         return _DECLINED
-    warn_of_conversion(x, float)
+    if tape.is_tracked(x):
+        warn_of_conversion(x, float)
+        trace.dropped_at.add(user_line())
     if type(x) is Weak and not trace.doubts.behind((x,)):
         return x
     with trace.whatever_the_type():
@@ -86,6 +89,10 @@ def _item(x: Stored, trace: Trace, *others: object) -> object:
     return as_weak(number) if x.dtype.kind == "f" else whole(int, numpy.trunc, number)
 
 
+def _len(trace: Trace, x: object = None, *others: object) -> object:
+    return x.length() if isinstance(x, Log) and not others else _DECLINED
+
+
 def _math(python: Function, ufunc: numpy.ufunc | None, trace: Trace, *args: Any) -> object:
     if not any(map(is_varying, args)) or not all(map(_is_real, args)):
         return _DECLINED
@@ -100,20 +107,27 @@ def _math(python: Function, ufunc: numpy.ufunc | None, trace: Trace, *args: Any)
     return call_on_host(python, tuple(floats), {}, Exchange())
 
 
-def _extreme(python: Function, beats: numpy.ufunc, trace: Trace, *args: Any) -> object:
-    items = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args if len(args) > 1 else ()
+def _extreme(python: Function, beats: numpy.ufunc, trace: Trace, *args: Any, carries: bool = False) -> object:
+    items = args if len(args) != 1 else args[0] if type(args[0]) in (list, tuple) else ()
+    if len(args) == 1 and type(x := args[0]) is Array and x.ndim == 1 and x.dtype.kind in "biuf" and is_varying(x):
+        items = tuple(x)
     if not any(map(is_varying, items)) or not all(map(_is_real, items)):
         return _DECLINED
     return functools.reduce(
         lambda best, other: (
-            _better(trace, beats, best, other) if is_varying(best) or is_varying(other) else python(best, other)
+            _better(trace, beats, best, other, carries)
+            if is_varying(best) or is_varying(other)
+            else python(best, other)
         ),
         items,
     )
 
 
-def _better(trace: Trace, beats: numpy.ufunc, best: Any, other: Any) -> object:
-    """Return `other if beats(other, best) else best`, with no guard on the choice where that can be done."""
+def _better(trace: Trace, beats: numpy.ufunc, best: Any, other: Any, carries: bool) -> object:
+    """Return `other if beats(other, best) else best`, with no guard on the choice where that can be done.
+
+    With `carries`, a Python number that wins may carry the loser's gradient.
+    """
     condition = lift_ufunc(beats)(other, best)
     chosen, loser = (other, best) if condition._host() else (best, other)
     in_python = lambda x: is_weak(x) or type(x) in (int, float)
@@ -126,7 +140,7 @@ def _better(trace: Trace, beats: numpy.ufunc, best: Any, other: Any) -> object:
         dtypes = {_FLOAT}
     is_int = type(chosen) in (int, WeakInt)
     is_mixed = len(dtypes) > 1 or (not are_alike and (is_int or next(iter(dtypes)).kind != "f"))
-    if is_mixed or (in_python(chosen) and tape.is_tracked(loser)):
+    if is_mixed or (in_python(chosen) and tape.is_tracked(loser) and not carries):
         return other if condition else best
     dtype = numpy.dtype(numpy.int64 if is_int else float) if in_python(chosen) else chosen.dtype
     with trace.whatever_the_type():
@@ -145,6 +159,7 @@ _ROUNDINGS: dict[Function, numpy.ufunc] = {
 }
 _OF_NUMBERS: dict[object, Function] = {
     float: _float,
+    len: _len,
     min: functools.partial(_extreme, min, numpy.less),
     max: functools.partial(_extreme, max, numpy.greater),
     **{python: functools.partial(_whole, python, ufunc) for python, ufunc in _ROUNDINGS.items()},
@@ -191,6 +206,13 @@ def _with_real_numbers(function: Function) -> Function:
         return relay(function, *tree.map_leaves(real, (args, kwargs), keep_unchanged=True))
 
     return call
+
+
+def chooser(trace: Trace, function: Function) -> Function | None:
+    """Return the version of `min` or `max` whose result goes through `choices`; None for any other function."""
+    if trace.hides_types or (function is not min and function is not max):
+        return None
+    return _or_else(functools.partial(_BY_ID[id(function)], carries=True), function, trace)
 
 
 def takes_text(trace: Trace, function: Function) -> Function | None:

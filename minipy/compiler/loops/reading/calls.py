@@ -2,6 +2,7 @@
 
 import abc
 import ast
+import copy
 import functools
 import inspect
 import itertools
@@ -14,6 +15,7 @@ import numpy
 from minipy import math as our_math
 from minipy.array.values import Array, ScalarType
 from minipy.compiler.graph.nodes import BOOL, Const
+from minipy.compiler.loops.reading.copies import copied
 from minipy.compiler.loops.reading.derivatives import TRANSFORMS, Derivative, derivative_of, differentiate
 from minipy.compiler.loops.reading.draws import Draws, generator_of
 from minipy.compiler.loops.reading.expressions import OPERATORS, Closure, Expressions
@@ -162,6 +164,8 @@ class Calls(Expressions):
             return self.call(inner, args, kwargs)
         if any(function is maker for maker in COMBINERS):
             return self._combined(function, args, kwargs)
+        if (function is copy.copy or function is copy.deepcopy) and len(args) == 1 and not kwargs:
+            return copied(self, args[0], {} if function is copy.deepcopy else None)
         if _is_pure(function):
             return self._library(function, args, kwargs)  # type: ignore[arg-type]
         if isinstance(function, types.MethodType):

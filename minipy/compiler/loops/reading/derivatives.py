@@ -63,7 +63,7 @@ def differentiate(
     starts = [x.ref.buffer for x in leaves(list(variables.values())) if isinstance(x, Symbol)]
     active = influenced(block.statements, starts, smoothly=True)
     results = [x.ref for x in leaves(value) if isinstance(x, Symbol) and x.ref.buffer in active]
-    if not results or not active.isdisjoint(algebra.floated) or not all(map(is_number, leaves(value))):
+    if not results or not active.isdisjoint(dict(algebra.floated)) or not all(map(is_number, leaves(value))):
         raise Unrollable("it takes a gradient of which Python must warn")
     if any(operand_of(x).dtype.kind == "c" for x in leaves(value) if is_number(x)):
         raise Unrollable("it takes the gradient of a complex result")

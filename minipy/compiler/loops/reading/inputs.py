@@ -16,6 +16,7 @@ from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
+from minipy.compiler.tracing.text import Text
 from minipy.compiler.tracing.weak import is_weak
 
 Spans = dict[Storage, list[tuple[int, int]]]
@@ -45,6 +46,8 @@ class Inputs:
         """Return an array or a traced number as a symbol, and anything else as it is."""
         if type(x) is Growing and x.escaped:  # others hold its list, and one list must be one object here
             return x.real()
+        if type(x) is Text:
+            raise Unrollable("it uses text that is made from data")
         if not isinstance(x, (Stored, numpy.ndarray)):
             return x
         if id(x) not in self._symbols:

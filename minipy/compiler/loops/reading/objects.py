@@ -16,7 +16,7 @@ from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.merging import is_same
 from minipy.compiler.loops.reading.paths import Paths
 from minipy.compiler.loops.reading.piles import Piles
-from minipy.compiler.loops.reading.sequences import Chosen, Counted, DictView, Enumerated, Grid, Reversed, Zipped
+from minipy.compiler.loops.reading.sequences import Chosen, Counted, DictView, Enumerated, Grid, Reversed, Shown, Zipped
 from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import Made, Place, Scope, World, container_kind
 from minipy.compiler.loops.routine.ir import Unrollable, Unsettled
@@ -29,7 +29,7 @@ from minipy.numpy._routing.ufuncs import Ufunc
 MOST_UNROLLED = 256
 """The most items of an inner loop, a comprehension or an unpacking that are each read on their own."""
 
-_CONSTANT_PACKAGES = frozenset({"minipy", "numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"})
+_CONSTANT_PACKAGES = frozenset("minipy numpy scipy math cmath operator functools itertools copy".split())
 _CONSTANT_TYPES = (numpy.dtype, numpy.generic, numpy.ufunc, numpy.finfo, numpy.iinfo, Ufunc, enum.Enum, slice, range)
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), type, *_CONSTANT_TYPES)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -236,7 +236,7 @@ class Objects(Paths, abc.ABC):
                 return self.algebra.length(x.shape[0])
             case Counted():
                 return x.length  # type: ignore[return-value]
-            case Enumerated() | Reversed():
+            case Enumerated() | Reversed() | Shown():
                 return self.length(self.world.inputs.imported(x.inner))
             case Zipped():
                 lengths = [self.algebra.indexer.integer(self.length(self.world.inputs.imported(p))) for p in x.parts]
@@ -262,6 +262,8 @@ class Objects(Paths, abc.ABC):
                 )
             case Enumerated():
                 return self.operate(operator.add, x.start, position), self.item(x.inner, position)
+            case Shown():
+                return self.item(x.inner, position)
             case Zipped():
                 return tuple(self.item(part, position) for part in x.parts)
             case Reversed():

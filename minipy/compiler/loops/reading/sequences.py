@@ -1,10 +1,12 @@
 """What a `for` runs over, in a form that gives the item at any position."""
 
+import contextlib
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy
 
@@ -31,6 +33,22 @@ class Reversed:
     """`reversed(inner)`."""
 
     inner: object
+
+
+class Progress(Protocol):
+    """What shows how far a loop is."""
+
+    def advance(self, position: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(eq=False)
+class Shown:
+    """`tqdm(inner)`."""
+
+    inner: object
+    bar: Progress
 
 
 @dataclass(eq=False)
@@ -88,7 +106,7 @@ class Chosen:
         return self.table[position].tolist()  # type: ignore[no-any-return]
 
 
-Described = Enumerated | Zipped | Reversed | Grid | Chosen
+Described = Enumerated | Zipped | Reversed | Grid | Chosen | Shown
 
 _CHOICES: dict[object, Callable[[int, int], int]] = {
     itertools.combinations: math.comb,
@@ -144,7 +162,15 @@ def sources(x: object) -> tuple[object, ...]:
     """Return the sequences that an iteration takes its items from."""
     if isinstance(x, (Zipped, Grid, Chosen)):
         return tuple(found for part in x.parts for found in sources(part))
-    return sources(x.inner) if isinstance(x, (Enumerated, Reversed)) else (x,)
+    return sources(x.inner) if isinstance(x, (Enumerated, Reversed, Shown)) else (x,)
+
+
+def bars_in(x: object) -> list[Progress]:
+    """Return the progress bars that an iteration moves."""
+    if isinstance(x, Zipped):
+        return [bar for part in x.parts for bar in bars_in(part)]
+    inner = bars_in(x.inner) if isinstance(x, (Enumerated, Shown)) else []
+    return [x.bar, *inner] if isinstance(x, Shown) else inner
 
 
 def is_indexable(x: object) -> bool:
@@ -160,7 +186,7 @@ def real_length(x: object) -> int:
         return x.count
     if isinstance(x, Zipped):
         return min(map(real_length, x.parts))
-    return real_length(x.inner) if isinstance(x, (Enumerated, Reversed)) else len(x)  # type: ignore[arg-type]
+    return real_length(x.inner) if isinstance(x, (Enumerated, Reversed, Shown)) else len(x)  # type: ignore[arg-type]
 
 
 def real_item(x: object, position: int) -> object:
@@ -172,9 +198,19 @@ def real_item(x: object, position: int) -> object:
             return tuple(real_item(part, position) for part in x.parts)
         case Reversed():
             return real_item(x.inner, real_length(x) - 1 - position)
+        case Shown():
+            return real_item(x.inner, position)
         case Grid() | Chosen():
             return tuple(map(real_item, x.parts, x.places(position)))
     return x[position]  # type: ignore[index]
+
+
+def _showing(x: Shown) -> Iterator[object]:
+    with contextlib.closing(x.bar):
+        x.bar.advance(0)
+        for position, item in enumerate(real_iterable(x.inner), 1):  # type: ignore[arg-type,var-annotated]
+            yield item
+            x.bar.advance(position)
 
 
 def real_iterable(x: object) -> Iterator[object] | object:
@@ -186,6 +222,8 @@ def real_iterable(x: object) -> Iterator[object] | object:
             return zip(*map(real_iterable, x.parts), strict=False)  # type: ignore[call-overload]
         case Reversed():
             return reversed(x.inner)  # type: ignore[call-overload]
+        case Shown():
+            return _showing(x)
         case Grid():
             return itertools.product(*x.parts)  # type: ignore[call-overload]
         case Chosen():

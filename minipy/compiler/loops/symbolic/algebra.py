@@ -58,8 +58,8 @@ class Algebra:
         self.orders = orders
         self.room = room  # for an axis whose length the loop computes
         self.kinks: dict[Buffer, Check] = {}
-        self.floated: list[Buffer] = []
-        """What was turned into Python's floats, of which an eager call warns if it is tracked."""
+        self.floated: list[tuple[Buffer, str]] = []
+        """What was turned into Python's floats and at which line, of which an eager call warns if it is tracked."""
         self._tracked_math, self._outer_orders = tracked_math, orders
         self.through_math: dict[str, list[Buffer]] = {}
         """By line, the arguments of `minipy.math` that were taken to be untracked, so that it gives Python's floats."""
@@ -226,5 +226,5 @@ class Algebra:
         if isinstance(operand, Const) or form_of(x) is Form.PYTHON:
             return operand
         if not silently:
-            self.floated.append(operand.buffer)
+            self.floated.append((operand.buffer, self.builder.line))
         return self.builder.map("detach", (operand,), FLOAT)

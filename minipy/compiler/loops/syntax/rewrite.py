@@ -9,7 +9,9 @@ import copy
 from types import CodeType
 from typing import TypeVar
 
+from minipy.compiler.loops.syntax.choices import Choices
 from minipy.compiler.loops.syntax.comprehensions import FIRST, Comprehension, can_be_function
+from minipy.compiler.loops.syntax.fields import is_field, used_by_field
 from minipy.compiler.loops.syntax.liveness import COMPREHENSIONS, FUNCTIONS, LoopNode, analysis, bound_names, own_nodes
 from minipy.compiler.loops.syntax.source import Definition, Source
 from minipy.compiler.loops.syntax.texts import Texts
@@ -19,7 +21,8 @@ N = TypeVar("N", bound=ast.AST)
 
 _HOOKS = "\0hooks of minipy"
 _SEQUENCE_MAKERS = frozenset(
-    "enumerate zip reversed product ndindex ndenumerate combinations combinations_with_replacement permutations".split()
+    """enumerate zip reversed product ndindex ndenumerate combinations combinations_with_replacement permutations
+    tqdm trange""".split()
 )
 _JOINERS = frozenset(
     "array asarray sum mean max min prod std var cumsum diff median stack vstack hstack concatenate".split()
@@ -92,7 +95,7 @@ def _offer_mask(node: ast.expr) -> None:
 class _Rewriter(ast.NodeTransformer):
     """With `hands_over`, the caller is rewritten too, and knows what to do with a growing list that it is returned."""
 
-    def __init__(self, source: Source, twin: Definition, hands_over: bool) -> None:
+    def __init__(self, source: Source, twin: Definition, hands_over: bool, texts: tuple[str, ...]) -> None:
         self._hands_over, self._first_line = hands_over, source.code.co_firstlineno
         self._comprehensions = {node: k for k, node in enumerate(comprehensions_of(twin)) if can_be_function(node)}
         self._inside = False  # a comprehension, where `:=` cannot bind a variable of ours
@@ -113,9 +116,15 @@ class _Rewriter(ast.NodeTransformer):
         assigned = bound_names(target for node in nodes if isinstance(node, ast.Assign) for target in node.targets)
         joined = {getattr(_joined(node), "id", "") for node in nodes} & assigned
         self._lists = (({_appended(node) for node in own_nodes(names.loops)} | joined) & self._fast) - inner - updated
-        self._texts = Texts(nodes, self._fast - inner - self._lists, self.visit, _hook)  # type: ignore[arg-type]
+        self._rows = (used_by_field(nodes) & self._fast) - inner
+        self._texts = Texts(nodes, texts, self._fast - inner - self._lists, self.visit, _hook)  # type: ignore[arg-type]
+        plain = self._fast - inner - self._lists - self._texts.variables
+        sum_is_global = "sum" not in (*names.locals, *code.co_freevars)
+        self._choices = Choices(nodes, plain, sum_is_global, self.visit, self.visit_Call, _hook)  # type: ignore[arg-type]
 
     def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.expr) and self._choices.is_choice(node):
+            return self._choices.closed(node)
         return node if isinstance(node, FUNCTIONS) else super().visit(node)
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
@@ -138,13 +147,29 @@ class _Rewriter(ast.NodeTransformer):
         if getattr(node.value, "id", None) in self._lists and isinstance(node.ctx, ast.Load):
             node.slice = self.visit(node.slice)  # type: ignore[assignment]
             return node
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if is_field(node):
+            self._offer_row(node.value)
+        return node
+
+    def _offer_row(self, node: ast.expr) -> None:
+        """If a node is `x[position]`, of which only the fields are used, let the hooks stand in for `x`."""
+        if isinstance(node, ast.Subscript) and not isinstance(node.slice, (ast.Slice, ast.Tuple)):
+            node.value = _placed(_hook("records", node.value), node.value)
+
+    def _takes_fields(self, target: ast.expr | None) -> bool:
+        return isinstance(target, ast.Tuple) or getattr(target, "id", "") in self._rows
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         if len(node.targets) == 1 and getattr(node.targets[0], "id", "") in self._texts.variables:
             node.value = self._texts.lazy(node.value)
             return node
+        if len(node.targets) == 1 and getattr(node.targets[0], "id", "") in self._choices.variables:
+            node.value = self._choices.open(node.value)
+            return node
         node.value = self._growing(node.targets[0], node.value) if len(node.targets) == 1 else self.visit(node.value)  # type: ignore[assignment]
+        if len(node.targets) == 1 and self._takes_fields(node.targets[0]):
+            self._offer_row(node.value)
         node.targets = list(map(self.visit, node.targets))  # type: ignore[arg-type]
         return node
 
@@ -174,6 +199,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _received(self, value: ast.expr, members: tuple[bool, ...] = ()) -> ast.expr:
         """Visit a value that may be a growing list, or else a tuple that has them where `members` says."""
+        if self._choices.is_choice(value):
+            return self._choices.closed(value)
         if isinstance(value, ast.Name) and not members:
             return value
         if isinstance(value, ast.Call):
@@ -189,7 +216,7 @@ class _Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         if isinstance(node.value, ast.Tuple):
             node.value.elts = list(map(self._received, node.value.elts))
-        elif isinstance(node.value, ast.Call):
+        elif isinstance(node.value, ast.Call) and not self._choices.is_choice(node.value):
             node.value = self.visit_Call(node.value, "call_for_lists")
         else:
             node.value = self._received(node.value)
@@ -202,7 +229,8 @@ class _Rewriter(ast.NodeTransformer):
             function.value = function.value.args[0]  # type: ignore[attr-defined]
             return node
         is_list = isinstance(first, ast.Name) and first.id in self._lists
-        if first is None or self._inside or not (is_list or isinstance(_joined(node), _MAY_BE_LISTS)):
+        may_join = hook != "call_to_choose" and (is_list or isinstance(_joined(node), _MAY_BE_LISTS))
+        if first is None or self._inside or not may_join:
             self.generic_visit(node)
             if (
                 isinstance(function, ast.Attribute)
@@ -247,12 +275,16 @@ class _Rewriter(ast.NodeTransformer):
         ast.copy_location(plain, node).lineno, plain.col_offset = self._first_line, 0
         return _placed(_hook("comprehension", ast.Constant(self._comprehensions[node]), callee, iterable, plain), node)
 
-    def _sequence(self, node: ast.expr) -> ast.expr:
-        """Let `enumerate` and its kin give objects that tell what they are made of."""
+    def _sequence(self, node: ast.expr, target: ast.expr | None = None) -> ast.expr:
+        """Let `enumerate` and its kin give objects that tell what they are made of. `target` gets each item."""
         if not (isinstance(node, ast.Call) and _callee(node) in _SEQUENCE_MAKERS):
-            return self.visit(node)  # type: ignore[return-value]
+            found = self.visit(node)
+            return _placed(_hook("records", found), node) if self._takes_fields(target) else found  # type: ignore[arg-type,return-value]
         keywords = [self.visit(keyword) for keyword in node.keywords]
-        maker = _hook("sequence", self.visit(node.func))  # type: ignore[arg-type]
+        parts = target.elts if isinstance(target, ast.Tuple) else []
+        is_plain = not any(isinstance(x, ast.Starred) for x in (*parts, *node.args))
+        by_field = tuple(is_plain and self._takes_fields(part) for part in parts)
+        maker = _hook("sequence", self.visit(node.func), ast.Constant(by_field))  # type: ignore[arg-type]
         return _placed(ast.Call(maker, list(map(self._sequence, node.args)), keywords), node)  # type: ignore[arg-type]
 
     def _loop(self, node: LoopNode, head: ast.expr, *sequence: ast.expr) -> tuple[ast.stmt, str, str, list[ast.stmt]]:
@@ -283,7 +315,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         head = node.iter
-        start, loop, item, rolled = self._loop(node, head, self._sequence(head))
+        start, loop, item, rolled = self._loop(node, head, self._sequence(head, node.target))
         was_rolled = ast.If(ast.Compare(_name(item), [ast.Is()], [_name(loop)]), rolled, [])
         binding = ast.Assign([self.visit(node.target)], _name(item))  # type: ignore[list-item]
         node.body = [_placed(was_rolled, head), _placed(binding, node.target), *node.body]
@@ -322,10 +354,15 @@ def _with_hooks(code: CodeType, hooks: object, name: str) -> CodeType:
     return code.replace(co_consts=tuple(map(constant, code.co_consts)))
 
 
-def rewritten(source: Source, hooks: object, hands_over: bool) -> CodeType | None:
-    """Return the new code of a function, or None if it has neither loops nor calls."""
+def rewritten(source: Source, hooks: object, hands_over: bool, texts: tuple[str, ...] = ()) -> CodeType | None:
+    """Return the new code of a function, or None if it has neither loops nor calls.
+
+    The parameters in `texts` may be given a `Text`. If one of them cannot take it, the answer is None too.
+    """
     twin, original = copy.deepcopy(source.node), source.code
-    rewriter = _Rewriter(source, twin, hands_over)
+    rewriter = _Rewriter(source, twin, hands_over, texts)
+    if not rewriter._texts.variables.issuperset(texts):
+        return None
     if isinstance(twin, ast.Lambda):
         twin.body = rewriter.visit(twin.body)  # type: ignore[assignment]
     else:

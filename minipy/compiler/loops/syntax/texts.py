@@ -1,6 +1,7 @@
 """The part of a rewrite that follows formatted text to where it is printed, logged or kept in a history.
 
-Only there, and in local variables, may a `Text` take the place of a string. Any other use gets the string.
+Only there, and in local variables and helpers' parameters, may a `Text` take the place of a string. Any
+other use gets the string.
 """
 
 import ast
@@ -25,12 +26,13 @@ class Texts:
     def __init__(
         self,
         nodes: Iterable[ast.AST],
+        parameters: Iterable[str],
         candidates: set[str],
         visit: Callable[[ast.expr], ast.expr],
         hook: Callable[..., ast.Call],
     ) -> None:
         self._visit, self._hook = visit, hook
-        self.variables: set[str] = set()
+        self.variables = set(parameters)
         others = set()
         for node in nodes:
             if isinstance(node, ast.Assign) and len(node.targets) == 1 and self.makes_text(node.value):
@@ -58,7 +60,8 @@ class Texts:
         """Tell whether the call that makes up a statement may be one that takes a `Text`."""
         if not isinstance(node, ast.Call):
             return False
-        return _called(node) in _SINKS or (_called(node) == "append" and any(map(self.makes_text, node.args)))
+        made = [x for x in node.args if self.makes_text(x)]
+        return _called(node) in _SINKS or any(_called(node) == "append" or type(x) is not ast.Constant for x in made)
 
     def lazy(self, node: ast.expr) -> ast.expr:
         """Return the rewritten expression, which may give a `Text`."""
