@@ -19,6 +19,7 @@ from minipy.array.values import Scalar, Stored, peek
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host, settle, stored_in
 from minipy.autodiff.primitive import copy_of
+from minipy.dispatch.scope import current
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
@@ -151,10 +152,15 @@ _ON_TRACKED: dict[str, Function] = {
 }
 
 
+def _is_followed(x: Stored) -> bool:
+    observer = current().observer
+    return tape.is_tracked(x) or (observer is not None and observer.follows_math and observer.varies(x))
+
+
 def _of_numbers(python: Function, on_tracked: Function) -> Function:
     def function(*args: object, **kwargs: object) -> object:
         for x in args:
-            if isinstance(x, Stored) and tape.is_tracked(x) and takes(python, len(args), *kwargs):
+            if isinstance(x, Stored) and _is_followed(x) and takes(python, len(args), *kwargs):
                 return on_tracked(*args, **kwargs)
         return python(*args, **kwargs)
 

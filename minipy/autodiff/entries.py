@@ -26,13 +26,12 @@ Saved: TypeAlias = list[Any]
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
-    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "smooth", "snapshots", "solver", "thread")
+    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "smooth", "snapshots", "thread")
 
     def __init__(self) -> None:
         self.entries: list[Entry] | None = None  # the tape's, while it is open
         self.keys: set[Node] = set()  # the scalars that were hashed
         self.refusal = ""  # an error that stands even if the library that met it goes on
-        self.solver = ""  # the solver whose equation it records, if any; a warning would not do there
         self.missed = False  # whether a thread with no tape of its own used a shared variable
         self.nested = False  # whether another tape tracks a value that this one saved
         self.smooth = 0  # how many of the first entries are known to meet no kink

@@ -86,15 +86,22 @@ def advice_to_adopt() -> str:
     return next(map(_adoption_of, _differentiated_frames()), "")
 
 
+def _is_in_callback() -> bool:
+    """Tell whether one of minipy's own solvers is calling users' code."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and (_module(frame), frame.f_code.co_name) != ("minipy.scipy._callbacks", "__call__"):
+        frame = frame.f_back
+    return frame is not None
+
+
 def refuse_in_solver(x: Stored) -> None:
     """Raise if the tracked `x` is becoming a plain number inside another library's solver, or in its callback."""
-    for node in tape.live_nodes(x._storage):
-        if node.recorder.solver:
-            raise TrackedValueError(
-                f"The callback of {node.recorder.solver} turns its argument into a plain number ({user_line()}), so "
-                "the solution cannot be differentiated.\nUse minipy.numpy in the place of `math` and `float`, or "
-                ".item() where no gradient is wanted."
-            )
+    if _is_in_callback():
+        raise TrackedValueError(
+            f"A solver's callback turns a tracked value into a plain number ({user_line()}), so the solution cannot "
+            "be differentiated.\nUse minipy.numpy and minipy.math, and leave out `float`; or call .item() where no "
+            "gradient is wanted."
+        )
     frames = list(_differentiated_frames())
     inside = [n for n, frame in enumerate(frames) if _package(frame) in _SOLVER_PACKAGES]
     if inside:

@@ -18,6 +18,9 @@ Found = TypeVar("Found")
 class Observer:
     """Hears what one thread does with arrays while `scope.call` has it in force. Each hook does nothing by default."""
 
+    follows_math = False
+    """Whether `minipy.math` should treat what `varies` as it does tracked values, and make no Python float of it."""
+
     def call(
         self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]
     ) -> None:

@@ -43,12 +43,9 @@ def detached(x: Operand) -> Any:
     return hold(copy_of(held, kind=Array if type(held) is Array else Scalar, detach=True))
 
 
-def pulled(
-    function: Callable[[Value], Value], x: Value, seeds: Callable[[Value], Sequence[Operand]], name: str = "a solver"
-) -> list[Value]:
+def pulled(function: Callable[[Value], Value], x: Value, seeds: Callable[[Value], Sequence[Operand]]) -> list[Value]:
     """Return the gradient of `function` at `x` for each cotangent in `seeds(result)`. Open tapes follow it."""
     record = tape.Tape()
-    record.recorder.solver = name
     try:
         variable = copy_of(hold(x))
         record.open()
@@ -68,12 +65,12 @@ def gradient(function: Callable[[Value], Value]) -> Residual:
     return lambda x: pulled(function, x, lambda y: [y.dtype.type(1)])[0]
 
 
-def _jacobian(residual: Residual, x: Value, elementwise: bool, name: str) -> Value:
+def _jacobian(residual: Residual, x: Value, elementwise: bool) -> Value:
     """Return the matrix; or its diagonal, with NaN wherever a probe shows that there is more to it."""
     if not elementwise:
-        return numpy.stack(pulled(residual, x, lambda r: list(numpy.eye(r.size)), name))  # type: ignore[return-value]
+        return numpy.stack(pulled(residual, x, lambda r: list(numpy.eye(r.size))))  # type: ignore[return-value]
     probe = 2 + numpy.sin(numpy.arange(x.size))
-    diagonal, mixed = pulled(residual, x, lambda r: [numpy.ones(x.size), probe], name)
+    diagonal, mixed = pulled(residual, x, lambda r: [numpy.ones(x.size), probe])
     return numpy.where(abs(mixed - probe * diagonal) <= 1e-5 * abs(mixed), diagonal, numpy.nan)  # type: ignore[return-value]
 
 
@@ -167,7 +164,7 @@ def solution(
     """
     line, start = user_line(), detached(found)
     with tape.discarding(f"A value that the callback of {name} kept from one of its calls", line):
-        jacobian = detached(_jacobian(residual, start, elementwise, name))
+        jacobian = detached(_jacobian(residual, start, elementwise))
     r, bounded = residual(copy_of(start)), lambda x, r: r
     if box is not None:
         # Some methods never quite reach a bound. It holds an unknown if Newton's step would take that past it.

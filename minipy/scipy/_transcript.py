@@ -98,6 +98,8 @@ def _write(target: numpy.ndarray, value: numpy.ndarray, *index: numpy.ndarray, a
 class Transcript(Observer):
     """One call of a callback. `path` tells apart the calls that took different branches."""
 
+    follows_math = True
+
     def __init__(self, closure: Closure, arguments: Sequence[object]) -> None:
         self.path: list[object] = []
         self._closure = closure

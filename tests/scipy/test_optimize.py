@@ -9,6 +9,7 @@ import numpy
 import pytest
 
 import minipy
+import minipy.math
 import minipy.numpy as np
 from minipy import grad
 
@@ -76,6 +77,7 @@ CASES = {
     },
     "closure": lambda o, p: sum(o.brentq(lambda x: cubic(x, p) - m, -1, 2 + p[0]) for m in (0, 1)),  # noqa: B023
     "object in args": lambda o, p: o.brentq(lambda x, s: cubic(x, s.p), -1, 2, types.SimpleNamespace(p=p * 1)),
+    "math": lambda o, p: o.brentq(lambda x: minipy.math.exp(x) - minipy.math.sqrt(p[0]) - p[1], -1, 2),
     "branches": lambda o, p: o.brentq(branching, 0, 3, args=(p,)),
     "full output": lambda o, p: o.brentq(cubic, -1, 2, (p,), full_output=True)[1].root,
     "secant": lambda o, p: o.newton(cubic, p[0], args=(p,)),
@@ -145,7 +147,17 @@ def test_to_second_order(name):
     numpy.testing.assert_allclose(product, slope(grad(ours), 1e-3), rtol=1e-3, atol=1e-4)
 
 
-COMPILED = "closure", "branches", "newton on arrays", "fsolve with writes", "minimize", "Bounds", "curve_fit", "nested"
+COMPILED = (
+    "closure",
+    "math",
+    "branches",
+    "newton on arrays",
+    "fsolve with writes",
+    "minimize",
+    "Bounds",
+    "curve_fit",
+    "nested",
+)
 
 
 @pytest.mark.compilers
@@ -266,7 +278,10 @@ LOUD = {
         lambda a: optimize.minimize(bowl, P, (a * P,), "L-BFGS-B").hess_inv.todense().sum(),
     ],
     "complex": [lambda a: optimize.newton(lambda z: z * z + a, 1j).imag],
-    "plain number": [lambda a: optimize.brentq(lambda x: x - math.sin(x) - a, 0, 9)],
+    "plain number": [
+        lambda a: optimize.minimize(lambda x: float(bowl(x, a * P)), P).fun,
+        lambda a: optimize.brentq(lambda x: x - math.sin(x) - a, 0, 9),
+    ],
     "kept from one of its calls": [late_cache],
 }
 
