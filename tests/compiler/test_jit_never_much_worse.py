@@ -87,6 +87,22 @@ def test_a_long_call_is_traced_in_full_only_if_it_keeps_coming(monkeypatch):
     assert jitted.counts == (3, 2, 5) and "limit of 10 steps" in jitted.explain()
 
 
+def test_a_trace_that_grows_too_long_names_the_loop_that_did_not_roll(monkeypatch):
+    def f(x):
+        for _ in range(5000):
+            try:
+                x = 0.999 * x
+            except ValueError:
+                break
+        return x
+
+    monkeypatch.setattr(programs, "MOST_STEPS_AT_FIRST", 100)
+    line = f.__code__.co_firstlineno + 1
+    with pytest.warns(minipy.JitWarning, match=rf"the loop at .*:{line} is not rolled, because .* limit of 100 steps"):
+        y = minipy.jit(f)(np.ones(2))
+    numpy.testing.assert_allclose(y, [0.999**5000] * 2)
+
+
 @pytest.mark.compilers
 def test_many_lengths_share_builds(monkeypatch):
     def f(x):

@@ -125,7 +125,7 @@ class Hooks:
             code = _code(function.__code__, function.__code__.co_filename, hands_over, texts)
             if code is None:
                 if has_loop(function.__code__) and not texts:
-                    trace.note_loop(f"the loops of {function.__qualname__} are not rolled, because {_NO_SOURCE}")
+                    trace.note_unrolled(f"the loops of {function.__qualname__} are not rolled, because {_NO_SOURCE}")
                 return function
             copy = FunctionType(
                 code, function.__globals__, function.__name__, function.__defaults__, function.__closure__

@@ -117,7 +117,7 @@ class Roller:
 
     def _give_up(self, reason: str) -> None:
         self.next_attempt = math.inf
-        self._trace.note_loop(f"the loop at {self._line} is not rolled, because {reason}")
+        self._trace.note_unrolled(f"the loop at {self._line} is not rolled, because {reason}")
 
     def _varying(self, plan: LoopPlan) -> set[Buffer]:
         """Return the buffers whose values may differ in another call."""

@@ -68,6 +68,7 @@ class Trace(Observer):
         self.problem: str | None = None
         self.guards: dict[str, int] = {}
         self.loops: dict[str, int] = {}
+        self._unrolled = ""
         """What became of the function's loops, each with how often."""
         self.fragile = False  # whether a guard is on a value that is unlikely to come again
         self.formatted = False
@@ -151,7 +152,8 @@ class Trace(Observer):
         """Check what must hold at every step."""
         self.steps += 1
         if self.steps > (limit := min(self.most_steps, MOST_STEPS)):
-            raise Untraceable(f"its trace is past the limit of {limit:,} steps")
+            cause = f"{self._unrolled}, and " if self._unrolled else ""
+            raise Untraceable(f"{cause}its trace is past the limit of {limit:,} steps")
         if raises_on_float_errors():
             raise Untraceable("numpy.errstate asks for floating-point errors, which kernels do not raise")
 
@@ -243,6 +245,11 @@ class Trace(Observer):
     def note_loop(self, text: str) -> None:
         """Add a line about a loop to what `explain` shows."""
         self.loops[text] = self.loops.get(text, 0) + 1
+
+    def note_unrolled(self, text: str) -> None:
+        """Say why a loop is traced trip by trip, which is also the likely cause if the trace grows too long."""
+        self.note_loop(text)
+        self._unrolled = text
 
     def _note_guard(self, what: str) -> None:
         text = f"{what} ({user_line()})"
