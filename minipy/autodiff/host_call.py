@@ -52,13 +52,21 @@ class Proxy:
         self._raw, self._storage = array._raw, array._storage
 
     def copy(self) -> Any:
-        """Return the array that it stands for."""
+        """Return an object with the same elements in memory of its own."""
         raise NotImplementedError
+
+    def as_array(self) -> Any:
+        """Return the array that it stands for."""
+        return self.copy()
+
+    def with_array(self, change: Callable[[Array], Array]) -> Any:
+        """Return the like of this object, with its elements passed through a function that keeps their shape."""
+        return change(self.as_array())
 
 
 def without_proxies(nested: object) -> Any:
     """Return nested arguments with each proxy as its array."""
-    return map_nested(lambda x: x.copy() if isinstance(x, Proxy) else x, nested)
+    return map_nested(lambda x: x.as_array() if isinstance(x, Proxy) else x, nested)
 
 
 def with_tracked_aliases(nested: object) -> Any:

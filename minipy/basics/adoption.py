@@ -4,7 +4,10 @@ import builtins
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
+
+from minipy.basics.adopted_source import Loader
 
 Namespace = Mapping[str, object]
 
@@ -61,11 +64,25 @@ def _import(
     return members
 
 
+class _Finder:
+    """Finds an adopted module as Python would, and has its conversions rewritten."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not _is_adopted(name):
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
+        if spec is not None and type(spec.loader) is SourceFileLoader:
+            spec.loader = Loader(name, spec.loader.path)
+        return spec
+
+
 def _install() -> None:
     # A statement inside a function imports at each call, so the hook stays for good.
     if not _replaced:
         _replaced.append(builtins.__import__)
         builtins.__import__ = _import
+        sys.meta_path.insert(0, _Finder())
 
 
 def redirect(choice: Callable[[Namespace], bool]) -> None:

@@ -15,6 +15,8 @@ from minipy.array.types import Args, Function, Kwargs
 from minipy.array.values import Array
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
+from minipy.numpy._labelled import masks
+from minipy.numpy._labelled.base import Carrier
 from minipy.numpy._members.memory import handed_out
 from minipy.numpy._routing.registry import lift, pass_through
 from minipy.numpy._routing.scalar_types import FLOATING_TYPES
@@ -32,7 +34,12 @@ _KEEPERS = tuple(f"{_PACKAGE}.{name}." for name in _KEEP_MEMORY.split())
 
 
 def _call_with_memory(original: Function, args: Args, kwargs: Kwargs) -> Any:
-    if not any(map(tape.is_tracked, stored_in((args, kwargs)))):
+    found = stored_in((args, kwargs))
+    if any(tape.is_tracked(x) or isinstance(x, Carrier) for x in found):
+        name = getattr(original, "__name__", "")
+        if getattr(numpy.ma, name, None) is original:
+            return masks.call_of_ma(name, original, args, kwargs)
+    else:
         lend = lambda x: handed_out(x, "This call") if type(x) is Array else x
         args, kwargs = map_nested(lend, args), map_nested(lend, kwargs)
     return pass_through(original, args, kwargs)

@@ -6,7 +6,7 @@ from typing import Any
 
 from minipy.array.types import Function
 from minipy.array.values import Array, Scalar, Stored, wrap
-from minipy.autodiff.host_call import settle
+from minipy.autodiff.host_call import Proxy, settle
 from minipy.autodiff.primitive import copy_of
 from minipy.basics import tree
 from minipy.basics.pickling import picklable
@@ -117,6 +117,8 @@ def stop_gradient(x: Any) -> Any:
     """Return a copy of `x`, which may be nested, that every derivative treats as a constant."""
 
     def detached(leaf: object) -> Any:
+        if isinstance(leaf, Proxy):
+            return leaf.with_array(detached)
         leaf = leaf if isinstance(leaf, (int, float, complex)) else wrap(leaf)
         if not isinstance(leaf, Stored):
             return leaf

@@ -14,7 +14,7 @@ from minipy.array.values import Array, Scalar, Stored, Value, fresh, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.arguments import lent
 from minipy.autodiff.backward import backward
-from minipy.autodiff.host_call import settle
+from minipy.autodiff.host_call import Proxy, settle
 from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.basics import tree
 from minipy.dispatch import scope
@@ -119,6 +119,10 @@ def _check_meaning(x: object) -> None:
         )
 
 
+def _summable(output: object) -> object:
+    return output.as_array() if isinstance(output, Proxy) else output
+
+
 def _variables(argument: object, shared: bool) -> list[Stored | None]:
     """Return what is tracked in place of each leaf of an argument; None for a label."""
     leaves = tree.leaves(argument)
@@ -172,6 +176,7 @@ class Recording:
             others = [None if n in replaced else x for n, x in enumerate(args)]
             with lent((others, kwargs)) as (others, kwargs):
                 value = scope.prepared(function)(*(replaced.get(n, x) for n, x in enumerate(others)), **kwargs)
+                value = tree.map_leaves(_summable, value, keep_unchanged=True)
                 self._outputs = [self._place(x) for x in tree.leaves(value)]
             self._tape.close()
         except BaseException as error:

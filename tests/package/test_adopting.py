@@ -118,6 +118,33 @@ def test_jit_guards_its_globals_and_rolls_its_loops(install):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("transform", [lambda f: f, minipy.jit])
+def test_its_conversions_to_numbers_keep_the_gradient(install, transform):
+    source = """
+        import numpy as np
+
+        def f(x):
+            assert type(float("1")) is float and np.zeros(1, float).item() == 0 and np.arange(2).tolist() == [0, 1]
+            table = np.outer(x, x)
+            total = float(x[0]) * table.item(1) * table.item(1, 1) + abs(complex(x[0], x[1])) + table.tolist()[1][0]
+            for _ in range(1500):
+                total += 1e-3 * float(np.sin(total)) * x[:1].item()
+            return total
+    """
+    install(converting=source)
+    f, x = minipy.adopt("converting").f, numpy.array([0.4, 0.9])
+    gradient = transform(minipy.grad(f))
+    for y in (x, 1.1 * x, 1.2 * x):
+        numpy.testing.assert_allclose(gradient(y), [(f(y + h) - f(y - h)) / 2e-6 for h in 1e-6 * numpy.eye(2)], 1e-6)
+    assert type(f(x)) is float and (transform is not minipy.jit or "is rolled" in gradient.explain())
+
+
+def test_a_module_keeps_its_own_float(install):
+    install(shadowing="def float(x): return 'own'\nanswer = float(1)")
+    assert minipy.adopt("shadowing").answer == "own"
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("body", ["math.sqrt(x)", "numpy.asarray(x)", "scipy.stats.norm.cdf(x)"])
 def test_a_lost_gradient_in_a_package_names_adopt(install, body):
     install(theirs_too=f"import math, numpy, scipy.stats\nf = lambda x: {body}")

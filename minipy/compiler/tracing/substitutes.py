@@ -24,7 +24,7 @@ from minipy.errors import user_line
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._members.protocols import warn_of_conversion
 from minipy.numpy._random import generators
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import conversions, convert
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 Function = Callable[..., Any]
@@ -180,6 +180,10 @@ _OF_NUMBERS |= {
     for ours, original in our_math.ORIGINALS.items()
     if original in _OF_NUMBERS
 }
+_OF_NUMBERS[conversions.kept_float] = functools.partial(_unless_tracked, _float)
+_OF_NUMBERS[conversions.kept_item] = functools.partial(
+    _unless_tracked, lambda trace, x, *where: _item(x, trace, *where) if isinstance(x, Stored) else _DECLINED
+)
 _BY_ID = {id(function): version for function, version in _OF_NUMBERS.items()}
 
 

@@ -10,14 +10,14 @@ import numpy
 from minipy.array.access import may_be_tracked
 from minipy.array.types import ArrayLike, Function
 from minipy.array.values import Array, HostScalar, Scalar, Stored, Value, attach, host, scalar
-from minipy.autodiff import escapes
-from minipy.autodiff.host_call import stored_in
+from minipy.autodiff import escapes, tape
+from minipy.autodiff.host_call import Proxy, stored_in
 from minipy.autodiff.shortcut import shortcut
 from minipy.autodiff.writes import update
 from minipy.numpy._elementwise import pointwise
 from minipy.numpy._linalg import products
 from minipy.numpy._members.protocols import refuse_if_tracked
-from minipy.numpy._routing.registry import pass_through, rehearse, store
+from minipy.numpy._routing.registry import pass_through, rehearse, route_of, store
 from minipy.numpy._routing.ufuncs import SIMPLE, lift_ufunc
 
 _ARITHMETIC = {
@@ -79,6 +79,8 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
         if _defers_to(self, other, name):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
+        if (route := route_of(type(other))) and (isinstance(other, Proxy) or tape.is_tracked(self)):
+            return route(python, operands, {})
         if isinstance(other, (list, tuple, range, Value)) or hasattr(other, "__array__"):
             if name not in ("eq", "ne") and not _has_own_arithmetic(other):
                 return ufunc(*operands)

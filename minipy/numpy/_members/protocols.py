@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -35,9 +36,18 @@ def refuse_if_tracked(
         )
 
 
+def _converting_library() -> str | None:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    asker = next((module for module in modules if not module.startswith("minipy.")), "")
+    return next((library for library in ("pandas", "numpy.ma") if asker.startswith(f"{library}.")), None)
+
+
 @attach(Stored)
 def __array__(self: Stored, dtype: DTypeLike = None, copy: bool | None = None) -> numpy.ndarray:
     if dtype is None or numpy.dtype(dtype).kind not in "biu":  # whole numbers have no gradient to lose
+        if tape.is_tracked(self) and (library := _converting_library()):
+            remedy = "Use its operators or minipy.numpy's functions, as in np.matmul(frame, x) for `frame @ x`"
+            refuse_if_tracked(self, f"This use of {library}", remedy)
         refuse_if_tracked(self, "Conversion to a plain NumPy array")
     data = numpy.asarray(peek(self))
     if copy or (dtype is not None and numpy.dtype(dtype) != data.dtype):

@@ -46,7 +46,7 @@ def stored(x: object, dtype: DTypeLike = None) -> Any:
             raise Unsupported(f"a {type(x).__name__} is among its arguments")  # its arithmetic means something else
         return stored(borrow(x), dtype)
     if isinstance(x, Proxy):
-        return stored(x.copy(), dtype)
+        return stored(x.as_array(), dtype)
     if tape.aliased:
         x = with_tracked_aliases(x)
     if isinstance(x, _SEQUENCES) and stored_in(x):

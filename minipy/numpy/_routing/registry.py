@@ -47,6 +47,8 @@ from minipy.errors import (
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Route = Callable[[Function, Args, Kwargs], Any]
+
 _VERIFY_ON_ENGINES_UP_TO = 4096  # elements; above it, repeating the work on the host defeats the engine
 
 
@@ -77,6 +79,14 @@ Others get read-only arguments, so a missing entry is an error and not a lost wr
 """
 EXTRAS: dict[str, Any] = {}
 """Members of `minipy.numpy` that replace NumPy's outright, or that NumPy lacks."""
+ROUTERS: list[Callable[[type], Route | None]] = []
+"""For a class whose objects mean more than their elements, such as a frame, one of these gives its route."""
+
+
+@functools.lru_cache(maxsize=256)
+def route_of(kind: type) -> Route | None:
+    """Return what runs a call in which an object of this class meets a tracked value, if it needs its own way."""
+    return next((route for router in ROUTERS if (route := router(kind))), None)
 
 
 def present(*originals: Function | str | None) -> list[Any]:
@@ -175,6 +185,8 @@ def call(original: Function, args: Args, kwargs: Kwargs, past_direct: bool = Fal
     if tape.aliased:
         args, kwargs = with_tracked_aliases((args, kwargs))
     if original in DIRECT and not past_direct:
+        if args and isinstance(args[0], Proxy) and (route := route_of(type(args[0]))):
+            return route(original, args, kwargs)
         return DIRECT[original](*args, **kwargs)
     found = stored_in(args)
     if kwargs:
@@ -183,9 +195,13 @@ def call(original: Function, args: Args, kwargs: Kwargs, past_direct: bool = Fal
         stored_in(kwargs.values(), found)
     for x in found:
         if isinstance(x, Proxy):
-            return call(original, *without_proxies((args, kwargs)))
+            route = route_of(type(x))
+            return route(original, args, kwargs) if route else call(original, *without_proxies((args, kwargs)))
     entry = COMPOSITES.get(original)
     if entry is not None and (entry.always or any(map(tape.is_tracked, found)) or _observed(entry, found, args)):
+        for x in args:
+            if type(x) is not Array and (route := route_of(type(x))) and any(map(tape.is_tracked, found)):
+                return route(original, args, kwargs)
         try:
             return _run_composite(original, entry, found, args, kwargs)
         except Unsupported as error:

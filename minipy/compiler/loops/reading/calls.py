@@ -41,6 +41,7 @@ from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, 
 from minipy.compiler.loops.syntax.comprehensions import Comprehension, Use, can_be_function
 from minipy.compiler.loops.syntax.liveness import analysis, parameters
 from minipy.compiler.loops.syntax.source import Definition, is_users, source_of
+from minipy.numpy._routing import conversions
 from minipy.numpy._routing.ufuncs import Ufunc, lift_ufunc
 
 _PURE_MODULES = ("numpy", "minipy.numpy", "minipy.scipy", "minipy.ops", "minipy.nn.layers")
@@ -149,6 +150,8 @@ class Calls(Expressions):
             return self._users(function, args, kwargs)
         if isinstance(function, types.FunctionType) and function in our_math.ORIGINALS:
             return self._math(our_math.ORIGINALS[function], args, kwargs)
+        if isinstance(function, types.FunctionType) and function.__module__ == conversions.__name__:
+            return self._kept(function.__name__.removeprefix("kept_"), args)
         if isinstance(function, Method):
             return self._method(*function, args, kwargs)
         if (drawing := generator_of(function)) is not None:
@@ -352,6 +355,18 @@ class Calls(Expressions):
         if name not in our_math.FORMULAS or not our_math.takes(original, len(args)):
             raise Unrollable(f"it calls math.{name}")
         return self.algebra.of_math(our_math.FORMULAS[name], given)
+
+    def _kept(self, name: str, args: Sequence[object]) -> object:
+        """Return a conversion in an adopted package, which keeps a gradient as `minipy.math` does."""
+        x = args[0] if len(args) == 1 else None
+        if isinstance(x, Symbol) and x.dtype.kind in "fc" and self.algebra.math_keeps_gradient([x]):
+            if name not in ("float", "item") or x.dtype.kind == "c":
+                raise Unrollable(f"it calls {name} on a value with a gradient")
+            number = self._method(x, "sum", (), {}) if name == "item" and set(x.shape) == {1} else x
+            return self.algebra.of_math(lift_ufunc(numpy.positive), [number])  # type: ignore[list-item]
+        if name in ("float", "complex"):
+            return self._builtin(float if name == "float" else complex, args, {})
+        return self.call(self.attribute(args[0], name), args[1:], {})
 
     def _of_one(self, function: Callable[..., object], x: object) -> object:
         if function is len and not isinstance(x, Described):

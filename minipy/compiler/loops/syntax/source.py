@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
+from minipy.basics import adopted_source
 from minipy.compiler.tracing.mentions import is_library, mentions
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -58,7 +59,7 @@ def source_of(code: CodeType) -> Source | None:
 
 @functools.lru_cache(maxsize=1024)
 def _source(code: CodeType, filename: str) -> Source | None:
-    module = _parsed(_text(code), _has_pytests_asserts(code))
+    module = _parsed(_text(code), _has_pytests_asserts(code), filename in adopted_source.REWRITTEN)
     for statement in module.body:
         found = [node for node in _nodes_at(statement, code.co_firstlineno) if _defines(node, code)]
         if found:
@@ -87,7 +88,7 @@ def has_loop(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=16)
-def _parsed(text: str, as_pytest_does: bool) -> ast.Module:
+def _parsed(text: str, as_pytest_does: bool, as_adopted: bool) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         try:
             module = ast.parse(text)
@@ -95,7 +96,7 @@ def _parsed(text: str, as_pytest_does: bool) -> ast.Module:
                 sys.modules[_PYTEST].rewrite_asserts(module, text.encode())
                 for statement in module.body:  # the imports that it adds have no end
                     statement.end_lineno = statement.end_lineno or statement.lineno
-            return module
+            return adopted_source.rewritten(module) if as_adopted else module
         except (SyntaxError, ValueError):
             return ast.Module([], [])
 

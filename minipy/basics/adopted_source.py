@@ -1,0 +1,54 @@
+"""Loading an adopted module so that `float(x)` and `x.item()` keep their gradients.
+
+In a user's own code these say that no gradient is wanted. A package's author only meant to return a number, and its
+user cannot take the call out. Just the calls are replaced, so `float` is still the class everywhere else.
+"""
+
+import ast
+import importlib
+import importlib.machinery
+import re
+from types import CodeType, ModuleType
+
+REWRITTEN: set[str] = set()
+"""The files whose code comes from `rewritten`."""
+
+_FUNCTIONS, _METHODS = {"float", "complex"}, {"item", "tolist"}
+_MAY_CONVERT = re.compile(rb"\b(float|complex|item|tolist)\s*\(")
+_VERSIONS = "minipy.numpy._routing.conversions"
+
+
+def _bound_name(node: ast.AST) -> object:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    return getattr(node, "asname", None) or getattr(node, "name", None) or (isinstance(node, ast.arg) and node.arg)
+
+
+def rewritten(module: ast.Module) -> ast.Module:
+    """Replace the conversions in a syntax tree, in place. A name that the module binds itself is left alone."""
+    nodes = list(ast.walk(module))
+    functions = _FUNCTIONS.difference(map(_bound_name, nodes))
+    for node in nodes:
+        if isinstance(node, ast.Call) and not node.keywords:
+            if isinstance(node.func, ast.Name) and node.func.id in functions:
+                node.func.id = f"__minipy_{node.func.id}__"
+            elif isinstance(node.func, ast.Attribute) and node.func.attr in _METHODS:
+                node.args.insert(0, node.func.value)
+                node.func = ast.copy_location(ast.Name(f"__minipy_{node.func.attr}__", ast.Load()), node.func)
+    return module
+
+
+class Loader(importlib.machinery.SourceFileLoader):
+    """Neither reads nor writes cached bytecode for a file that it rewrites, since plain imports share that cache."""
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        source = self.get_data(self.path)
+        if not _MAY_CONVERT.search(source):
+            return super().get_code(fullname)
+        REWRITTEN.add(self.path)
+        return compile(rewritten(ast.parse(source, self.path)), self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        versions = importlib.import_module(_VERSIONS)
+        vars(module).update({f"__minipy_{name}__": getattr(versions, f"kept_{name}") for name in _FUNCTIONS | _METHODS})
+        super().exec_module(module)
