@@ -1,0 +1,1 @@
+"""Interpolants whose values, knots and query points may be tracked. `objects.py` has the mechanism."""

@@ -1,0 +1,165 @@
+"""Subclasses of SciPy's interpolants that can hold minipy's arrays.
+
+An object that is built from constants is SciPy's own, whole. One that is built where a tape, a trace or an engine
+must see the work has only *fields*: its public attributes, as minipy's arrays. *Formulas* read those attributes, so
+they serve both. Any other method first makes the object SciPy's own again, and raises if a field is tracked.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy
+
+from minipy.array.types import AnyArray, Args, ArrayLike, Function, Kwargs
+from minipy.array.values import Value, wrap
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import map_nested, stored_in
+from minipy.dispatch.scope import current
+from minipy.errors import Unsupported, no_derivative, user_line
+from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import rehearse
+
+CLASSES: dict[type, type["Interpolant"]] = {}
+"""minipy's version of each of SciPy's classes."""
+
+_Class = TypeVar("_Class", bound=type["Interpolant"])
+
+
+def double(x: object) -> AnyArray:
+    """Return an argument as an array of float64 or complex128, in which SciPy interpolates."""
+    array = convert.array(x)
+    return convert.array(array, complex if array.dtype.kind == "c" else float)
+
+
+def per_row(x: AnyArray, ndim: int) -> AnyArray:
+    """Return `x` with further axes of length 1, up to `ndim`."""
+    return x.reshape(x.shape + (1,) * (ndim - x.ndim))
+
+
+def placed(values: AnyArray, shape: tuple[int, ...], axis: int) -> AnyArray:
+    """Return one row of `values` for each query point, with the points' `shape` in the place of `axis`."""
+    moved = numpy.moveaxis(values, 0, axis)
+    return moved.reshape(moved.shape[:axis] + shape + moved.shape[axis + 1 :])
+
+
+def insist(valid: AnyArray) -> None:
+    """Make a compiled function check values that SciPy has just accepted. If they differ, SciPy is asked again."""
+    if current().observer is not None:
+        bool(valid)
+
+
+def insist_on_samples(x: AnyArray, *values: AnyArray) -> None:
+    """Like `insist`, for increasing points and finite values."""
+    if current().observer is not None:
+        finite = (numpy.isfinite(v).all() for v in (x, *values))
+        insist(functools.reduce(numpy.logical_and, finite, (x[1:] > x[:-1]).all()))
+
+
+def is_tracked(*nested: object) -> bool:
+    """Tell whether a gradient could flow through any of some arguments."""
+    return any(map(tape.is_tracked, stored_in(nested)))
+
+
+def _plain(nested: object) -> Any:
+    return map_nested(lambda x: x.asnumpy() if isinstance(x, Value) else x, nested)
+
+
+def _ours(x: object) -> object:
+    if type(x) in CLASSES:
+        made = object.__new__(CLASSES[type(x)])
+        state = x.__getstate__()
+        for part in state if isinstance(state, tuple) else (state,):  # a dict, and then the slots
+            for name, member in (part or {}).items():  # type: ignore[attr-defined]
+                setattr(made, name, member)
+        return made
+    # A copy, since a method may return what its object holds.
+    return wrap(x.copy()) if type(x) is numpy.ndarray else x
+
+
+def route(name: str, original: Function, formula: Function | None, args: Args, kwargs: Kwargs) -> Any:
+    """Run `formula` if the call must be seen, and otherwise, or if that declines, SciPy's `original`."""
+    objects = [x for x in (*args, *kwargs.values()) if isinstance(x, Interpolant) and "_fields" in vars(x)]
+    tracked = is_tracked(args, kwargs, [x._fields for x in objects])
+    if formula is not None and (tracked or objects or current().observed):
+        try:
+            return formula(*args, **kwargs)
+        except Unsupported as error:
+            name = f"{name} ({error})"
+    if tracked:
+        raise no_derivative(f"scipy.interpolate.{name}", user_line())
+    for x in objects:
+        x._restore(**_plain(vars(x).pop("_fields")))
+    return map_nested(_ours, original(*_plain(args), **_plain(kwargs)))
+
+
+class Interpolant:
+    """The base of minipy's versions, ahead of SciPy's class. See `version_of`."""
+
+    _original: ClassVar[type]
+    _formulas: ClassVar[dict[str, Function]] = {}
+    _fields: dict[str, Any]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["_fields"][name]
+        except KeyError:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self).get("_fields", ()):
+            self._fields[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def _hold(self, **fields: object) -> Self:
+        vars(self)["_fields"] = fields
+        return self
+
+    def _restore(self, **fields: Any) -> None:
+        """Become SciPy's own object, from plain fields. By default they are its arguments."""
+        self._original.__init__(self, **fields)  # type: ignore[misc]
+
+    def _checked(self, *args: ArrayLike | None, **kwargs: object) -> Any:
+        """Return SciPy's object for these arguments, or raise its error. Only its options may be read."""
+        return rehearse(self._original, args, kwargs)
+
+    @classmethod
+    def _made(cls, **fields: object) -> Self:
+        return object.__new__(cls)._hold(**fields)
+
+
+def _method(name: str, original: Function, formula: Function | None) -> Function:
+    @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"))
+    def method(self: Interpolant, /, *args: Any, **kwargs: Any) -> Any:
+        if _inside_scipy(self):
+            return original(self, *args, **kwargs)
+        return route(name, original, formula, (self, *args), kwargs)
+
+    return method
+
+
+def _inside_scipy(interpolant: Interpolant) -> bool:
+    """Tell whether a method's caller is one of SciPy's own, which needs NumPy's arrays back."""
+    caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    return "_fields" not in vars(interpolant) and str(caller and caller.f_globals.get("__name__")).startswith(
+        "scipy.interpolate"
+    )
+
+
+def version_of(original: type) -> Callable[[_Class], _Class]:
+    """Make a class minipy's version of `original`, its last base. Its public methods become formulas."""
+
+    def register(cls: _Class) -> _Class:
+        public = [name for name in dir(original) if name[0] != "_" or name in ("__init__", "__call__")]
+        cls._formulas = cls._formulas | {name: vars(cls)[name] for name in public if name in vars(cls)}
+        for name in public:
+            if inspect.isfunction(member := inspect.getattr_static(original, name)):
+                title = original.__name__ + ("" if name[0] == "_" else f".{name}")
+                setattr(cls, name, _method(title, member, cls._formulas.get(name)))
+        cls._original, cls.__doc__, cls.__module__ = original, original.__doc__, "minipy.scipy.interpolate"
+        CLASSES[original] = cls
+        return cls
+
+    return register
