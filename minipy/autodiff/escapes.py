@@ -1,5 +1,7 @@
 """Ways in which a tracked value steers a result where no tape can follow: solvers, caches and shared memory."""
 
+import contextlib
+import contextvars
 import dis
 import functools
 import gc
@@ -29,6 +31,7 @@ _COMPILED = frozenset({"pandas", "matplotlib", "torch", "jax", "mxnet", "cupy"})
 _SEARCHES = ("scipy.optimize", "scipy.integrate")
 """Modules in which comparisons alone can lead to an answer, as in a golden-section search."""
 _MOST_SEARCHED = 2000  # objects
+_slips: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("minipy_slips", default=None)
 
 
 def _module(frame: FrameType) -> str:
@@ -94,6 +97,17 @@ def _is_in_callback() -> bool:
     return frame is not None
 
 
+@contextlib.contextmanager
+def trial() -> Iterator[list[str]]:
+    """Collect the refusals of a call whose result is thrown away if there are any, so that they do not stand."""
+    slips: list[str] = []
+    token = _slips.set(slips)
+    try:
+        yield slips
+    finally:
+        _slips.reset(token)
+
+
 def refuse_in_solver(x: Stored) -> None:
     """Raise if the tracked `x` is becoming a plain number inside another library's solver, or in its callback."""
     if _is_in_callback():
@@ -122,8 +136,11 @@ def refuse_in_solver(x: Stored) -> None:
         f"value ({line}).\n{remedy}, {_adoption_of(caller)}give the call a rule with "
         "minipy.customop, or call minipy.stop_gradient if no gradient is wanted."
     )
-    for node in tape.live_nodes(x._storage):
-        node.recorder.refusal = message
+    if (slips := _slips.get()) is not None:
+        slips.append(message)
+    else:
+        for node in tape.live_nodes(x._storage):
+            node.recorder.refusal = message
     raise TrackedValueError(message)
 
 
@@ -131,6 +148,13 @@ def refuse_in_search(x: Stored, caller: FrameType) -> None:
     """Raise if a solver itself looks at the tracked `x`, in one of the ways that are silent in a user's code."""
     if _module(caller).startswith(_SEARCHES) and tape.is_tracked(x):
         refuse_in_solver(x)
+
+
+def refuse_item(x: Stored, caller: FrameType) -> None:
+    """Like `refuse_in_search`, for `item`. In a `trial`, no part of SciPy may call it on the tracked `x`."""
+    if _slips.get() is not None and _package(caller) == "scipy" and tape.is_tracked(x):
+        refuse_in_solver(x)
+    refuse_in_search(x, caller)
 
 
 def note_key(x: Stored) -> None:

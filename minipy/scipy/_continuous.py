@@ -36,7 +36,8 @@ def _by_hazard(name: str, logpdf: Formula, hazard: Formula, inverse: Formula, pd
     )
 
 
-def _normal_logpdf(z: AnyArray) -> AnyArray:
+def normal_logpdf(z: AnyArray) -> AnyArray:
+    """Return the logarithm of the standard normal density."""
     return -(z * z + LOG_2PI) / 2
 
 
@@ -44,7 +45,7 @@ def _gamma_logpdf(z: AnyArray, a: AnyArray) -> AnyArray:
     return xlogy(a - 1, z) - z - gammaln(a)
 
 
-_symmetric("norm", _normal_logpdf, ndtr, ndtri, log_ndtr)
+_symmetric("norm", normal_logpdf, ndtr, ndtri, log_ndtr)
 _symmetric("t", student_log_density, lambda z, df: special.stdtr(df, z), lambda q, df: special.stdtrit(df, q))
 _symmetric(
     "logistic", lambda z: special.log_expit(z) + special.log_expit(-z), special.expit, special.logit, special.log_expit
@@ -75,7 +76,7 @@ _by_hazard("pareto", lambda z, b: log(b) - (b + 1) * log(z), lambda z, b: b * lo
 continuous("uniform", numpy.zeros_like, lambda z: z, lambda z: 1 - z, lambda q: q, lambda q: 1 - q)
 continuous(
     "lognorm",
-    lambda z, s: _normal_logpdf(log(z) / s) - log(s * z),
+    lambda z, s: normal_logpdf(log(z) / s) - log(s * z),
     cdf=lambda z, s: ndtr(log(z) / s),
     sf=lambda z, s: ndtr(-log(z) / s),
     ppf=lambda q, s: exp(s * ndtri(q)),

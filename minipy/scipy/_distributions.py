@@ -21,8 +21,11 @@ from minipy.scipy._rules import refused
 
 Formula = Callable[..., AnyArray]
 """A function of a standardised point, or of a probability, and then of the shape parameters."""
+Support = Callable[..., tuple[AnyArray | float, AnyArray | float]]
+"""From the shape parameters to the ends of the standard form's support."""
 
 DISTRIBUTIONS: dict[str, "Distribution"] = {}
+_VALID: dict[str, Callable[..., AnyArray | bool]] = {}
 
 
 class _StandIn:
@@ -139,18 +142,19 @@ def as_result(x: ArrayLike) -> AnyArray:
     return convert.as_result(convert.stored(x))
 
 
-def _register(name: str, method: str, point: str, evaluate: Callable[..., AnyArray]) -> None:
-    """Make a method of a family call `evaluate(point, **parameters)`."""
+def _register(name: str, method: str, point: str | None, evaluate: Function) -> None:
+    """Make a method of a family call `evaluate(point, **parameters)`, or without a point if it takes none."""
 
     @composite(getattr(getattr(stats, name), method), verify=False)
-    def implementation(*args: ArrayLike, **kwargs: ArrayLike) -> AnyArray:
-        if not args and point not in kwargs:
+    def implementation(*args: ArrayLike, **kwargs: ArrayLike) -> AnyArray | tuple[AnyArray, ...]:
+        if point and not args and point not in kwargs:
             raise TypeError(f"{method}() needs the argument {point!r}.")
-        x, *args = args or (kwargs.pop(point),)  # type: ignore[assignment]
-        bound = _signature(name).bind(*args, **kwargs)
+        points = (args[:1] or (kwargs.pop(point),)) if point else ()
+        bound = _signature(name).bind(*args[len(points) :], **kwargs)
         bound.apply_defaults()
         with numpy.errstate(all="ignore"):
-            return as_result(evaluate(double(x), **{key: double(p) for key, p in bound.arguments.items()}))
+            out = evaluate(*map(double, points), **{key: double(p) for key, p in bound.arguments.items()})
+        return tuple(map(as_result, out)) if isinstance(out, tuple) else as_result(out)
 
 
 def _nan_unless(valid: AnyArray | bool, out: AnyArray) -> AnyArray:
@@ -191,46 +195,71 @@ def continuous(
     logsf: Formula | None = None,
     open_support: bool = False,
     pdf: Formula | None = None,
+    support: Support | None = None,
+    valid: Callable[..., AnyArray | bool] = _all_positive,
 ) -> None:
-    """Give derivatives to a continuous family whose shape parameters are positive, from its standard form.
+    """Give derivatives to a continuous family, from its standard form. `valid` judges the shape parameters.
 
     `pdf` is for a density that can be zero at an end of its support, where its logarithm has lost the slope.
     """
     original = declare(name)
-    low, high = float(original.a), float(original.b)
+    ends = support or (lambda *shapes: (float(original.a), float(original.b)))
+    _VALID[name] = valid
 
     def density(logarithm: bool, x: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray) -> AnyArray:
-        z = (x - loc) / scale
+        z, (low, high) = (x - loc) / scale, ends(*shapes.values())
         if pdf and not logarithm:
             out = where((z < low) | (z > high), 0.0, pdf(z, *shapes.values()) / scale)
-            return _nan_unless(_all_positive(scale, *shapes.values()) & (z == z), out)
+            return _nan_unless((scale > 0) & valid(*shapes.values()) & (z == z), out)
         out = logpdf(z, *shapes.values()) - log(scale)
-        if low > -math.inf:
+        if support or low > -math.inf:
             out = where((z <= low) | (z >= high) if open_support else (z < low) | (z > high), -math.inf, out)
-        return _nan_unless(_all_positive(scale, *shapes.values()) & (z == z), out if logarithm else exp(out))
+        return _nan_unless((scale > 0) & valid(*shapes.values()) & (z == z), out if logarithm else exp(out))
 
     def probability(
         formula: Formula, below: float, above: float, x: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray
     ) -> AnyArray:
-        z = (x - loc) / scale
+        z, (low, high) = (x - loc) / scale, ends(*shapes.values())
         # An end that belongs to the support has the slope from inside, as the density does.
-        before = z <= low if open_support or -math.inf in (low, below) else z < low
-        after = z >= high if high == math.inf or above == -math.inf else z > high
+        before = z <= low if open_support or below == -math.inf else (z < low) | (z == -math.inf)
+        after = z >= high if above == -math.inf else (z > high) | (z == math.inf)
         out = where(before, below, where(after, above, formula(z, *shapes.values())))
-        return _nan_unless(_all_positive(scale, *shapes.values()), out)
+        return _nan_unless((scale > 0) & valid(*shapes.values()), out)
 
     def quantile(
-        formula: Formula, first: float, last: float, q: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray
+        formula: Formula, order: int, q: AnyArray, loc: AnyArray, scale: AnyArray, **shapes: AnyArray
     ) -> AnyArray:
+        first, last = ends(*shapes.values())[::order]
         z = where(q == 0, first, where(q == 1, last, formula(q, *shapes.values())))
-        return _nan_unless(_all_positive(scale, *shapes.values()) & (q >= 0) & (q <= 1), z * scale + loc)
+        return _nan_unless((scale > 0) & valid(*shapes.values()) & (q >= 0) & (q <= 1), z * scale + loc)
 
     _register(name, "logpdf", "x", functools.partial(density, True))
     _register(name, "pdf", "x", functools.partial(density, False))
     for method, parts in _cumulative(cdf, sf, logcdf, logsf).items():
         _register(name, method, "x", functools.partial(probability, *parts))
-    _register(name, "ppf", "q", functools.partial(quantile, ppf, low, high))
-    _register(name, "isf", "q", functools.partial(quantile, isf, high, low))
+    _register(name, "ppf", "q", functools.partial(quantile, ppf, 1))
+    _register(name, "isf", "q", functools.partial(quantile, isf, -1))
+    _register(name, "median", None, functools.partial(quantile, ppf, 1, numpy.array(0.5)))
+
+    def interval(confidence: AnyArray, **parameters: AnyArray) -> tuple[AnyArray, ...]:
+        if ((confidence < 0) | (confidence > 1)).any():
+            raise ValueError("The confidence of an interval must be between 0 and 1.")
+        return tuple(quantile(ppf, 1, (1 + side * confidence) / 2, **parameters) for side in (-1, 1))
+
+    _register(name, "interval", "confidence", interval)
+
+
+def moments(name: str, standard: Support) -> None:
+    """Give derivatives to a continuous family's `mean`, `var` and `std`. `standard` returns the first two."""
+
+    def moment(method: str, loc: AnyArray, scale: AnyArray, **shapes: AnyArray) -> AnyArray:
+        mean, variance = standard(*shapes.values())
+        spread = variance * scale**2 if method == "var" else numpy.sqrt(variance) * scale
+        out = mean * scale + loc if method == "mean" else spread
+        return _nan_unless((scale > 0) & (loc == loc) & _VALID[name](*shapes.values()), out)
+
+    for method in ("mean", "var", "std"):
+        _register(name, method, None, functools.partial(moment, method))
 
 
 def discrete(

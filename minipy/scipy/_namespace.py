@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy
 
-from minipy.array.types import Function
+from minipy.array.types import Args, Function, Kwargs
 from minipy.array.values import Value, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
@@ -21,6 +21,7 @@ from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, user_line
 from minipy.numpy._routing.registry import COMPOSITES, WRITTEN, call, lift
 from minipy.numpy._routing.ufuncs import lift_ufunc
+from minipy.scipy._attempt import attempt
 
 _PURE = ("scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.ndimage")
 """Subpackages whose results depend on their arguments alone, so that `jit` may replay a call."""
@@ -112,6 +113,20 @@ def lift_function(original: Function) -> Function:
             kwargs = {name: False if name in permissions.values() else x for name, x in kwargs.items()}
         if original in COMPOSITES:
             return call(original, args, kwargs)
+        name = f"{'.'.join(module.split('.')[:2])}.{original.__name__}"
+        may_repeat = on_host not in WRITTEN and kwargs.get("out") is None
+        tracked = any(map(tape.is_tracked, stored_in((args, kwargs))))
+        if tracked and may_repeat and (followed := attempt(original, name, args, kwargs)):
+            return followed.result
+        try:
+            return on_plain_values(args, kwargs)
+        except TrackedValueError:
+            # Only its result shows that a callback closes over a tracked value.
+            if not tracked and may_repeat and (followed := attempt(original, name, args, kwargs)):
+                return followed.result
+            raise
+
+    def on_plain_values(args: Args, kwargs: Kwargs) -> Any:
         args, kwargs = map_nested(functools.partial(_watched, original.__name__), (args, kwargs))
         if current().observer is None or (
             module.startswith(_PURE) and not any(map(callable, (*args, *kwargs.values())))

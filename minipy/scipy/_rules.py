@@ -54,12 +54,16 @@ def _in_precision(rule: Rule) -> Rule:
     return functools.wraps(rule)(lambda g, *saved: rule(g, *(widened(x, g) for x in saved)))
 
 
-def define(ufunc: numpy.ufunc, *rules: Rule | str) -> None:
-    """Like `pointwise`. A string in a rule's place names an operand whose derivative is not known."""
+def define(ufunc: numpy.ufunc, *rules: Rule | str, widen: bool = True) -> None:
+    """Like `pointwise`. A string in a rule's place names an operand whose derivative is not known.
+
+    Without `widen`, rules get their operands as they are, so that whole numbers stay whole.
+    """
     if len(rules) == 1 and callable(rules[0]):
         pointwise(ufunc, rules[0])
         return
-    primitive = pointwise(ufunc, *(_in_precision(rule) if callable(rule) else no_rule for rule in rules))
+    known = (no_rule if isinstance(rule, str) else _in_precision(rule) if widen else rule for rule in rules)
+    primitive = pointwise(ufunc, *known)
 
     def apply(*operands: Operand) -> AnyArray:
         pairs = zip(operands, rules, strict=True)

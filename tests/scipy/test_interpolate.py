@@ -44,7 +44,7 @@ def grid(method, values=TABLE, q=POINTS, order=1, **options):
 
 
 def exact_cubic(sp, u, values, q):
-    solver = lambda a, b, **options: numpy.linalg.solve(a.toarray(), b)
+    solver = lambda a, b, **options: (numpy.linalg.solve(a.toarray(), b), 0)
     table = sp.interpolate.RegularGridInterpolator((u, X[:5]), values, "cubic", solver=solver)
     return table(q), table((q[:, :1], q[:, 1]), nu=(1, 0)), table(q[0], "linear")
 
@@ -52,19 +52,19 @@ def exact_cubic(sp, u, values, q):
 def fitpack(sp, x, y, q):
     ip = sp.interpolate
     tck, s = ip.splrep(x, y, k=4), ip.InterpolatedUnivariateSpline(x, y, ext="const")
-    tuples = ip.splev(q, tck, 1), ip.splev(q, ip.splantider(tck), ext=1), ip.splint(q[0, 0], q[1, 0], tck)
-    return *tuples, s(q), s.derivative()(q), s.integral(q[0, 1], 9), s.derivatives(q[0, 1]), s.get_coeffs()
+    tuples = ip.splev(q, tck, 1), ip.splev(q, ip.splantider(tck), ext=1), q * ip.splint(q[0, 0], q[1, 0], tck)
+    return *tuples, s(q), s.derivative()(q), q * s.integral(q[0, 1], 9), s.derivatives(q[0, 1]), s.get_coeffs()
 
 
 def surface(sp, x, z, q):
     s = sp.interpolate.RectBivariateSpline(x, X[:5], z, kx=2)
-    return s(q[0], q[1]), s.ev(q[0], q[1], dy=1), s.integral(q[0, 1], 2, 0, q[1, 0])
+    return s(q[0], q[1]), s.ev(q[0], q[1], dy=1), q * s.integral(q[0, 1], 2, 0, q[1, 0])
 
 
 def given(name, *inputs):
     def function(sp, a, b, q):
         s = getattr(sp.interpolate, name)(a, b, *[2][: name == "BSpline"])
-        return s(q), s.antiderivative(2)(q), s.derivative(2).c
+        return s(q), s.antiderivative(2)(q), q[0, 0] * s.derivative(2).c
 
     return case(name, function, *inputs, AROUND)
 
@@ -106,7 +106,10 @@ CASES = [
 VALUES = [
     lookup("Akima1DInterpolator", "outside", y=numpy.array([0, 0, 0, 1, 2, 3, 3.0])),
     lookup("PchipInterpolator", "flat", y=numpy.array([0, 0, 1, 1, 2, 9, 3.0]), q=[*X, numpy.nan]),
-    *(lookup("interp1d", k, k, q=[-1, *X, 0.35, 5], fill_value="extrapolate") for k in ("previous", "next", "nearest-up")),
+    *(
+        lookup("interp1d", k, k, q=[-1, *X, 0.35, 5], fill_value="extrapolate")
+        for k in ("previous", "next", "nearest-up")
+    ),
     grid("cubic"),
     grid("linear", q=[[numpy.nan, 1], [9, 1], [0, 0]], bounds_error=False),
 ]

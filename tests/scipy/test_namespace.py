@@ -5,6 +5,7 @@ import pathlib
 import pickle
 import subprocess
 import sys
+import types
 
 import numpy
 import pytest
@@ -18,6 +19,7 @@ import minipy.numpy as np
 import minipy.scipy as sp
 from minipy import grad
 from minipy.compiler.jit import jit
+from minipy.scipy._namespace import lift_function
 
 
 def run(code):
@@ -51,7 +53,7 @@ def test_subpackages_are_attributes_and_unknown_names_raise():
     from minipy.scipy.integrate import quad
 
     assert sp.integrate.quad is quad and sp.__version__ == scipy.__version__
-    assert sp.constants.c == 299792458 and sp.interpolate.CubicSpline is scipy.interpolate.CubicSpline
+    assert sp.constants.c == 299792458 and sp.interpolate.BPoly is scipy.interpolate.BPoly
     with pytest.raises(ModuleNotFoundError, match="minipy.scipy.nothing"):
         importlib.import_module("minipy.scipy.nothing")
     with pytest.raises(AttributeError, match="nothing"):
@@ -91,12 +93,12 @@ def test_callbacks_work_inside_grad():
         lambda a: sp.integrate.quad(np.sin, 0, a)[0],
         lambda a: sp.optimize.golden(lambda t: (t - a) ** 2),
         lambda a: sp.optimize.fmin(lambda t, a: (t[0] - a) ** 2, [0.0], args=(a,))[0],
-        lambda a: sp.interpolate.CubicSpline([0, 1, 2], a * np.arange(3))(0.5),
+        lambda a: sp.interpolate.KroghInterpolator([0, 1, 2], a * np.arange(3))(0.5),
         lambda a: sp.ndimage.gaussian_filter(a * np.arange(3), 1.0),
         lambda a: sp.signal.lfilter([1.0, a], [1.0], [1.0, 2.0]),
         lambda a: sp.special.struve(0, a),
         lambda a: sp.special.zeta(a),
-        lambda a: sp.stats.linregress(np.arange(4), a ** np.arange(4)).intercept_stderr,
+        lambda a: sp.stats.ttest_1samp(a ** np.arange(4), 0).statistic,
         lambda a: scipy.special.struve(0, a),
         lambda a: scipy.special.logsumexp(a * np.ones(2)),
     ],
@@ -104,6 +106,43 @@ def test_callbacks_work_inside_grad():
 def test_no_route_drops_a_gradient(f):
     with pytest.raises(minipy.NoGradientFuncError):
         grad(f)(2.0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda sp, a: sp.stats.norm.rvs(a, a * a, size=3, random_state=0).prod(),
+        lambda sp, a: sp.stats.expon(scale=a).rvs(random_state=0) ** 2,
+        lambda sp, a: sp.integrate.fixed_quad(lambda t: numpy.sin(a * t), 0, 1)[0],
+        lambda sp, a: sp.integrate.fixed_quad(numpy.cos, 0, a)[0],
+    ],
+)
+def test_what_differentiates_through_the_real_scipy_does_so_here(f):
+    first, second = grad(lambda a: f(sp, a)), grad(grad(lambda a: f(sp, a)))
+    assert first(2.0) == pytest.approx((f(scipy, 2 + 1e-6) - f(scipy, 2 - 1e-6)) / 2e-6)
+    assert second(2.0) == pytest.approx((first(2 + 1e-6) - first(2 - 1e-6)) / 2e-6)
+
+
+def _swallowing(x):
+    try:
+        return x * float(x)
+    except Exception:
+        return x
+
+
+@pytest.mark.parametrize("body", [lambda x: x * x.item(), lambda x: (x, 2.0 if x > 0 else 1.0)[1], _swallowing])
+def test_plain_python_in_scipy_cannot_drop_a_gradient(body):
+    as_if_scipys = types.FunctionType(body.__code__, {"__name__": "scipy.misc"})
+    with pytest.raises(minipy.NoGradientFuncError):
+        grad(lambda x: x * lift_function(as_if_scipys)(x))(2.0)
+
+
+def test_a_draw_with_tracked_parameters_is_made_once():
+    ours, theirs = numpy.random.default_rng(0), numpy.random.default_rng(0)
+    for name in ("norm", "gamma", "poisson"):
+        grad(lambda a: [getattr(sp.stats, name).rvs(a, size=2, random_state=ours), a][1])(2.0)  # noqa: B023
+        getattr(scipy.stats, name).rvs(2.0, size=2, random_state=theirs)
+    assert ours.random() == theirs.random()
 
 
 def test_an_unused_result_needs_no_derivative():

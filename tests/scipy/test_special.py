@@ -32,6 +32,8 @@ def lse(tag, *inputs, **options):
     return case(f"logsumexp-{tag}", lambda sp, a, b=None: sp.special.logsumexp(a, b=b, **options), *inputs)
 
 
+POLYNOMIALS = "legendre sh_legendre chebyt chebyu chebyc chebys sh_chebyt sh_chebyu hermite hermitenorm laguerre"
+DEGREES = numpy.array([[0], [1], [2], [5]], "uint8")
 WITH_ZERO = numpy.array([-1.7, -0.3, 0.0, 0.6, 2.2])
 CASES = [
     *each("expm1 exp2 exp10 cosm1 expit log_expit exprel softplus erf erfc erfi erfcx dawsn ndtr", WITH_ZERO),
@@ -57,6 +59,25 @@ CASES = [
     *each("jv yv iv ive kv kve", cplx(3) + 0.5j, before=(1.5,), tag="-complex"),
     *each("jv iv", WITH_ZERO, before=(numpy.array([[0], [1], [2]], "uint8"),), tag="-whole"),
     *each("yn kn polygamma", positive(3) + 1, before=([[0], [1], [3]],)),
+    *each("ellipk ellipe", [-3.0, 0.0, 0.5, 0.95]),
+    *each("ellipkm1 lambertw", positive(3)),
+    *each("lambertw", cplx(3), tag="-complex"),
+    case("lambertw-branch", lambda sp, x: sp.special.lambertw(x, -1, 1e-14).real, [-0.2, -0.1]),
+    *each("ellipkinc ellipeinc", [[-4.0], [0.0], [0.7], [math.pi / 2]], [-1.0, 0.0, 0.6]),
+    *each("ellipj", [[-4.0], [0.0], [0.7]], [0.1, 0.6]),
+    *each("elliprc", [1.0, 2.0], 1.0),
+    *each("elliprf elliprd elliprg", [1.0, 0.2], [1.0, 30.0], 1.0),
+    *each("elliprj", [1.0, 0.2], [1.0, 30.0], 1.0, [1.0, 2.0]),
+    *each(" ".join(f"eval_{name}" for name in POLYNOMIALS.split()), [-1.0, 0.0, 0.4, 1.0], before=(DEGREES,)),
+    *each("eval_legendre eval_chebyt eval_chebyu", unit(2), before=([[-3], [-1], [40]],), tag="-degrees"),
+    *each("eval_legendre eval_chebyu eval_laguerre", unit(2), before=([[0.0], [1.0], [2.5]],), tag="-real"),
+    *each("eval_gegenbauer eval_genlaguerre", unit(2), before=(DEGREES, 0.7)),
+    *each("eval_jacobi eval_sh_jacobi hyp2f1", unit(2) / 2, before=(DEGREES, 1.7, 0.6)),
+    *each("lpmv", unit(2), before=([[0], [1], [-2], [3]], 3)),
+    case("legendre", lambda sp, x: x * sp.special.legendre(3)(x) + sp.special.hermite(2)(x), real(3)),
+    *each("spherical_jn spherical_in", WITH_ZERO, before=(DEGREES,)),
+    *each("spherical_yn spherical_kn", positive(3) + 2, before=(DEGREES,)),
+    case("spherical_jn-derivative", lambda sp, z: sp.special.spherical_jn(DEGREES, z, True), cplx(3)),
     *each("zeta", positive(3), before=(2.5,)),
     *each("hyp1f1", real(3), before=(1.5, 2.5)),
     *each("gammaln erf expit softmax log_softmax", real(), tag="-0d"),

@@ -17,9 +17,12 @@ reseed(42)
 INF, NAN = math.inf, math.nan
 CUMULATIVE = ["cdf", "sf", "logcdf", "logsf"]
 CONTINUOUS = {
-    **dict.fromkeys("norm expon laplace logistic cauchy uniform gumbel_r".split(), ()),
-    **dict.fromkeys("lognorm t gamma chi2 weibull_min invgamma pareto".split(), (1.7,)),
+    **dict.fromkeys("norm expon laplace logistic cauchy uniform gumbel_r halfnorm halfcauchy halflogistic".split(), ()),
+    **dict.fromkeys("lognorm t gamma chi2 weibull_min invgamma pareto halfgennorm truncexpon".split(), (1.7,)),
     "beta": (2.5, 0.8),
+    "truncnorm": (-0.5, 1.7),
+    "truncpareto": (1.5, 2.2),
+    "truncweibull_min": (1.5, 0.3, 1.7),
 }
 DISCRETE = {"poisson": (2.5,), "bernoulli": (0.3,), "binom": (4, 0.3), "nbinom": (2.5, 0.4), "geom": (0.3,)}
 COUNTS = numpy.array([-1, 0, 1, 2, 4, 7])
@@ -55,6 +58,15 @@ CASES = [
     *(methods(name, "quantiles", ["ppf", "isf"], [0.1, 0.45, 0.8], *s, 0.2, 1.5) for name, s in CONTINUOUS.items()),
     *(methods(name, "values", ["pmf", "logpmf", *CUMULATIVE], COUNTS, *s, [[0], [1]]) for name, s in DISCRETE.items()),
     *(methods(name, "centre", ["cdf", "logsf"], 0.0, *CONTINUOUS[name]) for name in ("t", "cauchy", "logistic")),
+    *(
+        methods(name, "moments", ["mean", "var", "std", "median"], *(numpy.add(s, 1) if s else s), [0.2, 1], 1.5)
+        for name, s in CONTINUOUS.items()
+        if name not in ("t", "cauchy", "halfcauchy", "halfgennorm", "truncpareto", "truncweibull_min")
+    ),
+    case("t-moments", lambda sp, df, s: sp.stats.t(df.astype(float), scale=s).std(), 3.5, positive(2)),
+    case("interval", lambda sp, c, df, s: sp.stats.t(df, scale=s).interval(c), 0.9, 3.0, positive(2)),
+    methods("truncnorm", "tail", ["logpdf", "logcdf", "sf"], 30.05, 30.0, 31.0),
+    case("truncnorm-open", lambda sp, m, s: sp.stats.truncnorm.logpdf(1, -m / s, (INF - m) / s, m, s), 0.4, 1.5),
     methods("poisson", "between", CUMULATIVE, [0.5, 2.5], 1.5),
     methods("norm", "tails", ["logcdf", "logsf"], [-50.0, 50.0]),
     case("frozen", frozen_and_keywords, positive(3), positive(), positive()),
@@ -120,12 +132,12 @@ def test_an_invalid_parameter_has_a_nan_gradient():
         lambda x: stats.poisson.logpmf(x, 2.0),
         lambda x: stats.poisson.pmf(3, 2.0, loc=x),
         lambda x: stats.binom.cdf(1, x, 0.5),
-        lambda x: stats.norm.rvs(x, size=2),
+        lambda x: stats.gamma.rvs(x, size=2),
         lambda x: stats.norm.entropy(0, x),
-        lambda x: stats.norm(x).mean(),
+        lambda x: stats.norm(x).moment(3),
         lambda x: stats.norm.fit(x * np.arange(4))[0],
         lambda x: stats.levy.pdf(x),
-        lambda x: stats.zscore(x ** np.arange(4))[0],
+        lambda x: stats.kstat(x ** np.arange(4)),
         lambda x: stats.multivariate_normal(np.ones(2) * x).mean,
         lambda x: stats.multivariate_normal.logpdf([1, 1], cov=np.ones((2, 2)) * x, allow_singular=True),
     ],

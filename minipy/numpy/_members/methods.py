@@ -51,7 +51,7 @@ if _HAS("mT"):
 def item(self: Stored, *args: int | tuple[int, ...]) -> Any:
     """Return one element as a Python number. No gradient flows through it."""
     if may_be_tracked(self):
-        escapes.refuse_in_search(self, sys._getframe(1))
+        escapes.refuse_item(self, sys._getframe(1))
     return peek(self).item(*args)
 
 

@@ -98,8 +98,8 @@ def lift_ufunc(original: numpy.ufunc) -> Ufunc:
 
 
 def pointwise(original: numpy.ufunc, *rules: Rule | None, kind: PrimitiveKind = POINTWISE) -> Primitive:
-    """Make a ufunc a primitive, with a rule for each of its operands `x`, `y`, `z`; or none if it is constant."""
-    primitive = Primitive(original.__name__, kind, original, *rules, names="xyz")
+    """Make a ufunc a primitive, with a rule for each of its operands `x`, `y`, `z`, `w`; none if it is constant."""
+    primitive = Primitive(original.__name__, kind, original, *rules, names="xyzw")
     lift_ufunc(original).primitive = primitive
     usual = len(rules) == original.nin <= 2 and all(rules) and original.nout == 1
     lift_ufunc(original).apply = shortcut(primitive) if usual else primitive.apply

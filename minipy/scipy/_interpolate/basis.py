@@ -6,7 +6,6 @@ import numpy
 from numpy import concatenate
 
 from minipy.array.types import AnyArray, ArrayLike
-from minipy.numpy._routing import convert
 from minipy.scipy._interpolate.objects import double, per_row
 from minipy.scipy._interpolate.slopes import solve_band
 
@@ -64,13 +63,13 @@ def interpolating(
 
     parts = [*equations(x[:1], first), (*terms(t, k, x), y), *equations(x[-1:], last)]
     columns, weights, values = map(concatenate, zip(*parts, strict=True))
-    band = convert.array(numpy.zeros((2 * k + 1, len(values))))
+    band = numpy.zeros_like(weights, shape=(2 * k + 1, len(values)))
     band[k + numpy.arange(len(values))[:, None] - columns, columns] = weights
     return solve_band(k, band, values)
 
 
 def _dense(positions: AnyArray, weights: AnyArray, size: int) -> AnyArray:
-    matrix = convert.array(numpy.zeros((len(weights), size)))
+    matrix = numpy.zeros_like(weights, shape=(len(weights), size))
     numpy.add.at(matrix, (numpy.arange(len(weights))[:, None], positions), weights)
     return matrix
 

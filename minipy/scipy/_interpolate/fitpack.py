@@ -12,7 +12,7 @@ from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import rehearse
 from minipy.scipy._interpolate import basis
-from minipy.scipy._interpolate.bsplines import BSpline, padded, held_within, spline_of
+from minipy.scipy._interpolate.bsplines import BSpline, held_within, padded, spline_of
 from minipy.scipy._interpolate.objects import Interpolant, double, insist_on_samples, version_of
 
 Tck = tuple[AnyArray, AnyArray, int]

@@ -7,7 +7,9 @@ they serve both. Any other method first makes the object SciPy's own again, and 
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy
@@ -90,7 +92,7 @@ def route(name: str, original: Function, formula: Function | None, args: Args, k
     if tracked:
         raise no_derivative(f"scipy.interpolate.{name}", user_line())
     for x in objects:
-        x._restore(**_plain(vars(x).pop("_fields")))
+        x._become_plain(name)
     return map_nested(_ours, original(*_plain(args), **_plain(kwargs)))
 
 
@@ -102,10 +104,18 @@ class Interpolant:
     _fields: dict[str, Any]
 
     def __getattr__(self, name: str) -> Any:
-        try:
-            return vars(self)["_fields"][name]
-        except KeyError:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
+        fields = vars(self).get("_fields", {})
+        if name in fields:
+            return fields[name]
+        if fields and name[:2] != "__" and _is_scipys(sys._getframe(1)):
+            self._become_plain(f"{self._original.__name__}, as an argument of {sys._getframe(1).f_code.co_name},")
+            return getattr(self, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _become_plain(self, name: str) -> None:
+        if is_tracked(self._fields):
+            raise no_derivative(f"scipy.interpolate.{name}", user_line())
+        self._restore(**_plain(vars(self).pop("_fields")))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self).get("_fields", ()):
@@ -133,19 +143,22 @@ class Interpolant:
 def _method(name: str, original: Function, formula: Function | None) -> Function:
     @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"))
     def method(self: Interpolant, /, *args: Any, **kwargs: Any) -> Any:
-        if _inside_scipy(self):
-            return original(self, *args, **kwargs)
+        if "_fields" not in vars(self) and _is_scipys(sys._getframe(1)):
+            return original(self, *args, **kwargs)  # its caller needs NumPy's arrays back
         return route(name, original, formula, (self, *args), kwargs)
 
     return method
 
 
-def _inside_scipy(interpolant: Interpolant) -> bool:
-    """Tell whether a method's caller is one of SciPy's own, which needs NumPy's arrays back."""
-    caller = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
-    return "_fields" not in vars(interpolant) and str(caller and caller.f_globals.get("__name__")).startswith(
-        "scipy.interpolate"
-    )
+def _field(name: str, original: property) -> property:
+    def get(self: Interpolant) -> object:
+        return self._fields[name] if name in vars(self).get("_fields", ()) else original.__get__(self)
+
+    return original.getter(get)
+
+
+def _is_scipys(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("scipy.interpolate")
 
 
 def version_of(original: type) -> Callable[[_Class], _Class]:
@@ -158,6 +171,8 @@ def version_of(original: type) -> Callable[[_Class], _Class]:
             if inspect.isfunction(member := inspect.getattr_static(original, name)):
                 title = original.__name__ + ("" if name[0] == "_" else f".{name}")
                 setattr(cls, name, _method(title, member, cls._formulas.get(name)))
+            elif isinstance(member, property):
+                setattr(cls, name, _field(name, member))
         cls._original, cls.__doc__, cls.__module__ = original, original.__doc__, "minipy.scipy.interpolate"
         CLASSES[original] = cls
         return cls

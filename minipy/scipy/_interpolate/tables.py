@@ -38,7 +38,7 @@ def _cell(x: AnyArray, q: AnyArray, side: str = "right") -> tuple[AnyArray, AnyA
 
 
 @version_of(interpolate.interp1d)
-class interp1d(Interpolant, interpolate.interp1d):  # noqa: N801
+class interp1d(Interpolant, interpolate.interp1d):
     """A function of one variable. SciPy keeps its kind in `_kind`, and a spline in `_spline`."""
 
     def __init__(
