@@ -393,11 +393,11 @@ def _entropy(
 # Two samples
 
 
-def _report(original: Function) -> Callable[[Callable[..., dict[str, object]]], None]:
+def _report(original: Function) -> Callable[[Callable[..., dict[str, AnyArray]]], None]:
     """Register the fields of a result that is a tuple with further attributes, which no host call keeps."""
     plain = lift_function(functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs)))
 
-    def register(fields: Callable[..., dict[str, object]]) -> None:
+    def register(fields: Callable[..., dict[str, AnyArray]]) -> None:
         @composite(original, verify=False, always=True)
         def implementation(*args: ArrayLike, **kwargs: object) -> object:
             if not any(map(tape.is_tracked, stored_in((args, kwargs)))) and current().observer is None:
@@ -407,6 +407,7 @@ def _report(original: Function) -> Callable[[Callable[..., dict[str, object]]], 
                 found = fields(*args, **kwargs)
             except Unsupported:
                 return plain(*args, **kwargs)
+            found = {name: convert.as_result(convert.stored(x, getattr(like, name).dtype)) for name, x in found.items()}
             made = tuple.__new__(type(like), [found.pop(name) for name in like._fields])
             vars(made).update(vars(like) | found)
             return made
@@ -429,7 +430,7 @@ def _correlation(x: Sample, y: Sample, alternative: str) -> tuple[AnyArray, AnyA
 @_report(stats.pearsonr)
 def _pearsonr(
     x: ArrayLike, y: ArrayLike, *, alternative: str = "two-sided", method: object = None, axis: Axes = 0
-) -> dict[str, object]:
+) -> dict[str, AnyArray]:
     if method is not None:
         raise Unsupported("it resamples")
     u, v = Sample(x, axis, "propagate"), Sample(y, axis, "propagate")
@@ -446,7 +447,7 @@ def _linregress(
     axis: Axes = 0,
     nan_policy: Policy = "propagate",
     keepdims: bool = False,
-) -> dict[str, object]:
+) -> dict[str, AnyArray]:
     if nan_policy == "omit":
         raise Unsupported("it omits NaN")
     u, v = Sample(x, axis, nan_policy, keepdims), Sample(y, axis, nan_policy)
