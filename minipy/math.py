@@ -35,7 +35,7 @@ _UFUNCS = """exp exp2 expm1 log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tan
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}
 
 
-def _real(x: SupportsFloat) -> Operand:
+def _real(x: SupportsFloat) -> Stored | float:
     """Return an argument as float64, or raise what `math` does for one that is no real number."""
     if not isinstance(x, Stored):
         return math.ldexp(x, 0)
@@ -110,7 +110,8 @@ def _ldexp(x: SupportsFloat, i: SupportsIndex) -> Operand:
 
 
 def _nextafter(x: SupportsFloat, y: SupportsFloat, **options: int | None) -> Operand:
-    return settle(_with_value(_on_host(math.nextafter, x := _real(x), _real(y), **options), x))
+    start = _real(x)
+    return settle(_with_value(_on_host(math.nextafter, start, _real(y), **options), start))
 
 
 def _silently(python: Function, *args: object, **kwargs: object) -> object:
@@ -136,11 +137,11 @@ FORMULAS: dict[str, Function] = {
 """Functions of float64 numbers that equal `math`'s wherever they are finite."""
 
 _ON_TRACKED: dict[str, Function] = {
-    **{name: functools.partial(_checked, getattr(math, name, None), f) for name, f in FORMULAS.items()},
+    **{name: functools.partial(_checked, getattr(math, name), f) for name, f in FORMULAS.items() if name in __all__},
     **{name: functools.partial(_test, getattr(numpy, name)) for name in ("isnan", "isinf", "isfinite", "signbit")},
     **{
-        name: functools.partial(_silently, getattr(math, name, None))
-        for name in ("isclose", "ulp", "isnormal", "issubnormal")
+        name: functools.partial(_silently, getattr(math, name))
+        for name in {"isclose", "ulp", "isnormal", "issubnormal"}.intersection(__all__)
     },
     **{name: functools.partial(_whole, getattr(math, name)) for name in ("floor", "ceil", "trunc")},
     "log": _checked_log,

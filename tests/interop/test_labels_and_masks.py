@@ -47,7 +47,13 @@ def assigned(np, p):
 
 CASES = {
     "assignment": assigned,
-    "grouped": lambda np, p: np.bincount(F["a"], weights=F["c"] * p[0]) * np.interp(S, [0, 2, 5], p)[0],
+    "groups": lambda np, p: (
+        (p[0] * F["b"] + p[1]).groupby(["x", "y", None, "y"]).mean() + (p * S).groupby(list("yyx"), sort=False).sum()
+    ),
+    "categories": lambda np, p: (p * S).groupby(pandas.Categorical(list("cac"), list("abc")), observed=False).sum(),
+    "an index": lambda np, p: p[0] * F.index * F["c"] + np.asarray(F.index ** p[1]),
+    "masked choice": lambda np, p: np.ma.where(p * GRID > 3, p * GRID, M * p[0]),
+    "counted": lambda np, p: np.bincount(F["a"], weights=F["c"] * p[0]) * np.interp(S, [0, 2, 5], p)[0],
     **{
         f"{python.__name__}, {name}, {side}": lambda np, p, python=python, data=data, side=side: (
             python(data, p) if side == "left" else python(p[0], data)

@@ -7,7 +7,7 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeGuard
 
 import numpy
 
@@ -31,8 +31,9 @@ from minipy.numpy._routing.registry import COMPOSITES, DIRECT, ROUTERS, store
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
+    from pandas.api.typing import SeriesGroupBy
 
-    Pandas = Series | DataFrame
+    Pandas: TypeAlias = Series | DataFrame
 
 _PRIORITY = 5000  # above a frame's, so that pandas leaves an operator to its other operand
 _OF_LABELS = frozenset("index columns name axes empty keys".split())
@@ -51,6 +52,10 @@ def _is_pandas_class(kind: type) -> bool:
     return pandas is not None and issubclass(kind, (pandas.Series, pandas.DataFrame))
 
 
+def _is_index(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("pandas"), "Index", ()))
+
+
 def _like(model: "Pandas", data: numpy.ndarray) -> "Pandas":
     pandas = sys.modules["pandas"]
     if model.ndim == 1:
@@ -63,7 +68,7 @@ def _positions(model: "Pandas") -> "Pandas":
     return _like(model, numpy.arange(model.size, dtype=float).reshape(model.shape))
 
 
-def _gathered(x: Array, positions: "Pandas | float") -> Any:
+def _gathered(x: AnyArray, positions: "Pandas | float") -> Any:
     """Return the elements of `x` at some positions, and NaN where pandas left a gap."""
     where = numpy.array(positions, float)
     gaps = numpy.isnan(where)
@@ -77,8 +82,8 @@ def _values(x: object) -> object:
     if isinstance(x, Labelled):
         return x._array
     if not _is_pandas(x):
-        return x
-    data = numpy.array(x)
+        return fresh(numpy.array(x)) if _is_index(type(x)) else x  # an index pairs by position, as an array does
+    data: numpy.ndarray = numpy.array(x)
     if data.dtype.kind == "O":  # columns of several dtypes, or of pandas' own
         data = numpy.where(numpy.array(x.isna()), math.nan, data)
         if any(isinstance(element, str) for element in data.flat):
@@ -87,7 +92,7 @@ def _values(x: object) -> object:
     return fresh(data)
 
 
-def _stand_in(x: object) -> object:
+def _stand_in(x: object) -> Any:
     if isinstance(x, Labelled):
         return x._model
     if isinstance(x, Stored):
@@ -287,6 +292,12 @@ class Labelled(Carrier):
         result = statistic(name, x, gaps, over, options.get("ddof", int(name in ("var", "std"))))
         return _labelled(result, model) if _is_pandas(model) else result.reshape(())[()]
 
+    def groupby(self, by: object, **options: bool) -> "_Groups":
+        """Return a column's groups, which have `sum` and `mean`."""
+        if self.ndim > 1:
+            refuse("groupby of a frame", "Select one column first.")
+        return _Groups(self, self._model.groupby(_key(by), **options))
+
     def diff(self, periods: int = 1, axis: int | str = 0) -> Any:
         """Return each value less an earlier one."""
         return self - self.shift(periods, axis=axis)
@@ -305,8 +316,32 @@ class Labelled(Carrier):
 
     def dropna(self, *, axis: int | str = 0, how: str = "any") -> Any:
         """Return the rows, or the columns, that have no NaN."""
-        gaps = numpy.isnan(self._array).asnumpy()
+        gaps = numpy.array(numpy.isnan(self._array))
         return self._moved(lambda positions: positions.mask(gaps).dropna(axis=axis, how=how))
+
+
+class _Groups:
+    def __init__(self, owner: Labelled, groups: "SeriesGroupBy") -> None:
+        self._values, self._groups = owner.as_array(), groups
+
+    def _total(self, terms: AnyArray) -> AnyArray:
+        numbers = numpy.array(self._groups.ngroup().fillna(-1), int)
+        kept = fresh(numpy.flatnonzero(numbers >= 0))
+        present = self._groups.size().to_numpy() > 0  # a category may have no rows, and then it has no number
+        places = fresh(numpy.flatnonzero(present)[numbers[numbers >= 0]])
+        return numpy.bincount(places, terms[kept], len(present)).astype(terms.dtype)
+
+    def sum(self) -> Any:
+        return _labelled(self._total(numpy.where(numpy.isnan(self._values), 0, self._values)), self._groups.sum())
+
+    def mean(self) -> Any:
+        with numpy.errstate(all="ignore"):
+            return self.sum() / self._total((~numpy.isnan(self._values)).astype(self._values.dtype))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(self._groups, name):
+            raise AttributeError(name)
+        refuse(f"{name} of groups", "Only sum and mean can.")
 
 
 class _Indexer:
@@ -351,4 +386,4 @@ def _priority(x: Stored, untracked: int | None = None) -> int:
 
 
 attach(Stored, name="__pandas_priority__")(property(lambda self: _priority(self)))
-ROUTERS.append(lambda kind: Labelled.route if kind is Labelled or _is_pandas_class(kind) else None)
+ROUTERS.append(lambda kind: Labelled.route if kind is Labelled or _is_pandas_class(kind) or _is_index(kind) else None)

@@ -42,12 +42,12 @@ def _is_masked_class(kind: type) -> bool:
 
 
 def _adopted(x: object) -> object:
-    if not _is_masked_class(type(x)):
+    if not isinstance(x, numpy.ma.MaskedArray):
         return x
     return Masked(fresh(numpy.array(x)), fresh(numpy.array(numpy.ma.getmaskarray(x))))
 
 
-def _data(x: object) -> object:
+def _data(x: object) -> Any:
     return x._array if isinstance(x, Masked) else x
 
 
@@ -169,7 +169,7 @@ class Masked(Carrier):
         """Return the number of elements that are not masked."""
         return numpy.sum(~self._gaps, axis)
 
-    def filled(self, fill_value: ArrayLike | None = None) -> Array:
+    def filled(self, fill_value: ArrayLike | None = None) -> AnyArray:
         """Return a tracked array with a number in each masked place."""
         if fill_value is None and self._gaps.any():
             refuse("filled without a value", self._remedy)
@@ -193,7 +193,7 @@ def _masked(x: object) -> Masked:
     if isinstance(found, Masked):
         return found
     data = convert.array(found)
-    return Masked(data, numpy.zeros_like(data, bool))
+    return Masked(data, fresh(numpy.zeros(data.shape, bool)))
 
 
 def _dot(a: object, b: object) -> Any:
@@ -211,6 +211,8 @@ def call_of_ma(name: str, original: Function, args: Args, kwargs: Kwargs) -> Any
         return _result(data.copy() if copies else data, mask)
     if isinstance(ufunc := getattr(numpy, name, None), numpy.ufunc) and len(args) == ufunc.nin and not kwargs:
         return _paired(lambda _, *given: original(*given), numpy.ufunc.__call__, (ufunc, *args), {})
+    if name == "where" and len(args) == 3:
+        return _paired(original, numpy.where, args, kwargs)
     if name == "dot" and len(args) == 2 and not kwargs:
         return _dot(*args)
     if name == "isMaskedArray":

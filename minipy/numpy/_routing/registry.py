@@ -83,10 +83,12 @@ ROUTERS: list[Callable[[type], Route | None]] = []
 """For a class whose objects mean more than their elements, such as a frame, one of these gives its route."""
 
 
-@functools.lru_cache(maxsize=256)
-def route_of(kind: type) -> Route | None:
-    """Return what runs a call in which an object of this class meets a tracked value, if it needs its own way."""
+def _route_of(kind: type) -> Route | None:
     return next((route for router in ROUTERS if (route := router(kind))), None)
+
+
+route_of: Callable[[type], Route | None] = functools.lru_cache(maxsize=256)(_route_of)
+"""Return what runs a call in which an object of a class meets a tracked value, if that needs a way of its own."""
 
 
 def present(*originals: Function | str | None) -> list[Any]:
