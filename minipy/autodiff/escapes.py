@@ -122,10 +122,8 @@ def refuse_in_solver(x: Stored) -> None:
         caller = frames[min(inside[-1] + 1, len(frames) - 1)]
         entry = frames[max([n for n in inside if "._lib." not in _module(frames[n])] or inside)]  # not a decorator
         public = [part for part in _module(entry).split(".")[:2] if not part.startswith("_")]
-        name = (
-            entry.f_code.co_qualname.partition(".")[0] if entry.f_code.co_name == "__init__" else entry.f_code.co_name
-        )
-        solver = ".".join((*public, name))
+        called = entry.f_code.co_qualname.removesuffix(".__init__").rpartition(".")[2]
+        solver = ".".join((*public, called))
     elif compiled := [(frame, name) for frame in frames if (name := _compiled_solver(frame))]:
         caller, solver = compiled[-1]
     else:

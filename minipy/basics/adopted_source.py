@@ -1,7 +1,7 @@
-"""Loading an adopted module so that `float(x)` and `x.item()` keep their gradients.
+"""Loading an adopted module so that `float(x)`, `x.item()` and `Series(x)` keep their gradients.
 
-In a user's own code these say that no gradient is wanted. A package's author only meant to return a number, and its
-user cannot take the call out. Just the calls are replaced, so `float` is still the class everywhere else.
+In a user's own code the first two say that no gradient is wanted. A package's author only meant to return a number,
+and its user cannot take the call out. Just the calls are replaced, so `float` is still the class everywhere else.
 """
 
 import ast
@@ -14,8 +14,10 @@ REWRITTEN: set[str] = set()
 """The files whose code comes from `rewritten`."""
 
 _FUNCTIONS, _METHODS = {"float", "complex"}, {"item", "tolist"}
-_MAY_CONVERT = re.compile(rb"\b(float|complex|item|tolist)\s*\(")
+_TABLES = ("Series", "DataFrame")
+_MAY_CONVERT = re.compile(rb"\b(float|complex|item|tolist|Series|DataFrame)\s*\(")
 _VERSIONS = "minipy.numpy._routing.conversions"
+_BUILDING = "minipy.numpy._labelled.building"
 
 
 def _bound_name(node: ast.AST) -> object:
@@ -29,7 +31,10 @@ def rewritten(module: ast.Module) -> ast.Module:
     nodes = list(ast.walk(module))
     functions = _FUNCTIONS.difference(map(_bound_name, nodes))
     for node in nodes:
-        if isinstance(node, ast.Call) and not node.keywords:
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", None)) in _TABLES:
+            node.args.insert(0, node.func)
+            node.func = ast.copy_location(ast.Name("__minipy_table__", ast.Load()), node.func)
+        elif isinstance(node, ast.Call) and not node.keywords:
             if isinstance(node.func, ast.Name) and node.func.id in functions:
                 node.func.id = f"__minipy_{node.func.id}__"
             elif isinstance(node.func, ast.Attribute) and node.func.attr in _METHODS:
@@ -51,4 +56,5 @@ class Loader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         versions = importlib.import_module(_VERSIONS)
         vars(module).update({f"__minipy_{name}__": getattr(versions, f"kept_{name}") for name in _FUNCTIONS | _METHODS})
+        vars(module)["__minipy_table__"] = importlib.import_module(_BUILDING).kept_table
         super().exec_module(module)

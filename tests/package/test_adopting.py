@@ -139,6 +139,24 @@ def test_its_conversions_to_numbers_keep_the_gradient(install, transform):
     assert type(f(x)) is float and (transform is not minipy.jit or "is rolled" in gradient.explain())
 
 
+def test_it_builds_tables_of_tracked_values(install):
+    pytest.importorskip("pandas")
+    source = """
+        import numpy as np
+        import pandas as pd
+        from pandas import Series
+
+        def f(x):
+            column = Series(data=x**2, index=["b", "a"], name="c")
+            table = pd.DataFrame({"u": column, "v": pd.Series({"a": x[0], "c": 3}), "w": 2}, index=["a", "b", "c"])
+            ratio = np.divide(1, column, out=np.zeros(2), where=column > 0.5)
+            return (table["u"] * table["v"]).sum() + table.mean(axis=1)["b"] + ratio["a"] + pd.DataFrame([x]).iloc[0, 1]
+    """
+    install(tabulating=source)
+    f, x = minipy.adopt("tabulating").f, numpy.array([0.4, 0.9])
+    numpy.testing.assert_allclose(minipy.grad(f)(x), [0.81 + 0.4, 0.72 - 2 / 0.9**3 + 1])
+
+
 def test_a_module_keeps_its_own_float(install):
     install(shadowing="def float(x): return 'own'\nanswer = float(1)")
     assert minipy.adopt("shadowing").answer == "own"

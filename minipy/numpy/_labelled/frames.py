@@ -7,7 +7,7 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy
 
@@ -26,12 +26,12 @@ from minipy.numpy._labelled.base import (
     refuse,
     statistic,
 )
+from minipy.numpy._labelled.groups import Groups
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import COMPOSITES, DIRECT, ROUTERS, store
+from minipy.numpy._routing.registry import COMPOSITES, DIRECT, ROUTERS
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
-    from pandas.api.typing import SeriesGroupBy
 
     Pandas: TypeAlias = Series | DataFrame
 
@@ -44,10 +44,11 @@ _NAMED_OPERATORS = {"div": "truediv", "divide": "truediv", "multiply": "mul", "s
 
 
 def _is_pandas(x: object) -> "TypeGuard[Pandas]":
-    return _is_pandas_class(type(x))
+    return is_pandas_class(type(x))
 
 
-def _is_pandas_class(kind: type) -> bool:
+def is_pandas_class(kind: type) -> bool:
+    """Tell whether a class is that of a real column or frame."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and issubclass(kind, (pandas.Series, pandas.DataFrame))
 
@@ -68,7 +69,7 @@ def _positions(model: "Pandas") -> "Pandas":
     return _like(model, numpy.arange(model.size, dtype=float).reshape(model.shape))
 
 
-def _gathered(x: AnyArray, positions: "Pandas | float") -> Any:
+def gathered(x: AnyArray, positions: "Pandas | float") -> Any:
     """Return the elements of `x` at some positions, and NaN where pandas left a gap."""
     where = numpy.array(positions, float)
     gaps = numpy.isnan(where)
@@ -100,6 +101,15 @@ def _stand_in(x: object) -> Any:
     return x
 
 
+def numbered(x: object, start: int) -> tuple[Array, object]:
+    """Return the values of `x`, and their positions from `start` on, with any labels that `x` has."""
+    if isinstance(x, (list, tuple)) and any(_is_pandas(_stand_in(row)) for row in x):
+        refuse("A list of Series", "Put them in a dict.")
+    values, model = convert.array(bare(x, _values)), _stand_in(x)
+    places = start + numpy.arange(values.size, dtype=float).reshape(values.shape)
+    return values, _like(model, places) if _is_pandas(model) else places[()]
+
+
 def _rehearsed(original: Function, args: Args, kwargs: Kwargs) -> Any:
     """Return what pandas gives for stand-ins, or raise what it raises."""
     with numpy.errstate(all="ignore"):
@@ -117,7 +127,7 @@ def _aligned(x: object, axes: list[Any]) -> object:
             if not positions.axes[axis].is_unique or positions.axes[axis].nlevels != labels.nlevels:
                 refuse("Alignment on repeated labels, or on one level of an index,", "Align the operands beforehand.")
             positions = positions.reindex(labels, axis=axis)
-    return _gathered(convert.array(values), positions)
+    return gathered(convert.array(values), positions)
 
 
 def _labelled(values: AnyArray, model: object) -> Any:
@@ -169,15 +179,15 @@ class Labelled(Carrier):
         options = dict(kwargs)
         out = options.pop("out", None)
         out = out[0] if isinstance(out, tuple) else out
-        if out is not None and (not isinstance(out, (Array, numpy.ndarray)) or "where" in options):
+        if out is not None and not isinstance(out, (Array, numpy.ndarray)):
             cls._refuse(original, args, "a Series or a DataFrame, with this `out`,")
-        model = _rehearsed(original, args, options)
+        model = _rehearsed(original, args, {name: x for name, x in options.items() if name != "where"})
         align = functools.partial(_aligned, axes=model.axes) if _is_pandas(model) else _values
         with numpy.errstate(all="ignore"):  # as pandas' operators are
-            values = on_arrays(original, bare(args, align), bare(options, align))
-        if out is not None:
-            store(out, values)
-        return _labelled(values, model)
+            values = on_arrays(
+                original, bare(args, align), bare(options, align) | ({} if out is None else {"out": out})
+            )
+        return _labelled(values.copy() if out is not None and _is_pandas(model) else values, model)
 
     def as_array(self) -> Array:
         return self._array
@@ -198,18 +208,17 @@ class Labelled(Carrier):
     def _moved(self, move: Callable[["Pandas"], Any]) -> Any:
         """Return the result of something that pandas does without looking at the values."""
         positions = move(_positions(self._model))
-        return _labelled(_gathered(self._array, positions), positions)
+        return _labelled(gathered(self._array, positions), positions)
 
     def __getitem__(self, key: object) -> Any:
         return self._moved(lambda positions: positions[_key(key)])
 
     def _merged(self, value: object, merge: "Callable[[Pandas, object], Pandas]") -> "Labelled":
         """Return the result of pandas putting some of `value` among these values."""
-        new, model = convert.array(bare(value, _values)), _stand_in(value)
-        places = self.size + numpy.arange(new.size, dtype=float).reshape(new.shape)
-        positions = merge(_positions(self._model), _like(model, places) if _is_pandas(model) else places[()])
+        new, places = numbered(value, self.size)
+        positions = merge(_positions(self._model), places)
         pool = numpy.concatenate([self._array.reshape(-1), new.reshape(-1)])
-        return Labelled(_gathered(pool if new.ndim else pool.astype(self.dtype), positions), positions)
+        return Labelled(gathered(pool if new.ndim else pool.astype(self.dtype), positions), positions)
 
     def _assign(self, indexer: Callable[["Pandas"], Any], key: object, value: object) -> None:
         def merge(positions: "Pandas", places: object) -> "Pandas":
@@ -292,11 +301,11 @@ class Labelled(Carrier):
         result = statistic(name, x, gaps, over, options.get("ddof", int(name in ("var", "std"))))
         return _labelled(result, model) if _is_pandas(model) else result.reshape(())[()]
 
-    def groupby(self, by: object, **options: bool) -> "_Groups":
+    def groupby(self, by: object, **options: bool) -> Groups:
         """Return a column's groups, which have `sum` and `mean`."""
         if self.ndim > 1:
             refuse("groupby of a frame", "Select one column first.")
-        return _Groups(self, self._model.groupby(_key(by), **options))
+        return Groups(self._array, self._model.groupby(_key(by), **options), _labelled)
 
     def diff(self, periods: int = 1, axis: int | str = 0) -> Any:
         """Return each value less an earlier one."""
@@ -318,30 +327,6 @@ class Labelled(Carrier):
         """Return the rows, or the columns, that have no NaN."""
         gaps = numpy.array(numpy.isnan(self._array))
         return self._moved(lambda positions: positions.mask(gaps).dropna(axis=axis, how=how))
-
-
-class _Groups:
-    def __init__(self, owner: Labelled, groups: "SeriesGroupBy") -> None:
-        self._values, self._groups = owner.as_array(), groups
-
-    def _total(self, terms: AnyArray) -> AnyArray:
-        numbers = numpy.array(self._groups.ngroup().fillna(-1), int)
-        kept = fresh(numpy.flatnonzero(numbers >= 0))
-        present = self._groups.size().to_numpy() > 0  # a category may have no rows, and then it has no number
-        places = fresh(numpy.flatnonzero(present)[numbers[numbers >= 0]])
-        return numpy.bincount(places, terms[kept], len(present)).astype(terms.dtype)
-
-    def sum(self) -> Any:
-        return _labelled(self._total(numpy.where(numpy.isnan(self._values), 0, self._values)), self._groups.sum())
-
-    def mean(self) -> Any:
-        with numpy.errstate(all="ignore"):
-            return self.sum() / self._total((~numpy.isnan(self._values)).astype(self._values.dtype))
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or not hasattr(self._groups, name):
-            raise AttributeError(name)
-        refuse(f"{name} of groups", "Only sum and mean can.")
 
 
 class _Indexer:
@@ -386,4 +371,4 @@ def _priority(x: Stored, untracked: int | None = None) -> int:
 
 
 attach(Stored, name="__pandas_priority__")(property(lambda self: _priority(self)))
-ROUTERS.append(lambda kind: Labelled.route if kind is Labelled or _is_pandas_class(kind) or _is_index(kind) else None)
+ROUTERS.append(lambda kind: Labelled.route if kind is Labelled or is_pandas_class(kind) or _is_index(kind) else None)
