@@ -42,6 +42,11 @@ class BSpline(Interpolant, interpolate.BSpline):
         moved = numpy.moveaxis(double(c), like.axis, 0)
         self._hold(t=knots, c=moved, k=like.k, extrapolate=like.extrapolate, axis=like.axis)
 
+    @classmethod
+    def construct_fast(cls, t: ArrayLike, c: ArrayLike, k: int, extrapolate: Extrapolate = True, axis: int = 0) -> Self:
+        """Return the spline of arguments that need no check."""
+        return cls._made(t=double(t), c=double(c), k=int(k), extrapolate=extrapolate, axis=axis)
+
     def _restore(self, **fields: Any) -> None:
         interpolate.BSpline.__init__(self, fields["t"], fields["c"], fields["k"], fields["extrapolate"])
         self.axis = fields["axis"]

@@ -12,7 +12,7 @@ from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import rehearse
 from minipy.scipy._interpolate import basis
-from minipy.scipy._interpolate.bsplines import BSpline, held_within, padded, spline_of
+from minipy.scipy._interpolate.bsplines import BSpline, held_within, make_interp_spline, padded, spline_of
 from minipy.scipy._interpolate.objects import Interpolant, double, insist_on_samples, version_of
 
 Tck = tuple[AnyArray, AnyArray, int]
@@ -62,6 +62,13 @@ def splrep(
     rehearse(interpolate.splrep, (x, y, w, xb, xe, k, task, s, t), {})
     knots, c, _ = _through(x, y, k, (xb, xe)) if t is None else _nearest(x, y, t, w, k, (xb, xe))
     return knots, padded(knots, c), k
+
+
+def make_splrep(x: ArrayLike, y: ArrayLike, *, k: int = 3, s: float = 0, **options: object) -> BSpline:
+    """Return the spline through some points."""
+    if s != 0 or any(option is not None for option in options.values()):
+        raise Unsupported(_SMOOTHING if s else "with options other than `k`")
+    return make_interp_spline(x, y, k)
 
 
 def splev(x: ArrayLike, tck: Tck | interpolate.BSpline, der: int = 0, ext: int = 0) -> AnyArray | list[AnyArray]:

@@ -6,13 +6,13 @@ from typing import Any
 from scipy import interpolate
 
 from minipy.array.types import Function
-from minipy.scipy._interpolate import bsplines, fitpack, piecewise, tables
+from minipy.scipy._interpolate import bsplines, fitpack, lagrange, piecewise, tables
 from minipy.scipy._interpolate.objects import CLASSES, route
 
 _FORMULAS: list[Function] = [
     *(bsplines.make_interp_spline, bsplines.make_lsq_spline, bsplines.make_smoothing_spline),
     *(fitpack.splrep, fitpack.splev, fitpack.splint, fitpack.splder, fitpack.splantider),
-    *(piecewise.pchip_interpolate, tables.interpn),
+    *(fitpack.make_splrep, piecewise.pchip_interpolate, tables.interpn, lagrange.barycentric_interpolate),
 ]
 
 
@@ -28,11 +28,15 @@ def _function(name: str, formula: Function | None) -> Function:
 
 
 DIFFERENTIABLE: dict[str, Function] = {
-    **{formula.__name__: _function(formula.__name__, formula) for formula in _FORMULAS},
+    **{
+        formula.__name__: _function(formula.__name__, formula)
+        for formula in _FORMULAS
+        if hasattr(interpolate, formula.__name__)
+    },
     **{original.__name__: ours for original, ours in CLASSES.items()},
 }
 OTHERS: dict[str, Function] = {
-    # These search for their knots, but the splines that they return take tracked query points.
-    **{name: _function(name, None) for name in ("make_splrep", "make_splprep") if hasattr(interpolate, name)},
+    # It searches for its knots, but the spline that it returns takes tracked query points.
+    **{name: _function(name, None) for name in ("make_splprep",) if hasattr(interpolate, name)},
     "pchip": piecewise.PchipInterpolator,
 }

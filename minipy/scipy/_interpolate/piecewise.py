@@ -61,6 +61,11 @@ class PPoly(Interpolant, interpolate.PPoly):
         moved = numpy.moveaxis(double(c), (like.axis, like.axis + 1), (0, 1))
         self._hold(c=moved, x=double(x), extrapolate=like.extrapolate, axis=like.axis)
 
+    @classmethod
+    def construct_fast(cls, c: ArrayLike, x: ArrayLike, extrapolate: Extrapolate = None, axis: int = 0) -> Self:
+        """Return the polynomials of arguments that need no check."""
+        return cls._made(c=double(c), x=double(x), extrapolate=extrapolate is None or extrapolate, axis=axis)
+
     def _restore(self, **fields: Any) -> None:
         interpolate.PPoly.__init__(self, fields["c"], fields["x"], fields["extrapolate"])
         self.axis = fields["axis"]

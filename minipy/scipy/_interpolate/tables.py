@@ -39,7 +39,7 @@ def _cell(x: AnyArray, q: AnyArray, side: str = "right") -> tuple[AnyArray, AnyA
 
 @version_of(interpolate.interp1d)
 class interp1d(Interpolant, interpolate.interp1d):
-    """A function of one variable. SciPy keeps its kind in `_kind`, and a spline in `_spline`."""
+    """A function of one variable. SciPy keeps its kind in `_kind` and `_call`, and a spline in `_spline`."""
 
     def __init__(
         self,
@@ -67,10 +67,10 @@ class interp1d(Interpolant, interpolate.interp1d):
                 first, last = (numpy.take(values, end, like.axis) for end in (0, -1))
                 fill_value = (math.nan, last) if kind == "previous" else (first, math.nan)
         options = {"axis": like.axis, "bounds_error": like.bounds_error, "fill_value": fill_value}
-        self._hold(x=points, y=values, _kind=like._kind, _spline=spline, **options)
+        self._hold(x=points, y=values, _kind=like._kind, _spline=spline, _call=like._call, **options)
 
     def _restore(self, **fields: Any) -> None:
-        kind, spline = fields.pop("_kind"), fields.pop("_spline")
+        kind, spline, _ = map(fields.pop, ("_kind", "_spline", "_call"))
         super()._restore(kind=spline.k if spline else kind, **fields)
 
     def _inside(self, x: AnyArray, q: AnyArray) -> AnyArray:
@@ -78,7 +78,7 @@ class interp1d(Interpolant, interpolate.interp1d):
         if kind == "spline":
             return spline_of(*self._spline.tck)(q).reshape(len(q), *y.shape[1:])
         if kind == "linear":
-            if y.ndim == 1 and y.dtype == float and x.dtype in (float, int) and not isinstance(self.fill_value, str):
+            if self._call.__name__ == "_call_linear_np":
                 return numpy.interp(q, x, y)
             low, share = _cell(x, q, "left")
             return y[low] + per_row(share, y.ndim) * (y[low + 1] - y[low])
