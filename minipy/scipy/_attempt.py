@@ -47,8 +47,9 @@ def attempt(original: Function, name: str, args: Args, kwargs: Kwargs) -> Follow
         return held
 
     def walk(x: object) -> object:
-        if type(x) in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_make")):
-            return getattr(x, "_make", type(x))(map(walk, x))  # type: ignore[call-overload]
+        if isinstance(x, (tuple, list)) and not getattr(x, "__dict__", None):
+            members = list(map(walk, x))
+            return members if isinstance(x, list) else tuple.__new__(type(x), members)
         return guarded(x)
 
     if slips or not sources:

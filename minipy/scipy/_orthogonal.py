@@ -27,7 +27,7 @@ def _polynomial(ufunc: numpy.ufunc, slope: Callable[..., AnyArray], *parameters:
     def by_point(g: AnyArray, n: AnyArray, *rest: Operand) -> AnyArray:
         return chain(g, chain(n != 0, slope(_signed(n) + (n == 0), *rest)))
 
-    rules = [
+    rules: list[Function] = [
         lambda g, x, y: by_point(g, x, y),
         lambda g, x, y, z: by_point(g, x, y, z),
         lambda g, x, y, z, w: by_point(g, x, y, z, w),

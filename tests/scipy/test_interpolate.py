@@ -172,6 +172,12 @@ def test_a_constant_interpolant_is_scipys():
         assert grad(clone)(1.0) == pytest.approx(theirs(1.0, 1))
 
 
+@pytest.mark.parametrize("engine", ["separate_memory"], indirect=True)
+def test_a_method_with_no_formula_is_scipys_on_an_engine(engine):
+    ours, theirs = (ip.LSQUnivariateSpline(X, Y, [2.0]) for ip in (interpolate, scipy.interpolate))
+    assert ours.get_residual() == theirs.get_residual()
+
+
 def test_an_interpolant_outlives_its_tape():
     kept = []
     grad(lambda y: kept.append(interpolate.CubicSpline(X, y)) or y.sum())(Y)

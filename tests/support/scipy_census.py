@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import sys
 import textwrap
 from pathlib import Path
 
@@ -46,16 +47,9 @@ def _has_derivative(module, name, original):
     if original in COMPOSITES or original in DIRECT:
         return True
     if "sparse" in module.__name__ and inspect.isfunction(original):
-        return (
-            original
-            in getattr(importlib.import_module("minipy.scipy.sparse"), "__dict__").get("_functions", NOTHING).FOLLOWED
-        )
+        return original in getattr(sys.modules.get("minipy.scipy.sparse._functions"), "FOLLOWED", ())
     replaced = inspect.getclosurevars(module.__getattr__).nonlocals["extras"] or {}
     return name in replaced and (name not in OTHERS or isinstance(ours, type))
-
-
-class NOTHING:
-    FOLLOWED = ()
 
 
 def _methods(member):

@@ -19,6 +19,7 @@ from minipy.scipy._interpolate.objects import (
     insist_on_samples,
     per_row,
     placed,
+    rows,
     version_of,
 )
 from minipy.scipy._interpolate.piecewise import Extrapolate, wrapped
@@ -39,7 +40,7 @@ class BSpline(Interpolant, interpolate.BSpline):
     def __init__(self, t: ArrayLike, c: ArrayLike, k: int, extrapolate: Extrapolate = True, axis: int = 0) -> None:
         like, knots = self._checked(t, c, k, extrapolate, axis), double(t)
         insist((knots[1:] >= knots[:-1]).all())
-        moved = numpy.moveaxis(double(c), like.axis, 0)
+        moved = rows(c, like.axis)
         self._hold(t=knots, c=moved, k=like.k, extrapolate=like.extrapolate, axis=like.axis)
 
     @classmethod
@@ -123,7 +124,7 @@ def make_interp_spline(
 ) -> BSpline:
     """Return the spline through some points."""
     like = rehearse(interpolate.make_interp_spline, (x, y, k, t, bc_type, axis, check_finite), {})
-    points, values = double(x), numpy.moveaxis(double(y), like.axis, 0)
+    points, values = double(x), rows(y, like.axis)
     if not values.size:
         raise Unsupported("there are no values")
     insist_on_samples(points, *[values][: bool(check_finite)])
@@ -154,7 +155,7 @@ def make_lsq_spline(
 ) -> BSpline:
     """Return the spline with given knots that is nearest to some points."""
     like = rehearse(interpolate.make_lsq_spline, (x, y, t, k, w, axis, check_finite), options)
-    points, values = double(x), numpy.moveaxis(double(y), like.axis, 0)
+    points, values = double(x), rows(y, like.axis)
     insist_on_samples(points, values)
     return spline_of(t, basis.least_squares(double(t), k, points, values, w), k, axis=like.axis)
 
@@ -166,7 +167,7 @@ def make_smoothing_spline(
     if lam is None:
         raise Unsupported("it searches for `lam`")
     like = rehearse(interpolate.make_smoothing_spline, (x, y, w, lam), options)
-    points, values = double(x), numpy.moveaxis(double(y), like.axis, 0)
+    points, values = double(x), rows(y, like.axis)
     insist_on_samples(points, values)
     t, natural = basis.clamped(points, points[1:-1], 3), _NAMED_ENDS["natural"]
     c = basis.interpolating(t, 3, points, basis.smoothed(points, values, w, double(lam)), natural, natural)

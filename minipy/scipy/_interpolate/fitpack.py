@@ -126,13 +126,23 @@ class UnivariateSpline(Interpolant, interpolate.UnivariateSpline):
     ) -> None:
         if s != 0:
             raise Unsupported(_SMOOTHING)
-        like = self._checked(x, y, w, bbox=bbox, k=k, s=s, ext=ext, check_finite=check_finite)
-        self._hold(_eval_args=_through(x, y, k, bbox), ext=like.ext)
+        self._fit(x=x, y=y, w=w, bbox=bbox, k=k, s=s, ext=ext, check_finite=check_finite)
+
+    def _fit(self, **given: Any) -> None:
+        like = self._checked(**given)
+        given |= {name: double(given[name]).copy() for name in "xywt" if given.get(name) is not None}
+        x, y, w, k, box = map(given.__getitem__, ("x", "y", "w", "k", "bbox"))
+        tck = _nearest(x, y, given["t"], w, k, box) if "t" in given else _through(x, y, k, box)
+        self._hold(_eval_args=tck, ext=like.ext, _arguments=given)
 
     def _restore(self, **fields: Any) -> None:
+        if "_arguments" in fields:
+            self._original.__init__(self, **fields["_arguments"])  # type: ignore[misc]
+            self.ext = fields["ext"]
+            return
         t, c, k = fields["_eval_args"]
         like = interpolate.UnivariateSpline._from_tck((t, padded(t, c), k), fields["ext"])
-        vars(self).update(vars(like))
+        self.__dict__.update(vars(like))
 
     def __call__(self, x: ArrayLike, nu: int = 0, ext: int | str | None = None) -> AnyArray | list[AnyArray]:
         if not double(x).size:
@@ -150,11 +160,11 @@ class UnivariateSpline(Interpolant, interpolate.UnivariateSpline):
 
     def derivative(self, n: int = 1) -> "UnivariateSpline":
         """Return the derivative of order `n`."""
-        return self._made(_eval_args=splder(self._eval_args, n), ext=1 if self.ext == 3 else self.ext)
+        return UnivariateSpline._made(_eval_args=splder(self._eval_args, n), ext=1 if self.ext == 3 else self.ext)
 
     def antiderivative(self, n: int = 1) -> "UnivariateSpline":
         """Return the antiderivative of order `n`."""
-        return self._made(_eval_args=splder(self._eval_args, -n), ext=self.ext)
+        return UnivariateSpline._made(_eval_args=splder(self._eval_args, -n), ext=self.ext)
 
     def get_knots(self) -> AnyArray:
         """Return the knots, with each end once."""
@@ -181,8 +191,7 @@ class InterpolatedUnivariateSpline(UnivariateSpline, interpolate.InterpolatedUni
         ext: int | str = 0,
         check_finite: bool = False,
     ) -> None:
-        like = self._checked(x, y, w, bbox=bbox, k=k, ext=ext, check_finite=check_finite)
-        self._hold(_eval_args=_through(x, y, k, bbox), ext=like.ext)
+        self._fit(x=x, y=y, w=w, bbox=bbox, k=k, ext=ext, check_finite=check_finite)
 
 
 @version_of(interpolate.LSQUnivariateSpline)
@@ -200,8 +209,7 @@ class LSQUnivariateSpline(UnivariateSpline, interpolate.LSQUnivariateSpline):
         ext: int | str = 0,
         check_finite: bool = False,
     ) -> None:
-        like = self._checked(x, y, t, w, bbox=bbox, k=k, ext=ext, check_finite=check_finite)
-        self._hold(_eval_args=_nearest(x, y, t, w, k, bbox), ext=like.ext)
+        self._fit(x=x, y=y, t=t, w=w, bbox=bbox, k=k, ext=ext, check_finite=check_finite)
 
 
 @version_of(interpolate.RectBivariateSpline)
@@ -227,7 +235,7 @@ class RectBivariateSpline(Interpolant, interpolate.RectBivariateSpline):
         self._hold(tck=(tx, ty, c.T.ravel()), degrees=(kx, ky), fp=0.0)
 
     def _restore(self, **fields: Any) -> None:
-        vars(self).update(fields)
+        self.__dict__.update(fields)
 
     def __call__(self, x: ArrayLike, y: ArrayLike, dx: int = 0, dy: int = 0, grid: bool = True) -> AnyArray:
         (tx, ty, c), (kx, ky), u, v = map(double, self.tck), self.degrees, double(x), double(y)

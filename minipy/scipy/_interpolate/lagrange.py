@@ -7,7 +7,7 @@ from scipy import interpolate
 
 from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
-from minipy.scipy._interpolate.objects import Interpolant, double, placed, version_of
+from minipy.scipy._interpolate.objects import Interpolant, double, placed, rows, version_of
 
 
 def _cardinal(x: AnyArray, q: AnyArray) -> AnyArray:
@@ -34,7 +34,7 @@ class BarycentricInterpolator(Interpolant, interpolate.BarycentricInterpolator):
         if yi is None or options.get("wi") is not None:
             raise Unsupported("it has no values, or has given weights")
         like = self._checked(xi, yi, axis, wi=numpy.ones(numpy.shape(xi)))  # without weights, SciPy would draw an order
-        x, y = double(xi), numpy.moveaxis(double(yi), like._y_axis, 0)
+        x, y = double(xi), rows(yi, like._y_axis)
         self._hold(xi=x, yi=y.reshape(len(x), -1), _y_axis=like._y_axis, _y_extra_shape=y.shape[1:])
 
     def _restore(self, **fields: Any) -> None:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy
 
-from minipy.array.types import AnyArray, Args, ArrayLike, Function, Kwargs
+from minipy.array.types import AnyArray, Args, Function, Kwargs
 from minipy.array.values import Value, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
@@ -35,6 +35,11 @@ def double(x: object) -> AnyArray:
     return convert.array(array, complex if array.dtype.kind == "c" else float)
 
 
+def rows(x: object, axis: int) -> AnyArray:
+    """Like `double`, with `axis` first."""
+    return numpy.moveaxis(convert.array(double(x)), axis, 0)
+
+
 def per_row(x: AnyArray, ndim: int) -> AnyArray:
     """Return `x` with further axes of length 1, up to `ndim`."""
     return x.reshape(x.shape + (1,) * (ndim - x.ndim))
@@ -42,11 +47,11 @@ def per_row(x: AnyArray, ndim: int) -> AnyArray:
 
 def placed(values: AnyArray, shape: tuple[int, ...], axis: int) -> AnyArray:
     """Return one row of `values` for each query point, with the points' `shape` in the place of `axis`."""
-    moved = numpy.moveaxis(values, 0, axis)
+    moved = numpy.moveaxis(convert.array(values), 0, axis)
     return moved.reshape(moved.shape[:axis] + shape + moved.shape[axis + 1 :])
 
 
-def insist(valid: AnyArray) -> None:
+def insist(valid: AnyArray | numpy.bool_) -> None:
     """Make a compiled function check values that SciPy has just accepted. If they differ, SciPy is asked again."""
     if current().observer is not None:
         bool(valid)
@@ -131,7 +136,7 @@ class Interpolant:
         """Become SciPy's own object, from plain fields. By default they are its arguments."""
         self._original.__init__(self, **fields)  # type: ignore[misc]
 
-    def _checked(self, *args: ArrayLike | None, **kwargs: object) -> Any:
+    def _checked(self, *args: object, **kwargs: object) -> Any:
         """Return SciPy's object for these arguments, or raise its error. Only its options may be read."""
         return rehearse(self._original, args, kwargs)
 

@@ -11,7 +11,7 @@ from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.scipy._interpolate import slopes
-from minipy.scipy._interpolate.objects import Interpolant, double, insist_on_samples, per_row, placed, version_of
+from minipy.scipy._interpolate.objects import Interpolant, double, insist_on_samples, per_row, placed, rows, version_of
 
 Extrapolate = bool | Literal["periodic"] | None
 
@@ -58,7 +58,7 @@ class PPoly(Interpolant, interpolate.PPoly):
 
     def __init__(self, c: ArrayLike, x: ArrayLike, extrapolate: Extrapolate = None, axis: int = 0) -> None:
         like = self._checked(c, x, extrapolate, axis)
-        moved = numpy.moveaxis(double(c), (like.axis, like.axis + 1), (0, 1))
+        moved = numpy.moveaxis(convert.array(double(c)), (like.axis, like.axis + 1), (0, 1))
         self._hold(c=moved, x=double(x), extrapolate=like.extrapolate, axis=like.axis)
 
     @classmethod
@@ -112,10 +112,10 @@ class CubicHermiteSpline(PPoly, interpolate.CubicHermiteSpline):
         self, x: ArrayLike, y: ArrayLike, dydx: ArrayLike, axis: int = 0, extrapolate: Extrapolate = None
     ) -> None:
         like = self._checked(x, y, dydx, axis, extrapolate)
-        self._join(like, x, y, lambda widths, secants: numpy.moveaxis(double(dydx), like.axis, 0))
+        self._join(like, x, y, lambda widths, secants: rows(dydx, like.axis))
 
     def _join(self, like: interpolate.PPoly, x: ArrayLike, y: ArrayLike, choose: slopes.Choice) -> None:
-        breaks, values = double(x).copy(), numpy.moveaxis(double(y), like.axis, 0)
+        breaks, values = double(x).copy(), rows(y, like.axis)
         if not values.size:
             raise Unsupported("there are no values")
         widths = per_row(breaks[1:] - breaks[:-1], values.ndim)
@@ -142,7 +142,7 @@ class CubicSpline(CubicHermiteSpline, interpolate.CubicSpline):
         like = self._checked(x, y, axis, bc_type, extrapolate)
         first, last = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
         if first == "periodic":
-            slopes.insist_on_period(numpy.moveaxis(double(y), like.axis, 0))
+            slopes.insist_on_period(rows(y, like.axis))
             self._join(like, x, y, slopes.periodic)
         else:
             self._join(like, x, y, lambda widths, secants: slopes.smooth(widths, secants, first, last))

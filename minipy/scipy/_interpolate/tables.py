@@ -23,6 +23,7 @@ from minipy.scipy._interpolate.objects import (
     insist_on_samples,
     per_row,
     placed,
+    rows,
     version_of,
 )
 
@@ -57,7 +58,7 @@ class interp1d(Interpolant, interpolate.interp1d):
         order = numpy.arange(len(points)) if assume_sorted else numpy.argsort(points, kind="stable")
         points, values = points[order], numpy.take(values, order, like.axis)
         if like._kind == "spline":
-            k, sites, c = like._spline.k, double(points), numpy.moveaxis(double(values), like.axis, 0)
+            k, sites, c = like._spline.k, double(points), rows(values, like.axis)
             insist_on_samples(sites)
             t = basis.free_knots(sites, k)
             spline = spline_of(t, basis.interpolating(t, k, sites, c) if k > 1 else c, k)
@@ -105,8 +106,8 @@ class interp1d(Interpolant, interpolate.interp1d):
 
 def _tensor_spline(grid: Sequence[AnyArray], values: AnyArray, k: int) -> AnyArray:
     for axis, x in enumerate(grid):
-        c = basis.interpolating(basis.free_knots(x, k), k, x, numpy.moveaxis(values, axis, 0))
-        values = numpy.moveaxis(c, 0, axis)
+        c = basis.interpolating(basis.free_knots(x, k), k, x, rows(values, axis))
+        values = placed(c, x.shape, axis)
     return values
 
 
@@ -155,7 +156,7 @@ class RegularGridInterpolator(Interpolant, interpolate.RegularGridInterpolator):
         fill_value: ArrayLike | None = math.nan,
         **options: Function | dict[str, object] | None,
     ) -> None:
-        self._checked(points, values, method, bounds_error, fill_value, **options)  # type: ignore[arg-type]
+        self._checked(points, values, method, bounds_error, fill_value, **options)
         grid, table = list(map(double, points)), convert.array(convert.inexact(values))
         for axis, x in enumerate(grid):
             if x[0] > x[-1]:
