@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from minipy.array.types import Args, Function, Kwargs, Operand
@@ -13,6 +13,21 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 Found = TypeVar("Found")
+
+
+class PureFunction(Protocol):
+    """A user's function as native code. It takes its own arguments, and then the `closed` arrays that it reads."""
+
+    closed: int
+    may_branch: bool
+
+    def __call__(self, *operands: Operand) -> Any: ...
+
+    def margins(self, *operands: Operand) -> Any:
+        """Return a vector with a member that changes sign wherever the function changes branch."""
+
+    def bound(self, closure: Sequence[Operand]) -> Function:
+        """Return it as a quick function of NumPy's arrays, for one thread."""
 
 
 class Observer:
@@ -77,6 +92,21 @@ class Observer:
         """Return what a transform should call in the place of a user's function. It must do just the same."""
         return function
 
+    def compiled(
+        self,
+        caller: str,
+        function: Function,
+        examples: Sequence[Operand],
+        moving: Sequence[bool],
+        margins: Mapping[Function, Function],
+    ) -> tuple[PureFunction, list[Stored]] | None:
+        """Return a solver's callback as a pure function, and the arrays that it reads; or None if Python must run it.
+
+        It will get arguments like `examples`, of which the `moving` ones may be tracked. `margins` has, for each ufunc
+        that changes branch, a formula of its operands that changes sign there.
+        """
+        return None
+
     def find(self, kind: type[Found]) -> Found | None:
         """Return the innermost observer of some class."""
         return self if isinstance(self, kind) else None
@@ -126,6 +156,9 @@ class Stack(Observer):
 
     def prepared(self, function: Function) -> Function:
         return self.outer.prepared(self.inner.prepared(function))
+
+    def compiled(self, *request: Any) -> tuple[PureFunction, list[Stored]] | None:  # type: ignore[override]
+        return self.inner.compiled(*request) or self.outer.compiled(*request)
 
     def find(self, kind: type[Found]) -> Found | None:
         return self.inner.find(kind) or self.outer.find(kind)

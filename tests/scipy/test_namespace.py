@@ -88,9 +88,6 @@ def test_callbacks_work_inside_grad():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda a: sp.integrate.quad(lambda t: a * t, 0, 1)[0],
-        lambda a: sp.integrate.quad(lambda t, a: a * t, 0, 1, args=(a,))[0],
-        lambda a: sp.integrate.quad(np.sin, 0, a)[0],
         lambda a: sp.optimize.golden(lambda t: (t - a) ** 2),
         lambda a: sp.optimize.fmin(lambda t, a: (t[0] - a) ** 2, [0.0], args=(a,))[0],
         lambda a: sp.interpolate.KroghInterpolator([0, 1, 2], a * np.arange(3))(0.5),

@@ -7,11 +7,13 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType
+from typing import Any
 
 import numpy
 
-from minipy.array.values import Array
+from minipy.array.values import Array, Stored
 from minipy.compiler.loops import bars, masks, records
+from minipy.compiler.loops.callbacks import CompiledCallback, compiled_callback
 from minipy.compiler.loops.plan import Way
 from minipy.compiler.loops.reading import sequences
 from minipy.compiler.loops.reading.growing import FEWEST_ROWS, Growing, regrouped
@@ -38,6 +40,9 @@ class RollingTrace(Trace):
 
     def prepared(self, function: Function) -> Function:
         return Hooks.call(function)
+
+    def compiled(self, *request: Any) -> tuple[CompiledCallback, list[Stored]] | None:  # type: ignore[override]
+        return compiled_callback(self, *request)
 
 
 def _trace() -> Trace | None:

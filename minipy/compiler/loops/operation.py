@@ -32,6 +32,7 @@ class Routine(Primitive):
         super().__init__(name, OPAQUE, self.compute)
         self.differentiable = True
         self.statements, self.inputs, self.outputs = without_dead(statements, outputs), inputs, outputs
+        self._active: dict[tuple[bool, ...], set[Buffer]] = {}
         self._gradients: dict[tuple[bool, ...], tuple[Routine, list[int], list[int]]] = {}
 
     @functools.cached_property
@@ -62,7 +63,10 @@ class Routine(Primitive):
 
     def active(self, wanted: Sequence[bool]) -> set[Buffer]:
         """Return the buffers that the gradient of some inputs flows through."""
-        return influenced(self.statements, [x for x, asked in zip(self.inputs, wanted, strict=True) if asked], True)
+        if (key := tuple(wanted)) not in self._active:
+            starts = [x for x, asked in zip(self.inputs, key, strict=True) if asked]
+            self._active[key] = influenced(self.statements, starts, True)
+        return set(self._active[key])
 
     def _record(self, operands: Sequence[Given], out: tuple[Stored, ...], params: Kwargs) -> None:  # type: ignore[override]
         if any(tracked := list(map(tape.is_tracked, operands))):

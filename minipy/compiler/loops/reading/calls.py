@@ -146,7 +146,7 @@ class Calls(Expressions):
                 analysis(function.node).locals, analysis(function.node), outer.code, outer.globals, parent=outer
             )
             return self.enter(scope, self._bound(function.node, args, kwargs, function.defaults))
-        if isinstance(function, types.FunctionType) and is_users(function):
+        if isinstance(function, types.FunctionType) and (is_users(function) or hasattr(function, "_readable")):
             return self._users(function, args, kwargs)
         if isinstance(function, types.FunctionType) and function in our_math.ORIGINALS:
             return self._math(our_math.ORIGINALS[function], args, kwargs)

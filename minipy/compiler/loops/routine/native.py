@@ -89,6 +89,27 @@ class Native:
         addresses = (ctypes.c_int64 * len(windows)).from_address(start)
         run_call(self._calls[number], [window(at) for window, at in zip(windows, addresses, strict=True)])
 
+    def bound(self, memory: Memory) -> Callable[[], None]:
+        """Return `run` on the same arrays each time, without the cost of setting up. It serves one thread."""
+        places = self._places
+        if places.stacks or places.swapped:
+            return lambda: self.run(memory)
+        if not self._host:
+            build([self])
+        block = numpy.empty(places.scratch_size + 64, numpy.uint8)
+        addresses = [layout.address(memory[buffer]) for buffer in self.given]
+        table = numpy.array([*addresses, *self._host, _WORK_BETWEEN_POLLS, 0, 0], numpy.int64)
+        given = layout.address(table)
+        host = given + 8 * len(addresses)
+        ends = host + 8 * (len(self._host) + 3), (layout.address(block) + 63) // 64 * 64
+        arguments = [ctypes.c_void_p(x) for x in (host, given, layout.address(self._words), *ends)]
+
+        def run(kept: object = (memory, block, table)) -> None:
+            if (status := self._run(*arguments)) > 0:
+                raise Stopped(self._reasons[status - 1])
+
+        return run
+
     def run(self, memory: Memory, room: int = 0, most_trips: int | None = None) -> None:
         """Run on `memory`, with `room` bytes for each stack. `most_trips` counts those of all its loops."""
         if not self._host:

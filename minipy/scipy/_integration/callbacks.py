@@ -1,0 +1,128 @@
+"""A user's function as a solver calls it, on the tapes or for its values alone."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy
+
+import minipy.numpy as np
+from minipy.array.types import AnyArray, ArrayLike, Function, Kwargs, Operand
+from minipy.array.values import Stored, Value, fresh
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import map_nested, stored_in
+from minipy.autodiff.kinds import OPAQUE
+from minipy.autodiff.primitive import Primitive, copy_of, hold
+from minipy.dispatch import scope
+from minipy.dispatch.observer import Observer
+from minipy.errors import user_line
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_JUMPS = frozenset("less less_equal greater greater_equal".split())
+_MARGINS: dict[Function, Function] = {
+    **{getattr(numpy, name): lambda a, b: a - b for name in _JUMPS},
+    **dict.fromkeys((numpy.sign, numpy.signbit, numpy.heaviside), lambda a, *rest: a),
+    **dict.fromkeys((numpy.floor, numpy.ceil, numpy.trunc), lambda a: np.sin(numpy.pi * a)),
+    **dict.fromkeys((numpy.remainder, numpy.fmod, numpy.floor_divide), lambda a, b: np.sin(numpy.pi * a / b)),
+    numpy.rint: lambda a: np.cos(numpy.pi * a),
+    numpy.copysign: lambda a, b: b,
+}
+_KINKS: dict[Function, Function] = {
+    **dict.fromkeys((numpy.maximum, numpy.minimum, numpy.fmax, numpy.fmin), lambda a, b: a - b),
+    **dict.fromkeys((numpy.absolute, numpy.fabs), lambda a: a),
+}
+
+
+def margin_formulas() -> dict[Function, Function]:
+    """Return, for each ufunc that changes branch, a formula of its operands that changes sign where it does.
+
+    Where only the slope jumps, a first derivative has no further term.
+    """
+    return _MARGINS | _KINKS if tape.depth() > 1 else _MARGINS
+
+
+def readable(function: F) -> F:
+    """Let `jit` compile a function of ours from its source, together with the user's function that it calls."""
+    function._readable = True  # type: ignore[attr-defined]
+    return function
+
+
+def stop_gradient(x: Operand) -> Any:
+    """Return the same values, through which no gradient flows."""
+    return copy_of(hold(x), detach=True)
+
+
+def values_of(x: ArrayLike) -> Any:
+    """Return numbers, or nested sequences of them, with NumPy's in the place of minipy's."""
+    return map_nested(lambda part: part.asnumpy()[()] if isinstance(part, Value) else part, x)
+
+
+def as_floats(x: ArrayLike) -> Any:
+    """Return a new array in double precision."""
+    x = np.array(x)
+    return x.astype(complex if x.dtype.kind == "c" else float)
+
+
+def any_tracked(*values: object) -> bool:
+    """Tell whether a gradient could flow through some value in these."""
+    return any(map(tape.is_tracked, stored_in(values)))
+
+
+PINNED = Primitive("pinned", OPAQUE, lambda x, value: numpy.array(value)[()], lambda g: g, None)
+
+
+def pinned(x: Operand, value: ArrayLike) -> Any:
+    """Return `value`, with the derivatives of `x`, which is the same up to a solver's error."""
+    return PINNED.apply(x, numpy.asarray(value))
+
+
+class _Branches(Observer):
+    """Takes down how far each choice that a function makes is from going the other way."""
+
+    def __init__(self) -> None:
+        self.margins: list[AnyArray] = []
+        self._formulas, self._busy = margin_formulas(), False
+
+    def call(self, primitive: Primitive, operands: Sequence[Any], params: Kwargs, out: object) -> None:
+        formula = None if self._busy else self._formulas.get(primitive.function)
+        if formula and numpy.result_type(*[getattr(x, "dtype", type(x)) for x in operands]).kind == "f":
+            self._busy = True
+            try:
+                self.margins.append(np.array(formula(*[x + 0.0 for x in operands])).reshape(-1))
+            finally:
+                self._busy = False
+
+    def varies(self, x: Stored) -> bool:
+        return True  # arithmetic on a settled scalar is not reported
+
+
+class Callback:
+    """A function of arrays and numbers that Python runs. What it closes over is on the tapes as ever."""
+
+    may_branch = True
+
+    def __init__(self, function: Function) -> None:
+        self._function, self._line = function, ""
+        self.met_tracked = False
+        """Whether a gradient could have flowed through one of the results of `values`."""
+
+    def __call__(self, *args: Operand) -> Any:
+        # The function may write a tracked value to a copy of its argument.
+        return self._function(*[fresh(x.copy()) if type(x) is numpy.ndarray else x for x in args])
+
+    def values(self, *args: numpy.ndarray | float) -> Any:
+        """Return the result as NumPy's."""
+        # What a callback computes once and keeps, it computes in its first call.
+        kept = "A value that a solver's callback kept from one of its calls"
+        with tape.discarding(kept, self._line) if self._line else contextlib.nullcontext():
+            result = self(*args)
+            self.met_tracked = self.met_tracked or tape.is_tracked(result)
+        self._line = self._line or user_line()
+        return values_of(result)
+
+    def margins(self, *args: Operand) -> Any:
+        """Return a vector with a member that changes sign wherever the function changes branch."""
+        branches = _Branches()
+        scope.call(self, [x if type(x) is numpy.ndarray else hold(x) for x in args], {}, observer=branches)
+        return np.concatenate([numpy.zeros(0), *branches.margins])

@@ -1,0 +1,8 @@
+"""minipy's version of `scipy.integrate`."""
+
+import scipy.integrate as _original
+
+from minipy.scipy._integration.routing import SOLVERS as _SOLVERS
+from minipy.scipy._namespace import mirror as _mirror
+
+__getattr__, __dir__ = _mirror(globals(), _original, _SOLVERS)

@@ -1,0 +1,317 @@
+"""Integrals and differential equations: SciPy's values, and the derivatives of their closed forms."""
+
+import math
+
+import numpy
+import pytest
+
+import minipy
+import minipy.numpy as np
+from minipy.errors import NoGradientFuncError
+
+pytest.importorskip("scipy")
+import scipy.integrate as scipy_integrate
+
+from minipy.scipy import integrate, special
+
+pytestmark = pytest.mark.filterwarnings("error::minipy.errors.GradientWarning")
+
+P = numpy.array([0.7, 1.3, 0.4])
+TIGHT = {"rtol": 1e-5, "atol": 1e-7}
+TIMES = numpy.array([0.0, 0.3, 1.0])
+
+
+def logistic(t, y, rate):
+    return rate * y * (1 - y)
+
+
+def logistic_at(t, rate, start):
+    return 1 / (1 + (1 / start - 1) * np.exp(-rate * t))
+
+
+def by_method(method):
+    return (
+        lambda p, si: si.solve_ivp(logistic, (0, p[1]), [p[2]], method, args=(p[0],), **TIGHT).y[0, -1],
+        lambda p: logistic_at(p[1], p[0], p[2]),
+    )
+
+
+def landing(p, si):
+    def ground(t, y):
+        return y[0] - p[2] * t
+
+    ground.terminal, ground.direction = True, -1
+    found = si.solve_ivp(lambda t, y: [y[1], -p[0]], (0, 9), [p[1], 0], events=ground, t_eval=[0.1], **TIGHT)
+    return found.t_events[0][0] + found.y_events[0][0, 1] + found.y[0, 0]
+
+
+def landing_time(p):
+    return (np.sqrt(p[2] ** 2 + 2 * p[0] * p[1]) - p[2]) / p[0]
+
+
+def stopped(p, si):
+    def half(t, y):
+        return y[0] - p[2]
+
+    half.terminal = True
+    found = si.solve_ivp(lambda t, y: -p[0] * y, (0, 9), [p[1]], events=[half], **TIGHT)
+    return found.t[-1] + found.y[0, -1]
+
+
+def dosed(p, si):
+    def rate(t, y):
+        if t < p[2]:
+            return p[1] - p[0] * y
+        return -p[0] * y
+
+    return si.solve_ivp(rate, (0, 1), [0.0], t_eval=[1.0], **TIGHT).y[0, 0]
+
+
+def geared(p, si):
+    def rate(t, y):
+        change = np.zeros_like(y)
+        change[0] = p[0] if y[0] < p[2] else p[1] * y[0]
+        return change
+
+    return si.odeint(rate, 0.0, [0, 1], tfirst=True, **TIGHT)[1, 0]
+
+
+def stiff(p, si):
+    matrix = np.array([[-p[0], 0], [1e4, -1e4]])
+    found = si.solve_ivp(
+        lambda t, y: matrix @ y, (0, 1), [p[1], p[1]], "Radau", [1], jac=lambda t, y: matrix, rtol=1e-5
+    )
+    return found.y[1, 0]
+
+
+ODES = {
+    **{method: by_method(method) for method in ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")},
+    "times": (
+        lambda p, si: si.solve_ivp(logistic, (p[2], 2), [0.2], t_eval=p[1] + TIMES / 2, args=(p[0],), **TIGHT).y.sum(),
+        lambda p: logistic_at(p[1] + TIMES / 2 - p[2], p[0], 0.2).sum(),
+    ),
+    "backwards": (
+        lambda p, si: si.solve_ivp(logistic, (1, 0), p[2:], t_eval=TIMES[::-1], args=(p[0],), **TIGHT).y.sum(),
+        lambda p: logistic_at(TIMES - 1, p[0], p[2]).sum(),
+    ),
+    "dense": (
+        lambda p, si: si.solve_ivp(logistic, (0, 2), p[2:], dense_output=True, args=p[:1], **TIGHT).sol(p[1])[0],
+        lambda p: logistic_at(p[1], p[0], p[2]),
+    ),
+    "odeint": (
+        lambda p, si: si.odeint(lambda y, t: logistic(t, y, p[0]), p[2], p[1] * TIMES, **TIGHT).sum(),
+        lambda p: logistic_at(p[1] * TIMES, p[0], p[2]).sum(),
+    ),
+    "event": (landing, lambda p: landing_time(p) * (1 - p[0]) + p[1] - p[0] * 0.005),
+    "terminal event": (stopped, lambda p: np.log(p[1] / p[2]) / p[0] + p[2]),
+    "branch on time": (dosed, lambda p: p[1] / p[0] * (np.exp(p[0] * p[2]) - 1) * np.exp(-p[0])),
+    "branch on state": (geared, lambda p: p[2] * np.exp(p[1] * (1 - p[2] / p[0]))),
+    "stiff": (stiff, lambda p: p[1] * np.exp(-p[0]) / (1 - p[0] / 1e4)),
+    "equilibrium": (
+        lambda p, si: si.solve_ivp(lambda t, y: (p[0] - 0.7) * math.cos(3 * t) - y, (0, 3), [0], t_eval=[3]).y,
+        lambda p: (p[0] - 0.7) * (math.cos(9) + 3 * math.sin(9) - math.exp(-3)) / 10,
+    ),
+    "complex": (
+        lambda p, si: si.solve_ivp(lambda t, y: 1j * p[0] * y, (0, 1), [p[1] + 0j], t_eval=[1], **TIGHT).y.imag,
+        lambda p: p[1] * np.sin(p[0]),
+    ),
+    "vectorized": (
+        lambda p, si: si.solve_ivp(lambda t, y: -p[0] * y[:, :], (0, 1), p[1:], t_eval=[1], vectorized=True, **TIGHT).y,
+        lambda p: p[1:] * np.exp(-p[0]),
+    ),
+}
+INTEGRALS = {
+    "limits": (
+        lambda p, si: si.quad(lambda x, k: np.cos(k * x), p[1], p[2], args=p[0])[0],
+        lambda p: (np.sin(p[0] * p[2]) - np.sin(p[0] * p[1])) / p[0],
+    ),
+    "half line": (
+        lambda p, si: si.quad(lambda x: np.exp(-p[0] * x), p[1], np.inf)[0],
+        lambda p: np.exp(-p[0] * p[1]) / p[0],
+    ),
+    "whole line": (
+        lambda p, si: si.quad(lambda x: np.exp(-p[0] * (x - p[1]) ** 2), -np.inf, np.inf)[0],
+        lambda p: np.sqrt(np.pi / p[0]),
+    ),
+    "slow tail": (lambda p, si: si.quad(lambda x: x ** (-1 - p[0]), 1, np.inf)[0], lambda p: 1 / p[0]),
+    "singular end": (
+        lambda p, si: si.quad(lambda x: x ** (p[0] - 1) * math.exp(-x), 0, np.inf)[0],
+        lambda p: special.gamma(p[0]),
+    ),
+    "jump": (
+        lambda p, si: si.quad(lambda x: p[1] * x if x < p[0] else 2.0, 0, 1)[0],
+        lambda p: p[1] * p[0] ** 2 / 2 + 2 * (1 - p[0]),
+    ),
+    "kink": (
+        lambda p, si: si.quad(lambda x: abs(x - p[0]), 0, 1, points=[p[0]])[0],
+        lambda p: (p[0] ** 2 + (1 - p[0]) ** 2) / 2,
+    ),
+    "no amplitude": (
+        lambda p, si: si.quad(lambda x: (p[0] - 0.7) * np.sin(60 * x), 0, 2)[0],
+        lambda p: (p[0] - 0.7) * (1 - math.cos(120)) / 60,
+    ),
+    "weight": (
+        lambda p, si: si.quad(lambda x: p[0], 0, p[2], weight="cos", wvar=9 * p[1])[0],
+        lambda p: p[0] * np.sin(9 * p[1] * p[2]) / (9 * p[1]),
+    ),
+    "vector": (
+        lambda p, si: si.quad_vec(lambda x: np.exp(p[:2] * x), 0, p[2])[0],
+        lambda p: np.expm1(p[:2] * p[2]) / p[:2],
+    ),
+    "double": (
+        lambda p, si: si.dblquad(lambda y, x, k: k * x * y, 0, p[1], 0, lambda x: p[2] * x, args=(p[0],))[0],
+        lambda p: p[0] * p[2] ** 2 * p[1] ** 4 / 8,
+    ),
+    "fixed": (lambda p, si: si.fixed_quad(lambda x: p[0] * x**3, 0, p[1])[0], lambda p: p[0] * p[1] ** 4 / 4),
+}
+CASES = ODES | INTEGRALS
+DIRECTION = numpy.array([1.0, -0.6, 0.8])
+
+
+def total(program, module=integrate):
+    return lambda p: np.sum(program(p, module))
+
+
+def close(found, expected, tolerance=2e-4):
+    numpy.testing.assert_allclose(numpy.asarray(found), numpy.asarray(expected), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_value_and_gradient(name):
+    program, exact = CASES[name]
+    value, gradient = minipy.value_and_grad(total(program))(P)
+    close(value, total(program, scipy_integrate)(P), 1e-11)
+    close(gradient, minipy.grad(exact)(P))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("RK23", "BDF", "LSODA", "equilibrium")])
+def test_second_derivative(name):
+    program, exact = CASES[name]
+    found = minipy.hessian_vector_product(total(program))(P, DIRECTION)
+    close(found, minipy.hessian_vector_product(lambda p: np.sum(exact(p)))(P, DIRECTION), 1e-3)
+
+
+COMPILED = ["RK45", "dense", "event", "branch on state", "stiff", "jump", "double"]
+
+
+@pytest.mark.parametrize("name", COMPILED)
+def test_one_program_serves_any_number_of_steps(name):
+    program, exact = CASES[name]
+    compiled = minipy.jit(minipy.value_and_grad(total(program)))
+    for scale in (1.0, 1.13, 0.8):
+        value, gradient = compiled(P * scale)
+        close(value, np.sum(exact(P * scale)))
+        close(gradient, minipy.grad(exact)(P * scale))
+    assert compiled.counts == (2, 1, 0), compiled.explain()
+
+
+def test_transforms_nest_around_jit():
+    program, exact = CASES["backwards"]
+    inside = minipy.grad(minipy.jit(total(program)))
+    product = minipy.jit(minipy.hessian_vector_product(total(program)))
+    for p in (P, 1.1 * P, 1.2 * P):
+        close(inside(p), minipy.grad(exact)(p))
+        close(product(p, DIRECTION), minipy.hessian_vector_product(exact)(p, DIRECTION))
+    close(minipy.grad(minipy.checkpoint(total(program)))(P), minipy.grad(exact)(P))
+
+
+def test_all_the_steps_can_be_read_under_jit():
+    def path(p):
+        found = integrate.solve_ivp(logistic, (0, p[1]), [p[2]], "RK45", args=(p[0],), **TIGHT)
+        return found.y[0, -1], found.y[0], found["t"]
+
+    compiled = minipy.jit(path)
+    for p in (P, 1.01 * P, 3 * P):
+        for found, expected in zip(compiled(p), path(p), strict=True):
+            close(found, expected, 1e-9)
+
+
+def test_a_callback_is_read_at_the_call():
+    def loss(p):
+        found = []
+        for k in p:
+            found.append(integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1], dense_output=True, **TIGHT).sol)  # noqa: B023
+        return sum(sol(0.5)[0] for sol in found)
+
+    close(minipy.grad(loss)(P), -0.5 * numpy.exp(-0.5 * P))
+
+
+def test_a_compiled_callback_raises_as_python_does():
+    def area(p):
+        def height(x):
+            if x > 2:
+                raise ValueError("too far")
+            return p * x
+
+        return integrate.quad(height, 0, p)[0]
+
+    compiled = minipy.jit(area)
+    close([compiled(1.0), compiled(1.5)], [0.5, 1.5**3 / 2])
+    with pytest.raises(ValueError, match="too far"):
+        compiled(3.0)
+
+
+def test_a_callback_with_effects_runs_in_python():
+    seen = []
+
+    def area(p):
+        return integrate.quad(lambda x: seen.append(x) or p * x, 0, 1)[0]
+
+    with pytest.warns(minipy.errors.JitWarning, match="callback of quad"):
+        close(minipy.jit(area)(3.0), 1.5)
+    assert len(seen) == 21
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning", "ignore::scipy.integrate.ODEintWarning")
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda k: integrate.solve_ivp(lambda t, y: k * y**2, (0, 2), [1.0]).y[0, 1],
+        lambda k: integrate.odeint(lambda y, t: -k * y, [1.0], [0, 9], mxstep=2)[0, 0],
+        lambda k: integrate.quad(lambda x: k / x, 0, 1)[0],
+        lambda k: integrate.quad(lambda x: k * x, 0, 1, weight="cauchy", wvar=0.3)[0],
+    ],
+)
+def test_what_has_no_derivative_raises(program):
+    with pytest.raises(NoGradientFuncError):
+        minipy.grad(program)(1.0)
+
+
+def test_results_have_scipys_types():
+    def loss(k):
+        found = integrate.solve_ivp(logistic, (0, 1), [0.5], dense_output=True, args=(k,))
+        plain = scipy_integrate.solve_ivp(logistic, (0, 1), [0.5], dense_output=True, args=(2.0,))
+        assert type(found) is type(plain) and found.keys() == plain.keys() and found.y.shape == plain.y.shape
+        assert (found.nfev, found.status, found.message) == (plain.nfev, plain.status, plain.message)
+        assert isinstance(found.sol, scipy_integrate.OdeSolution) and found.sol.t_max == 1
+        y, report = integrate.odeint(logistic, 0.5, TIMES, (k,), tfirst=True, full_output=True)
+        value, error, details = integrate.quad(lambda x: k * x, 0, 1, full_output=1)
+        assert report["message"] == "Integration successful." and details["neval"] == 21 and isinstance(error, float)
+        return found.y[0, -1] - y[-1, 0] + value
+
+    close(minipy.grad(loss)(2.0), 0.5, 1e-3)
+
+
+SAMPLE_RULES = {
+    "trapezoid": lambda y, x, si: si.trapezoid(y, x) + si.trapezoid(y.T, dx=x[1], axis=0),
+    "cumulative_trapezoid": lambda y, x, si: si.cumulative_trapezoid(y.T, x, axis=0, initial=0),
+    "simpson": lambda y, x, si: si.simpson(y, x=x) + si.simpson(y[:, 1:], x=x[1:]) + si.simpson(y[:, 1:], dx=x[1]),
+    "cumulative_simpson": lambda y, x, si: si.cumulative_simpson(y[:, 1:], x=x[1:], initial=x[0]),
+    "romb": lambda y, x, si: si.romb(y, x[1]),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLE_RULES)
+def test_rules_for_samples(name):
+    rule, random = SAMPLE_RULES[name], numpy.random.default_rng(0)
+    data, direction = random.uniform(0.2, 1, (2, 3, 9))
+
+    def loss(z, si=integrate):
+        return (rule(z[:2], z[2].cumsum(), si) ** 2).sum()
+
+    ahead, behind = data + 1e-6 * direction, data - 1e-6 * direction
+    value, gradient = minipy.jit(minipy.value_and_grad(loss))(data)
+    close(value, loss(data, scipy_integrate), 1e-12)
+    close(np.sum(gradient * direction), (loss(ahead, scipy_integrate) - loss(behind, scipy_integrate)) / 2e-6)
+    expected = (minipy.grad(loss)(ahead) - minipy.grad(loss)(behind)) / 2e-6
+    close(minipy.hessian_vector_product(loss)(data, direction), expected)
