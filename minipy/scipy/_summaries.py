@@ -384,7 +384,7 @@ def _entropy(
     nan_policy: Policy = "propagate",
     keepdims: bool = False,
 ) -> AnyArray:
-    p, q = numpy.broadcast_arrays(convert.inexact(pk), convert.inexact(pk if qk is None else qk))
+    p, q = numpy.broadcast_arrays(*(numpy.atleast_1d(convert.inexact(x)) for x in (pk, pk if qk is None else qk)))
     s = Sample(p + q, axis, nan_policy, keepdims)
     terms = special.entr(p / s.sum(p)) if qk is None else special.rel_entr(p / s.sum(p), q / s.sum(q))
     return s.result(s.sum(terms) if base is None else s.sum(terms) / log(base))

@@ -416,6 +416,12 @@ def _write_indirectly(
     return settle(map_nested(lambda x: originals.get(storage_behind(x), x) if isinstance(x, Stored) else x, result))
 
 
+def _holds_bare_float(x: object) -> bool:
+    if isinstance(x, (tuple, list, dict)):
+        return any(map(_holds_bare_float, x.values() if isinstance(x, dict) else x))
+    return not isinstance(x, Stored) and isinstance(x, (float, complex, numpy.inexact))
+
+
 def _poison(name: str, tracked: list[Stored], result: object, made: list[Stored]) -> None:
     """Make each floating result raise in the backward pass. Raise now for one that a tape cannot follow."""
 
@@ -426,6 +432,6 @@ def _poison(name: str, tracked: list[Stored], result: object, made: list[Stored]
         return x
 
     map_nested(check, result)
-    if any(type(x) in (float, complex) for x in (result if isinstance(result, (tuple, list)) else (result,))):
+    if _holds_bare_float(result):
         raise no_derivative(name, user_line())
     tape.record_no_derivative(name, tracked, tuple({storage_behind(x): x for x in made}.values()))

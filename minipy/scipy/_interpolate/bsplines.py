@@ -1,6 +1,7 @@
 """`BSpline`, and the functions that make one from data."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy
@@ -101,6 +102,31 @@ class BSpline(Interpolant, interpolate.BSpline):
             turns = (limits - span[0]) // (span[1] - span[0])
             ends = ends + per_row(turns, ends.ndim) * numpy.diff(area._at(span, 0, True), axis=0)
         return convert.array(ends[1] - ends[0])
+
+
+if hasattr(interpolate, "NdBSpline"):
+
+    @version_of(interpolate.NdBSpline)
+    class NdBSpline(Interpolant, interpolate.NdBSpline):
+        """A sum of products of B-splines, one for each variable."""
+
+        def __init__(
+            self, t: Sequence[ArrayLike], c: ArrayLike, k: int | Sequence[int], *, extrapolate: bool | None = None
+        ) -> None:
+            like = self._checked(t, c, k, extrapolate=extrapolate)
+            self._hold(t=tuple(map(double, t)), c=double(c), k=tuple(map(int, like.k)), extrapolate=like.extrapolate)
+
+        def __call__(self, xi: ArrayLike, *, nu: ArrayLike | None = None, extrapolate: bool | None = None) -> AnyArray:
+            q, size = double(xi), len(self.t)
+            orders = numpy.zeros(size, int) if nu is None else numpy.asarray(convert.plain(nu), int)
+            if q.shape[-1:] != (size,) or orders.shape != (size,) or orders.min() < 0:
+                raise ValueError(f"Each point needs {size} coordinates, and `nu` as many orders, none negative.")
+            axes = list(zip(map(double, self.t), map(int, self.k), q.reshape(-1, size).T, orders.tolist(), strict=True))
+            values = basis.combine(double(self.c), *(basis.terms(*axis) for axis in axes))
+            if not (self.extrapolate if extrapolate is None else extrapolate):
+                for t, k, points, _ in axes:
+                    values = where(per_row((points >= t[k]) & (points <= t[-k - 1]), values.ndim), values, math.nan)
+            return values.reshape(q.shape[:-1] + values.shape[1:])
 
 
 def held_within(q: AnyArray, low: AnyArray, high: AnyArray) -> AnyArray:

@@ -176,12 +176,9 @@ def version_of(original: type) -> Callable[[_Class], _Class]:
             if inspect.isfunction(member := inspect.getattr_static(original, name)):
                 title = original.__name__ + ("" if name[0] == "_" else f".{name}")
                 setattr(cls, name, _method(title, member, cls._formulas.get(name)))
-            elif isinstance(member, classmethod) and name in cls._formulas:
-                setattr(
-                    cls,
-                    name,
-                    classmethod(_method(f"{original.__name__}.{name}", member.__func__, cls._formulas[name].__func__)),
-                )  # type: ignore[attr-defined]
+            elif isinstance(member, classmethod) and name in vars(cls):
+                formula = inspect.unwrap(cls._formulas[name])
+                setattr(cls, name, classmethod(_method(f"{original.__name__}.{name}", member.__func__, formula)))
             elif isinstance(member, property):
                 setattr(cls, name, _field(name, member))
         cls._original, cls.__doc__, cls.__module__ = original, original.__doc__, "minipy.scipy.interpolate"

@@ -10,7 +10,7 @@ from scipy import interpolate
 from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.scipy._interpolate import slopes
+from minipy.scipy._interpolate import basis, slopes
 from minipy.scipy._interpolate.objects import Interpolant, double, insist_on_samples, per_row, placed, rows, version_of
 
 Extrapolate = bool | Literal["periodic"] | None
@@ -65,6 +65,19 @@ class PPoly(Interpolant, interpolate.PPoly):
     def construct_fast(cls, c: ArrayLike, x: ArrayLike, extrapolate: Extrapolate = None, axis: int = 0) -> Self:
         """Return the polynomials of arguments that need no check."""
         return cls._made(c=double(c), x=double(x), extrapolate=extrapolate is None or extrapolate, axis=axis)
+
+    @classmethod
+    def from_spline(
+        cls, tck: tuple[ArrayLike, ArrayLike, int] | interpolate.BSpline, extrapolate: Extrapolate = None
+    ) -> Self:
+        """Return the pieces of a sum of B-splines. Those between repeated knots are empty."""
+        if isinstance(tck, interpolate.BSpline):
+            tck, extrapolate = tck.tck, tck.extrapolate if extrapolate is None else extrapolate
+        t, c, k = double(tck[0]), double(tck[1]), int(tck[2])
+        if c.ndim > 1:
+            raise Unsupported("the spline's values are arrays")
+        taylor = [basis.combine(c, basis.terms(t, k, t[:-1], nu)) / math.factorial(nu) for nu in range(k, -1, -1)]
+        return cls.construct_fast(numpy.stack(taylor), t, extrapolate)
 
     def _restore(self, **fields: Any) -> None:
         interpolate.PPoly.__init__(self, fields["c"], fields["x"], fields["extrapolate"])
