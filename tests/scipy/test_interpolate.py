@@ -104,7 +104,9 @@ CASES = [
     lookup("BarycentricInterpolator", "plain"),
     lookup("make_splrep", "through"),
     of_data("from_spline", lambda ip, x, y: ip.PPoly.from_spline(ip.make_interp_spline(x, y))(AROUND), X, Y),
-    of_data("products", lambda ip, t, c, q: ip.NdBSpline((t, KNOTS), c, (2, 3))(q, nu=(0, 1)), X, real(4, 6), POINTS),
+    of_data(
+        "products", lambda ip, t, c, q: ip.NdBSpline((t, KNOTS), c, (2, 3))(q, nu=(0, 1)), X, real(4, 6), POINTS + 0.03
+    ),
     of_data("hermite", lambda ip, x, y, d: ip.CubicHermiteSpline(x, y, d)(AROUND), X, Y, real(7)),
     of_data("smoothing", lambda ip, x, y, w, p: ip.make_smoothing_spline(x, y, w, p)(AROUND), X, Y, 1 + X, 0.3),
     of_data("constant", lambda ip, q: [ip.UnivariateSpline(X, Y, s=0.5)(q), ip.interp1d(X, Y, 3)(q)], INSIDE),
