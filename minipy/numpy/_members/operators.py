@@ -1,5 +1,6 @@
 """Python's operators on arrays and scalars."""
 
+import importlib
 import operator
 import sys
 from collections.abc import Callable
@@ -71,6 +72,11 @@ def _has_own_arithmetic(x: object) -> bool:
     return not isinstance(x, Value) and hasattr(x, "__array_ufunc__")
 
 
+def _is_sparse(x: object) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return (sparse is not None and sparse.issparse(x)) or type(x).__module__ == "minipy.scipy.sparse"
+
+
 def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., Any]:
     ufunc, python = lift_ufunc(original), _python_operator(name)
     apply: Function = _OWN_PRIMITIVES.get(name, ufunc.apply)
@@ -81,6 +87,8 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
         operands = (other, self) if reflected else (self, other)
         if (route := route_of(type(other))) and (isinstance(other, Proxy) or tape.is_tracked(self)):
             return route(python, operands, {})
+        if name in _ARITHMETIC and _is_sparse(other):
+            return importlib.import_module("minipy.scipy.sparse._classes").operate(python, *operands)
         if isinstance(other, (list, tuple, range, Value)) or hasattr(other, "__array__"):
             if name not in ("eq", "ne") and not _has_own_arithmetic(other):
                 return ufunc(*operands)

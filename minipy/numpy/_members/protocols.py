@@ -42,8 +42,22 @@ def _converting_library() -> str | None:
     return next((library for library in ("pandas", "numpy.ma") if asker.startswith(f"{library}.")), None)
 
 
+DECLINED = numpy.empty((), object)
+"""What an operand converts to in order that an operator of SciPy's sparse matrices leaves the work to it."""
+
+
+def asked_by_sparse_operator() -> bool:
+    """Tell whether the `__array__` that asks was called for a product or a quotient of one of SciPy's matrices."""
+    caller = sys._getframe(1).f_back
+    if caller is None or caller.f_code.co_name not in ("_matmul_dispatch", "_mul_dispatch", "_divide"):
+        return False
+    return caller.f_globals.get("__name__", "").startswith("scipy.sparse._")
+
+
 @attach(Stored)
 def __array__(self: Stored, dtype: DTypeLike = None, copy: bool | None = None) -> numpy.ndarray:
+    if asked_by_sparse_operator() and (current().observed or tape.is_tracked(self)):
+        return DECLINED
     if dtype is None or numpy.dtype(dtype).kind not in "biu":  # whole numbers have no gradient to lose
         if tape.is_tracked(self) and (library := _converting_library()):
             remedy = "Use its operators or minipy.numpy's functions, as in np.matmul(frame, x) for `frame @ x`"
