@@ -3,6 +3,7 @@
 import scipy.signal as _original
 
 from minipy.scipy import _convolution  # noqa: F401
+from minipy.scipy._filters import recursive as _recursive, spectra as _spectra  # noqa: F401
 from minipy.scipy._namespace import mirror as _mirror
 
 __getattr__, __dir__ = _mirror(globals(), _original)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -62,6 +63,14 @@ def has_ufunc(name: str) -> bool:
     import cupyx.scipy.special
 
     return hasattr(cupy, name) or hasattr(cupyx.scipy.special, name)
+
+
+def scipy_function(module: ModuleType, name: str) -> Callable[..., Any]:
+    """Return CuPy's version of a function in one of SciPy's modules, or raise `Unsupported`."""
+    try:
+        return getattr(importlib.import_module(f"cupyx.{module.__name__}"), name)
+    except (ImportError, AttributeError):
+        raise Unsupported(f"CuPy has no {module.__name__}.{name}") from None
 
 
 def import_cupy(device: Device) -> ModuleType:

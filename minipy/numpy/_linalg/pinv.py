@@ -85,9 +85,10 @@ PROJECTOR = Primitive("projector", STACKED, _projector, _projector_rule, None)
 """The projector on the `kept` right singular vectors of a matrix that is not wide."""
 
 
-def _pseudo_inverse(a: AnyArray, rcond: ArrayLike) -> tuple[AnyArray, AnyArray]:
+def pseudo_inverse(a: AnyArray, rcond: ArrayLike) -> tuple[AnyArray, AnyArray]:
+    """Return the pseudo-inverse, and which singular values it kept."""
     if a.shape[-2] < a.shape[-1]:
-        inverse, kept = _pseudo_inverse(transposed(a), rcond)
+        inverse, kept = pseudo_inverse(transposed(a), rcond)
         return transposed(inverse), kept
     rcond = convert.array(rcond, float)[..., None]
     inverse, kept = PINV.apply(a, rcond)
@@ -110,7 +111,7 @@ def _pinv_composite(
         return transposed(a).copy()
     if hermitian:
         a = hermitian_from(convert.inexact(a), lower=True)
-    return _pseudo_inverse(a, 1e-15 if rcond is None else rcond)[0]
+    return pseudo_inverse(a, 1e-15 if rcond is None else rcond)[0]
 
 
 @composite(numpy.linalg.lstsq, verify=False)
@@ -126,7 +127,7 @@ def _lstsq(a: ArrayLike, b: ArrayLike, rcond: float | Missing | None = MISSING) 
     # Like NumPy, work in double precision; like LAPACK, take its precision for a ratio that is out of range.
     a, b = (convert.array(x, numpy.promote_types(x.dtype, float)) for x in (a, b))
     rcond = math.ulp(1.0) * max(a.shape) if rcond is None or rcond is MISSING else float(convert.plain(rcond))
-    inverse, kept = _pseudo_inverse(a, rcond if 0 < rcond < 1 else math.ulp(0.5))
+    inverse, kept = pseudo_inverse(a, rcond if 0 < rcond < 1 else math.ulp(0.5))
     x = inverse @ b
     x = x + inverse @ (b - a @ x)  # adds nothing in exact arithmetic, and repairs an ill-conditioned product
     errors = squared(b - a @ x).sum(axis=0).reshape(-1)

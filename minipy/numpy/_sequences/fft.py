@@ -17,7 +17,7 @@ from minipy.numpy._routing.registry import composite, rehearse
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
 _NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
-_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
 def _occurrences(spectrum: AnyArray, n: int, axis: int) -> AnyArray:
@@ -38,11 +38,11 @@ def _irfft(x: AnyArray, *, n: int, axis: int, norm: Norm) -> AnyArray:
 
 
 def _rfft_rule(g: AnyArray, *, n: int, axis: int, norm: Norm) -> AnyArray:
-    return IRFFT(g.conj() / _occurrences(g, n, axis), n=n, axis=axis, norm=_OPPOSITE[norm])
+    return IRFFT(g.conj() / _occurrences(g, n, axis), n=n, axis=axis, norm=OPPOSITE[norm])
 
 
 def _irfft_rule(g: AnyArray, *, n: int, axis: int, norm: Norm) -> AnyArray:
-    spectrum = RFFT(g, n=n, axis=axis, norm=_OPPOSITE[norm])
+    spectrum = RFFT(g, n=n, axis=axis, norm=OPPOSITE[norm])
     return spectrum.conj() * _occurrences(spectrum, n, axis)
 
 
@@ -58,7 +58,7 @@ RFFT: Primitive = Primitive(
 IRFFT: Primitive = Primitive("irfft", ALONG_AXIS | LINEAR, _irfft, _irfft_rule)
 
 
-def _resized(x: AnyArray, length: int, axis: int) -> AnyArray:
+def resized(x: AnyArray, length: int, axis: int) -> AnyArray:
     """Cut `x` to `length` along an axis, or pad it with zeros."""
     if length <= x.shape[axis]:
         return x if length == x.shape[axis] else x[along(axis, slice(length))]
@@ -67,23 +67,23 @@ def _resized(x: AnyArray, length: int, axis: int) -> AnyArray:
     return padded
 
 
-def _transform(name: str, a: ArrayLike, n: int | None, axis: int, norm: Norm) -> AnyArray:
+def transform(name: str, a: ArrayLike, n: int | None, axis: int, norm: Norm) -> AnyArray:
     """Do the one-dimensional transform that NumPy calls `name`."""
     x = convert.array(a)
     axis, from_half = convert.axis_index(axis, x.ndim), name in ("irfft", "hfft")
     n = operator.index((2 * x.shape[axis] - 2 if from_half else x.shape[axis]) if n is None else n)
-    if n < 1 or norm not in _OPPOSITE:
+    if n < 1 or norm not in OPPOSITE:
         raise ValueError(f"There is no transform of {n} points with the norm {norm!r}.")
     if name in ("rfft", "ihfft") and x.dtype.kind == "c":
         rehearse(numpy.fft.rfft, (numpy.zeros(1, x.dtype),), {})  # an error, or in NumPy 1 a warning
         x = x.real
-    x = _resized(x, n // 2 + 1 if from_half else n, axis)
+    x = resized(x, n // 2 + 1 if from_half else n, axis)
     if _NUMPY_1:  # it transforms in double precision only
         x = convert.array(x, complex if x.dtype.kind == "c" else float)
     if name == "hfft":
-        return IRFFT.apply(x.conj(), n=n, axis=axis, norm=_OPPOSITE[norm])
+        return IRFFT.apply(x.conj(), n=n, axis=axis, norm=OPPOSITE[norm])
     if name == "ihfft":
-        return RFFT.apply(x, n=n, axis=axis, norm=_OPPOSITE[norm]).conj()
+        return RFFT.apply(x, n=n, axis=axis, norm=OPPOSITE[norm]).conj()
     if name in ("rfft", "irfft"):
         return (IRFFT if from_half else RFFT).apply(x, n=n, axis=axis, norm=norm)
     return FFT.apply(x, axis=axis, norm=norm, inverse=name == "ifft")
@@ -107,7 +107,7 @@ def _transform_axes(
         zip(names, [x.shape[axis] if n == -1 else n for n, axis in zip(s, axes, strict=True)], axes, strict=True)
     )
     for step, n, axis in steps if name == "irfft" else reversed(steps):
-        x = _transform(step, x, n, axis, norm)
+        x = transform(step, x, n, axis, norm)
     return x
 
 
@@ -115,7 +115,7 @@ def _register(name: str) -> None:
     # NumPy 1 has no `out`, and is left to say so.
     @composite(f"fft.{name}", verify=_NUMPY_1)
     def along_one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: None = None) -> AnyArray:
-        return _transform(name, a, n, axis, norm)
+        return transform(name, a, n, axis, norm)
 
     @composite(f"fft.{name}2", verify=_NUMPY_1)
     def along_two(

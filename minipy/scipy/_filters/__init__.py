@@ -1,0 +1,1 @@
+"""Transforms and filters of signals and images, for `fft`, `fftpack`, `ndimage` and `signal`."""
