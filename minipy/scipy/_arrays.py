@@ -15,12 +15,13 @@ from minipy.dispatch.scope import current
 from minipy.engines.cupy.engine import scipy_function
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import DIRECT, call, composite
+from minipy.numpy._routing.registry import DIRECT, WRITTEN, call, composite
+from minipy.scipy._namespace import host_form
 
 F = TypeVar("F", bound=Function)
 
 
-def serves(*originals: Function, verify: bool = True, calls_back: bool = False) -> Callable[[F], F]:
+def serves(original: Function, verify: bool = True, calls_back: bool = False) -> Callable[[F], F]:
     """Like `composite`, for a function that SciPy does better: it runs only for a tape or an engine.
 
     With `calls_back` it also takes the calls that are given a function, which may close over a tracked or traced value.
@@ -33,15 +34,17 @@ def serves(*originals: Function, verify: bool = True, calls_back: bool = False) 
                 raise Unsupported("nothing is tracked")
             return implementation(*args, **kwargs)
 
-        def route(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            given = [x for x in (*args, *kwargs.values()) if callable(x) and not isinstance(x, type)]
-            if given and (tape.is_recording() or current().observer is not None):
+        def route(*args: Any, **kwargs: Any) -> Any:
+            is_given_one = calls_back and any(map(callable, (*args, *kwargs.values())))
+            if is_given_one and (tape.is_recording() or current().observer is not None):
                 return implementation(*args, **kwargs)
-            return call(original, args, kwargs, past_direct=True)
+            return call(on_host, args, kwargs)
 
-        composite(*originals, verify=verify)(if_needed)
-        if calls_back:
-            DIRECT.update({original: functools.partial(route, original) for original in originals})
+        on_host = host_form(original)
+        composite(original, on_host, verify=verify)(if_needed)
+        DIRECT[original] = route
+        if original in WRITTEN:
+            WRITTEN[on_host] = WRITTEN[original]
         return implementation
 
     return register

@@ -43,8 +43,11 @@ def _lstsq(
     if sums.size:
         sums = squared(columns - a @ x).sum(axis=-2).reshape(sums.shape)[()]
     x = x.reshape(known.shape)
-    return known + (x - detached(x)), sums, rank if a.ndim > 2 or b.ndim > 2 else int(ranks), (
-        None if lapack_driver == "gelsy" else values
+    return (
+        known + (x - detached(x)),
+        sums,
+        rank if a.ndim > 2 or b.ndim > 2 else int(ranks),
+        (None if lapack_driver == "gelsy" else values),
     )
 
 

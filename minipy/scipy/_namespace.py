@@ -79,7 +79,7 @@ def _writable(x: object) -> object:
     return x.copy(order="K") if isinstance(x, numpy.ndarray) and not x.flags.writeable else x
 
 
-def _on_host(original: Function) -> Function:
+def host_form(original: Function) -> Function:
     """Return `original` in the form in which it passes through."""
 
     @functools.wraps(original, updated=())
@@ -101,7 +101,7 @@ def lift_function(original: Function) -> Function:
     names = _parameters(original)
     permissions = {position: name for position, name in enumerate(names) if name.startswith("overwrite_")}
     module = getattr(original, "__module__", None) or ""
-    on_host = _on_host(original)
+    on_host = host_form(original)
     if module.startswith("scipy.ndimage") and "output" in names:
         WRITTEN[on_host] = (names.index("output"), "output")
 

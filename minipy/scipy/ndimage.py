@@ -2,7 +2,8 @@
 
 import scipy.ndimage as _original
 
-from minipy.scipy._filters import images as _images, resampling as _resampling  # noqa: F401
+from minipy.scipy._filters import images as _images  # noqa: F401
+from minipy.scipy._filters import resampling as _resampling  # noqa: F401
 from minipy.scipy._namespace import mirror as _mirror
 
 __getattr__, __dir__ = _mirror(globals(), _original)

@@ -17,7 +17,7 @@ def forms(metric, option=None, *values):
         d, options = sp.spatial.distance, dict(zip([option], value, strict=False))
         tables = [d.cdist(a, b, metric, **options), d.squareform(d.pdist(a, metric, **options))]
         needs_option = metric in ("seuclidean", "mahalanobis") and not value
-        return tables if needs_option else [*tables, getattr(d, metric)(a[0], b[0], **options)]
+        return tables if needs_option else [*tables, getattr(d, metric)(a[0], b[0], **options) * tables[0]]
 
     return case(f"{metric}-{option}", function, positive(5, 3), positive(2, 3), *values)
 

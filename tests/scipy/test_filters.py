@@ -46,7 +46,13 @@ CASES = [
     each("filtfilt", B, A, real(2, 14), over=PADS),
     each("filtfilt", B[:2], A[:3], real(12, 2), over=[{}, {"irlen": 5}], method="gust", axis=0, tag="-gust"),
     *(
-        case(f"savgol-{m}", lambda sp, x, h, c, m=m: sp.signal.savgol_filter(x, 5, 3, 2, h, 0, m, c), real(7, 2), 0.4, 1.0)
+        case(
+            f"savgol-{m}",
+            lambda sp, x, h, c, m=m: sp.signal.savgol_filter(x, 5, 3, 2, h, 0, m, c),
+            real(7, 2),
+            0.4,
+            1.0,
+        )
         for m in ("interp", "mirror", "nearest", "constant", "wrap")
     ),
     each("savgol_filter", real(8), over=[{"deriv": d} for d in (0, 1, 3)], window_length=4, polyorder=2),
@@ -57,11 +63,13 @@ CASES = [
         each("resample", x, over=[{"num": m, "axis": k} for m in (1, 2, 3, 4, 7, 8) for k in (0, 1)], tag=x.dtype.char)
         for x in (real(4, 5), cplx(4, 5))
     ),
-    each("resample", real(6), over=[{"window": "hann"}, {"window": lambda f: 1 - f}, {"domain": "freq"}], num=4, tag="w"),
+    each(
+        "resample", real(6), over=[{"window": "hann"}, {"window": lambda f: 1 - f}, {"domain": "freq"}], num=4, tag="w"
+    ),
     case("resample-times", lambda sp, x, t, w: sp.signal.resample(x, 7, t, window=w), real(4), real(4), real(4)),
     each("welch", real(2, 17), 3.0, over=SEGMENTS, nperseg=6),
     each("welch", cplx(11, 2), 3.0, positive(4), axis=0, return_onesided=False, tag="-window"),
-    each("csd", real(2, 17), real(1, 14), over=SEGMENTS, nperseg=6, window=("tukey", 0.5)),
+    each("csd", real(2, 17), real(2, 14), over=SEGMENTS, nperseg=6, window=("tukey", 0.5)),
     each("periodogram", real(2, 7), 2.0, over=[*SPECTRA, {"nfft": 4, "window": "hann"}]),
     each("coherence", real(16), real(16), nperseg=5),
     *(
@@ -72,7 +80,7 @@ CASES = [
     case("lstsq-truncated", lambda sp, a, b: sp.linalg.lstsq(a * [1, 1, 0.01], b, 0.1), real(5, 3), real(5)),
     case("lstsq-deficient", lambda sp, u, v, b: sp.linalg.lstsq(u @ v, b, 1e-4)[0], real(4, 2), real(2, 3), real(4)),
 ]
-VALUES = [each("lfilter", [1, 2], [1, 1], numpy.arange(4), tag="-int"), each("sosfilt", SOS, numpy.arange(4))]
+VALUES = [each("lfilter", [1, 2], [1.0, 1], numpy.arange(4), tag="-int"), each("sosfilt", SOS, numpy.arange(4))]
 INVALID = [
     each("lfilter", real(2, 2), A, real(5)),
     with_state("state", B, A, real(6), real(2)),

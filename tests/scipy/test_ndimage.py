@@ -1,5 +1,4 @@
 import numpy
-import pytest
 import scipy.ndimage
 from oracle import cplx, real, reseed, while_tracked
 from scipy_oracle import case, checks

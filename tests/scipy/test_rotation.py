@@ -37,14 +37,21 @@ CASES = [
     of("rotvec", lambda R, v: forms(R.from_rotvec(v)), real(3)),
     of("rotvec-zero", lambda R, v: forms(R.from_rotvec(v)), numpy.array([[0, 0, 0], [0.03, 0, 0.05], [0, 0.07, 0]])),
     of("mrp", lambda R, p: R.from_mrp(p).as_quat(), real(2, 3)),
-    of("euler", lambda R, a: [R.from_euler(s, a[:, : len(s)], True).as_quat() for s in ("xyz", "ZXZ", "y")], real(2, 3)),
+    of(
+        "euler", lambda R, a: [R.from_euler(s, a[:, : len(s)], True).as_quat() for s in ("xyz", "ZXZ", "y")], real(2, 3)
+    ),
     *(of(f"as-{s}", lambda R, q, s=s: R.from_quat(q).as_euler(s, s == "zxz"), real(2, 4)) for s in ("zxz", "YXZ")),
     of("davenport", lambda R, a: [R.from_davenport(AXES, o, a).as_quat() for o in "ie"], real(3)),
     of("as-davenport", lambda R, q: R.from_quat(q).as_davenport(numpy.eye(3)[[2, 0, 1]], "extrinsic"), real(4)),
     of("matrix", lambda R, m: R.from_matrix(m).as_quat(), MATRICES),
     of("matrix-near", lambda R, m: R.from_matrix(m).as_quat(), MATRICES[0] + real(3, 3) / 20),
     of("matrix-valid", lambda R, m: R.from_matrix(m, assume_valid=True).as_quat(), MATRICES),
-    of("apply", lambda R, q, x: [R(q).apply(x), R(q[0]).apply(x, inverse=True), R(q).apply(x[0])], real(2, 4), real(2, 3)),
+    of(
+        "apply",
+        lambda R, q, x: [R(q).apply(x), R(q[0]).apply(x, inverse=True), R(q).apply(x[0])],
+        real(2, 4),
+        real(2, 3),
+    ),
     of("compose", lambda R, q: [(R(q)[0] * R(q).inv()).as_quat(), R(q).magnitude(), R(q[0]).magnitude()], real(2, 4)),
     of("power", lambda R, q, n: [(R(q) ** k).as_quat() for k in (n[()], 0, 1, -1)], real(3, 4), 0.7),
     of("mean", lambda R, q, w: [R(q).mean(w).as_matrix(), R(q)[:1].mean().as_matrix()], real(3, 4), positive(3)),

@@ -25,6 +25,7 @@ _PADDINGS: dict[str, Literal["symmetric", "reflect", "edge", "wrap"]] = {
     "wrap": "wrap",
     "grid-wrap": "wrap",
 }
+MODES = ("constant", "grid-constant", *_PADDINGS)
 
 
 def _slide(x: numpy.ndarray, weights: numpy.ndarray, *, chained: bool = False) -> AnyArray:
@@ -73,7 +74,7 @@ def padded(x: AnyArray, widths: Sequence[tuple[int, int]], mode: str, cval: Oper
         out[tuple(slice(before, before + n) for n, (before, _) in pairs)] = x
         return out
     if not isinstance(mode, str) or mode not in _PADDINGS:
-        raise ValueError(f"{mode!r} is none of the boundary modes: 'constant', {', '.join(map(repr, _PADDINGS))}.")
+        raise ValueError(f"{mode!r} is none of the boundary modes: {', '.join(MODES)}.")
 
     def extend(x: AnyArray, axis: int) -> AnyArray:
         n, (before, after) = x.shape[axis], widths[axis]

@@ -33,7 +33,9 @@ def _register_fourier(name: str) -> None:
         return fourier_axes(name, x, shape, _named(x, shape, axes))
 
     @serves(getattr(fftpack, f"{name}2"), verify=False)
-    def along_two(x: ArrayLike, shape: Integers = None, axes: Integers = (-2, -1), overwrite_x: bool = False) -> AnyArray:
+    def along_two(
+        x: ArrayLike, shape: Integers = None, axes: Integers = (-2, -1), overwrite_x: bool = False
+    ) -> AnyArray:
         return along_many(x, shape, axes)
 
 

@@ -12,7 +12,7 @@ from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, OPAQUE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.registry import lift
 from minipy.numpy._sequences.fft import OPPOSITE, Norm, resized, transform
 from minipy.scipy._arrays import beside, lying_along, option, serves
 
@@ -201,6 +201,4 @@ def _ifht(A: ArrayLike, dln: float, mu: float, offset: float = 0.0, bias: float 
 
 for _name in ("fftshift", "ifftshift", "fftfreq", "rfftfreq"):
     if getattr(fft, _name) is not getattr(numpy.fft, _name):
-        serves(getattr(fft, _name), verify=False)(
-            lambda *args, _numpys=getattr(numpy.fft, _name), **kwargs: call(_numpys, args, kwargs)
-        )
+        serves(getattr(fft, _name), verify=False)(lift(getattr(numpy.fft, _name)))

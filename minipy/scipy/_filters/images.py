@@ -199,7 +199,9 @@ _register_edges(ndimage.prewitt, [1.0, 1.0, 1.0])
 _register_edges(ndimage.sobel, [1.0, 2.0, 1.0])
 
 
-def _terms(x: AnyArray, term: Callable[[int, str], AnyArray], mode: Each[str], axes: Each[int] | None) -> list[AnyArray]:
+def _terms(
+    x: AnyArray, term: Callable[[int, str], AnyArray], mode: Each[str], axes: Each[int] | None
+) -> list[AnyArray]:
     chosen = _axes(axes, x)
     if not chosen:
         raise Unsupported("there is no axis to filter")

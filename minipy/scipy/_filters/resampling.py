@@ -17,7 +17,7 @@ from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.registry import pass_through
 from minipy.scipy._arrays import beside, detached, lying_along, number, whole_part
-from minipy.scipy._filters.correlation import padded
+from minipy.scipy._filters.correlation import MODES, padded
 from minipy.scipy._filters.images import Each, each, image_function
 
 _MARGIN = 12  # what SciPy adds around an image in the modes for which its prefilter has no exact boundary
@@ -150,6 +150,8 @@ def _interpolator(original: Function) -> Function:
     def register(implementation: Function) -> Function:
         @image_function(original, verify=True)
         def run(x: AnyArray, order: int, mode: str, cval: Operand, prefilter: bool, **geometry: ArrayLike) -> AnyArray:
+            if order not in range(6) or mode not in MODES:
+                raise RuntimeError(f"There is no spline of order {order} with the mode {mode!r}.")
             if order:
                 return implementation(x, lambda x, rank: _Spline(x, rank, order, mode, cval, prefilter), **geometry)
             # SciPy resamples the pixels' own positions, so that it also decides the ties between neighbours.

@@ -33,7 +33,9 @@ def _savgol_filter(
     y = convolve1d(rows, weights, -1, "constant" if mode == "interp" else mode, cval)
     if mode == "interp" and half:
         times = numpy.linspace(-1, 1, window_length)
-        fit = polynomial.polyder(numpy.linalg.pinv(polynomial.polyvander(times, polyorder)), deriv, 2 / (window_length - 1))
+        fit = polynomial.polyder(
+            numpy.linalg.pinv(polynomial.polyvander(times, polyorder)), deriv, 2 / (window_length - 1)
+        )
         powers = polynomial.polyvander(times, len(fit) - 1).T
         y[..., :half] = rows[..., :window_length] @ fit.T @ powers[:, :half] * per_step
         y[..., -half:] = rows[..., -window_length:] @ fit.T @ powers[:, -half:] * per_step

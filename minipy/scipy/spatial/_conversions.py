@@ -5,6 +5,7 @@ Each function's body is its composite. With nothing tracked, SciPy's method of t
 
 import functools
 import math
+import re
 from typing import Any
 
 import numpy
@@ -15,6 +16,7 @@ from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import call, pass_through
 from minipy.scipy._arrays import detached, number, serves
+from minipy.scipy._namespace import host_form
 from minipy.scipy.spatial import _quaternions as quaternions
 from minipy.scipy.spatial._metrics import ROOT
 
@@ -26,9 +28,6 @@ def _register(name: str, rotations: int) -> Function:
     """Register a method whose first few arguments are `rotations`, each a quaternion or None."""
 
     def on_host(*args: Any, **kwargs: Any) -> Any:
-        # Cython's views ask for writable memory.
-        args = tuple(x.copy() if isinstance(x, numpy.ndarray) else x for x in args)
-        kwargs = {key: x.copy() if isinstance(x, numpy.ndarray) else x for key, x in kwargs.items()}
         owners = [None if q is None else Rotation(q, normalize=False) for q in args[:rotations]]
         result = (Rotation if name == "__init__" else getattr(Rotation, name))(*owners, *args[rotations:], **kwargs)
         parts = [x.as_quat() if isinstance(x, Rotation) else x for x in (result if type(result) is tuple else [result])]
@@ -36,8 +35,8 @@ def _register(name: str, rotations: int) -> Function:
         return tuple(parts) if type(result) is tuple else parts[0]
 
     on_host.__name__, on_host.__module__ = f"Rotation.{name}", "scipy.spatial"
-    _ON_HOST[name] = on_host
-    return on_host
+    _ON_HOST[name] = host_form(on_host)
+    return _ON_HOST[name]
 
 
 def _method(name: str, rotations: int = 1) -> Function:
@@ -61,13 +60,22 @@ def _radians(angles: ArrayLike, degrees: bool) -> AnyArray:
     return _floats(angles) * _DEGREE if degrees else _floats(angles)
 
 
+def _rows(x: ArrayLike, length: int) -> AnyArray:
+    rows = _floats(x)
+    if rows.shape[-1:] != (length,):
+        raise ValueError(f"The last axis must have the length {length}, and the shape is {rows.shape}.")
+    return rows
+
+
 def _euler_axes(seq: str) -> AnyArray:
+    if not re.fullmatch("[xyz]{1,3}|[XYZ]{1,3}", seq) or re.search(r"(.)\1", seq):
+        raise ValueError(f"{seq!r} must be up to three of 'xyz' or of 'XYZ', with no axis twice in a row.")
     return convert.array(numpy.eye(3)[["xyz".index(letter) for letter in seq.lower()]])
 
 
 @_method("__init__", 0)
 def _from_quat(quat: ArrayLike, normalize: bool = True, copy: bool = True, scalar_first: bool = False) -> AnyArray:
-    q = numpy.roll(_floats(quat), -1, -1) if scalar_first else _floats(quat)
+    q = numpy.roll(_rows(quat, 4), -1, -1) if scalar_first else _rows(quat, 4)
     if normalize and (q == 0).all(-1).any():
         raise ValueError("A quaternion is zero, which is no rotation.")
     return quaternions.unit(q) if normalize else q.copy()
@@ -75,19 +83,19 @@ def _from_quat(quat: ArrayLike, normalize: bool = True, copy: bool = True, scala
 
 @_method("from_rotvec", 0)
 def _from_rotvec(rotvec: ArrayLike, degrees: bool = False) -> AnyArray:
-    return quaternions.from_rotvec(_radians(rotvec, degrees))
+    return quaternions.from_rotvec(_radians(_rows(rotvec, 3), degrees))
 
 
 @_method("from_mrp", 0)
 def _from_mrp(mrp: ArrayLike) -> AnyArray:
-    p = _floats(mrp)
+    p = _rows(mrp, 3)
     square = (p * p).sum(-1, keepdims=True)
     return numpy.concatenate([2 * p, 1 - square], -1) / (1 + square)
 
 
 def _per_axis(angles: AnyArray, count: int) -> AnyArray:
     """Return angles with a last axis of this length. Older SciPy takes a vector as many turns about one axis."""
-    return angles[..., None] if count == 1 and angles.shape[-1:] != (1,) else angles
+    return _rows(angles[..., None] if count == 1 and angles.shape[-1:] != (1,) else angles, count)
 
 
 @_method("from_euler", 0)
@@ -163,7 +171,7 @@ def _power(q: AnyArray, n: ArrayLike, modulus: None = None) -> AnyArray:
 
 @_method("apply")
 def _apply(q: AnyArray, vectors: ArrayLike, inverse: bool = False) -> AnyArray:
-    return quaternions.turned(quaternions.inverse(q) if inverse else q, _floats(vectors))
+    return quaternions.turned(quaternions.inverse(q) if inverse else q, _rows(vectors, 3))
 
 
 @_method("magnitude")

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from typing import Any
 
 import numpy
@@ -86,6 +87,8 @@ def _register_vectors(name: str) -> None:
     def between(*args: ArrayLike, **kwargs: ArrayLike) -> AnyArray:
         given = signature.bind(*args, **kwargs).arguments
         u, v = (convert.array(convert.inexact(given.pop(key))) for key in "uv")
+        if u.ndim != 1 or v.ndim != 1:
+            raise ValueError("`u` and `v` must be vectors.")
         return convert.as_result(getattr(_metrics, name)(u, v, **_options(given, len(u))))
 
 
@@ -99,7 +102,7 @@ def _jensenshannon(
 ) -> AnyArray:
     pair = numpy.broadcast_arrays(convert.array(p), convert.array(q))
     result = _metrics.jensenshannon(*(numpy.moveaxis(x, axis, -1) for x in pair))
-    result = result if base is None else result / numpy.sqrt(numpy.log(number(base)))
+    result = result if base is None else convert.stored(result / numpy.sqrt(numpy.log(number(base))), result.dtype)
     return numpy.expand_dims(result, axis) if keepdims else result
 
 
@@ -113,23 +116,26 @@ def _points(*sets: ArrayLike) -> list[AnyArray]:
 
 
 def _table(sets: list[AnyArray], metric: str, given: dict[str, Any]) -> AnyArray:
-    """Return the distances from each row of the first of one or two sets to each row of the last."""
+    """Return the distances between the rows of two sets, or the condensed ones within one set."""
     name, a, b = _NAMES.get(metric.lower()), sets[0], sets[-1]
     if name is None:
         raise Unsupported(f"with the metric {metric!r}")
     options = _options(given, a.shape[1])
+    pairs: Any = numpy.triu_indices(len(a), 1) if len(sets) == 1 else ...
     if name in ("sqeuclidean", "euclidean") and not options:
-        return _SQUARES.apply(a, b) if name == "sqeuclidean" else _metrics.ROOT.apply(_SQUARES.apply(a, b))
+        squares = _SQUARES.apply(a, b)[pairs]
+        return squares if name == "sqeuclidean" else _metrics.ROOT.apply(squares)
     if name in ("cosine", "correlation") and not options:
         a, b = (_metrics.directions(x, None, name == "correlation") for x in (a, b))
-        return _metrics.within(1 - a @ b.T, 0, 2)
+        return _metrics.within(1 - (a @ b.T)[pairs], 0, 2)
     if name == "seuclidean" and "V" not in options:
         options["V"] = numpy.concatenate(sets).var(axis=0, ddof=1)
     if name == "mahalanobis" and "VI" not in options:
         if sum(map(len, sets)) <= a.shape[1]:
             raise ValueError("There are too few points to estimate their covariance.")
         options["VI"] = numpy.linalg.inv(numpy.atleast_2d(numpy.cov(numpy.concatenate(sets).T)))
-    return getattr(_metrics, name)(a[:, None], b, **options)
+    u, v = (a[:, None], b) if pairs is ... else (a[rows] for rows in pairs)
+    return getattr(_metrics, name)(u, v, **options)
 
 
 def _delivered(result: AnyArray, out: AnyArray | None) -> AnyArray:
@@ -140,7 +146,12 @@ def _delivered(result: AnyArray, out: AnyArray | None) -> AnyArray:
 
 @serves(distance.cdist, verify=False, calls_back=True)
 def _cdist(
-    XA: ArrayLike, XB: ArrayLike, metric: str | Function = "euclidean", *, out: AnyArray | None = None, **options: Operand
+    XA: ArrayLike,
+    XB: ArrayLike,
+    metric: str | Function = "euclidean",
+    *,
+    out: AnyArray | None = None,
+    **options: Operand,
 ) -> AnyArray:
     if not callable(metric):
         return _delivered(_table(_points(XA, XB), metric, options), out)
@@ -154,18 +165,18 @@ def _pdist(
     X: ArrayLike, metric: str | Function = "euclidean", *, out: AnyArray | None = None, **options: Operand
 ) -> AnyArray:
     x = convert.array(X)
-    pairs = numpy.triu_indices(len(x), 1)
     if not callable(metric):
-        return _delivered(_table(_points(x), metric, options)[pairs], out)
-    values = [metric(x[i], x[j], **options) for i, j in zip(*pairs, strict=True)]
+        return _delivered(_table(_points(x), metric, options), out)
+    values = [metric(x[i], x[j], **options) for i, j in itertools.combinations(range(len(x)), 2)]
     return _delivered(convert.array(values, float).reshape(len(values)), out)
-
 
 
 @serves(distance.squareform)
 def _squareform(X: ArrayLike, force: str = "no", checks: bool = True) -> AnyArray:
     x = convert.array(X)
     if x.ndim == 2:
+        if x.shape[0] != x.shape[1] or (checks and ((x != x.T).any() or x.diagonal().any())):
+            raise ValueError("A matrix of distances must be symmetric, with zeros on its diagonal.")
         return x[numpy.triu_indices(len(x), 1)]
     positions = distance.squareform(numpy.arange(1, len(x) + 1))
     return numpy.concatenate([numpy.zeros(1, x.dtype), x])[positions]

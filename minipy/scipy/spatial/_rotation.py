@@ -40,7 +40,7 @@ def _constructor(name: str) -> Any:
 
 
 def _constant(name: str) -> Any:
-    def make(*args: Any, **kwargs: Any) -> Rotation:
+    def make(*args: Any, **kwargs: Any) -> "Rotation":
         options = {key: convert.plain(value) for key, value in kwargs.items()}
         return _holding(_quaternions_of(getattr(_SciPys, name)(*convert.plain(args), **options)))
 
