@@ -26,8 +26,8 @@ class PureFunction(Protocol):
     def margins(self, *operands: Operand) -> Any:
         """Return a vector with a member that changes sign wherever the function changes branch."""
 
-    def bound(self, closure: Sequence[Operand]) -> Function:
-        """Return it as a quick function of NumPy's arrays, for one thread."""
+    def bound(self, closure: Sequence[Operand], margins: bool = False) -> Function:
+        """Return it, or its margins, as a quick function of NumPy's arrays, for one thread."""
 
 
 class Observer:

@@ -11,8 +11,9 @@ from minipy.errors import NoGradientFuncError
 
 pytest.importorskip("scipy")
 import scipy.integrate as scipy_integrate
+import scipy.interpolate as scipy_interpolate
 
-from minipy.scipy import integrate, special
+from minipy.scipy import integrate, interpolate, special
 
 pytestmark = pytest.mark.filterwarnings("error::minipy.errors.GradientWarning")
 
@@ -76,6 +77,28 @@ def geared(p, si):
     return si.odeint(rate, 0.0, [0, 1], tfirst=True, **TIGHT)[1, 0]
 
 
+def controlled(p, si):
+    def rate(t, y):
+        return p[min(int(t), 2)] + 0 * y
+
+    return si.solve_ivp(rate, (0, 2.5), [0.0], t_eval=[2.5], **TIGHT).y
+
+
+def looped(p, si):
+    def rate(t, y):
+        change = np.zeros(12)
+        for i in range(12):
+            change[i] = p[0] if y[i] < p[2] else p[1]
+        return change
+
+    return si.solve_ivp(rate, (0, 1), numpy.arange(12) / 100, t_eval=[1], rtol=1e-8, atol=1e-10).y
+
+
+def forced(p, si):
+    force = (interpolate if si is integrate else scipy_interpolate).CubicSpline(TIMES, p[0] * TIMES**2)
+    return si.solve_ivp(lambda t, y: force(t) + 0 * y, (0, 1), [p[1]], t_eval=[1], **TIGHT).y
+
+
 def stiff(p, si):
     matrix = np.array([[-p[0], 0], [1e4, -1e4]])
     found = si.solve_ivp(
@@ -106,6 +129,8 @@ ODES = {
     "terminal event": (stopped, lambda p: np.log(p[1] / p[2]) / p[0] + p[2]),
     "branch on time": (dosed, lambda p: p[1] / p[0] * (np.exp(p[0] * p[2]) - 1) * np.exp(-p[0])),
     "branch on state": (geared, lambda p: p[2] * np.exp(p[1] * (1 - p[2] / p[0]))),
+    "table of steps": (controlled, lambda p: p[0] + p[1] + p[2] / 2),
+    "spline": (forced, lambda p: p[1] + p[0] / 3),
     "stiff": (stiff, lambda p: p[1] * np.exp(-p[0]) / (1 - p[0] / 1e4)),
     "equilibrium": (
         lambda p, si: si.solve_ivp(lambda t, y: (p[0] - 0.7) * math.cos(3 * t) - y, (0, 3), [0], t_eval=[3]).y,
@@ -139,7 +164,7 @@ INTEGRALS = {
         lambda p: special.gamma(p[0]),
     ),
     "jump": (
-        lambda p, si: si.quad(lambda x: p[1] * x if x < p[0] else 2.0, 0, 1)[0],
+        lambda p, si: si.quad(lambda x: p[1] * x * (x < p[0]) + np.where(x >= p[0], 2.0, 0.0), 0, 1)[0],
         lambda p: p[1] * p[0] ** 2 / 2 + 2 * (1 - p[0]),
     ),
     "kink": (
@@ -165,6 +190,7 @@ INTEGRALS = {
     "fixed": (lambda p, si: si.fixed_quad(lambda x: p[0] * x**3, 0, p[1])[0], lambda p: p[0] * p[1] ** 4 / 4),
 }
 CASES = ODES | INTEGRALS
+SLOW = ("RK23", "BDF", "LSODA", "equilibrium", "table of steps", "spline")
 DIRECTION = numpy.array([1.0, -0.6, 0.8])
 
 
@@ -184,14 +210,14 @@ def test_value_and_gradient(name):
     close(gradient, minipy.grad(exact)(P))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("RK23", "BDF", "LSODA", "equilibrium")])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in SLOW])
 def test_second_derivative(name):
     program, exact = CASES[name]
     found = minipy.hessian_vector_product(total(program))(P, DIRECTION)
     close(found, minipy.hessian_vector_product(lambda p: np.sum(exact(p)))(P, DIRECTION), 1e-3)
 
 
-COMPILED = ["RK45", "dense", "event", "branch on state", "stiff", "jump", "double"]
+COMPILED = ["RK45", "dense", "event", "spline", "stiff", "jump", "double"]
 
 
 @pytest.mark.parametrize("name", COMPILED)
@@ -203,6 +229,14 @@ def test_one_program_serves_any_number_of_steps(name):
         close(value, np.sum(exact(P * scale)))
         close(gradient, minipy.grad(exact)(P * scale))
     assert compiled.counts == (2, 1, 0), compiled.explain()
+
+
+def test_branches_in_a_loop_of_a_compiled_callback():
+    exact = minipy.grad(lambda p: p[2] + p[1] * (1 - (p[2] - numpy.arange(12) / 100) / p[0]))
+    compiled = minipy.jit(minipy.grad(total(looped)))
+    for p in (P, P + 0.05):
+        close(compiled(p), exact(p))
+    assert compiled.counts == (1, 1, 0), compiled.explain()
 
 
 def test_transforms_nest_around_jit():
@@ -268,6 +302,7 @@ def test_a_callback_with_effects_runs_in_python():
     [
         lambda k: integrate.solve_ivp(lambda t, y: k * y**2, (0, 2), [1.0]).y[0, 1],
         lambda k: integrate.odeint(lambda y, t: -k * y, [1.0], [0, 9], mxstep=2)[0, 0],
+        lambda k: integrate.quad(lambda x: (x < k / 2) + 2.0 * (x < k * k / 2), 0, 1)[0],
         lambda k: integrate.quad(lambda x: k / x, 0, 1)[0],
         lambda k: integrate.quad(lambda x: k * x, 0, 1, weight="cauchy", wvar=0.3)[0],
     ],

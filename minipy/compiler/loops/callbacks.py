@@ -6,30 +6,23 @@ from typing import Any
 
 import numpy
 
+from minipy.array.access import is_foreign, whole
 from minipy.array.types import Function, Operand
-from minipy.array.values import Stored
+from minipy.array.values import Array, Stored
 from minipy.autodiff import tape
+from minipy.compiler.loops.margins import with_margins
 from minipy.compiler.loops.operation import Routine
 from minipy.compiler.loops.plan import Lessons
 from minipy.compiler.loops.reading.inputs import Inputs, ReadAgain
 from minipy.compiler.loops.reading.loops import Reader
 from minipy.compiler.loops.reading.piles import Piles
 from minipy.compiler.loops.reading.world import Scope, World
-from minipy.compiler.loops.routine.builder import Block, TooLong
+from minipy.compiler.loops.routine.builder import TooLong
 from minipy.compiler.loops.routine.ir import (
-    FLOAT,
-    Assign,
-    Buffer,
-    Call,
-    If,
-    Ref,
-    Statement,
     Unrollable,
     bounds,
     is_static,
     new_array,
-    points,
-    walk,
     written_in,
 )
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -50,10 +43,22 @@ class CompiledCallback:
     """See `dispatch.observer.PureFunction`. `closure` is what the function reads now, until the caller takes it."""
 
     def __init__(
-        self, function: Function, examples: Sequence[Operand], margins: Mapping[Function, Function], lessons: Lessons
+        self,
+        trace: Trace,
+        function: Function,
+        examples: Sequence[Operand],
+        margins: Mapping[Function, Function],
+        lessons: Lessons,
     ) -> None:
         algebra = Algebra(True, tape.depth(), lessons.room, lessons.tracked_math)
         world, b, source = World(Inputs(algebra, lessons.spans)), algebra.builder, source_of(_outermost.__code__)
+
+        def enclose(x: Stored) -> Symbol | None:
+            if is_foreign(x) and not (trace.varies(x) or tape.is_tracked(x)):
+                return None
+            return world.inputs.imported(whole(x) if type(x) is Array else x)  # type: ignore[return-value]
+
+        algebra.enclose = enclose
         if source is None:
             raise Unrollable("minipy's own source cannot be found")
         names, piles = analysis(source.node), Piles(algebra, world, {}, lessons.room, False)
@@ -73,41 +78,10 @@ class CompiledCallback:
         self.closure, self.closed, self._floated = list(closure.values()), len(closure), algebra.floated
         self._through_math = algebra.through_math
         inputs = [*(ref.buffer for ref in self._arguments), *closure]
-        self._margins = Buffer(FLOAT, 0, given=True)
-        statements = self._with_margins(top.statements, algebra, margins)
+        statements, self._margins = with_margins(top.statements, algebra, margins)
         self.may_branch = bool(self._margins.size)
-        self._margins.whole = self._margins.flat
         self._routine = Routine("a callback", top.statements, inputs, [self._result.buffer])
         self._branches = Routine("a callback's branches", statements, inputs, [self._margins] * self.may_branch)
-
-    def _with_margins(
-        self, statements: list[Statement], algebra: Algebra, formulas: Mapping[Function, Function]
-    ) -> list[Statement]:
-        """Return a copy of some statements that also fills the vector of margins."""
-        found, b = [], algebra.builder
-
-        def formula_of(s: Statement) -> Function | None:
-            if not isinstance(s, (Assign, Call)) or not any(x.dtype.kind == "f" for x in s.args if type(x) is Ref):
-                return None
-            return formulas.get(s.primitive.function if s.primitive else getattr(numpy, s.op, None))  # type: ignore[union-attr,arg-type]
-
-        for s in statements:
-            if isinstance(s, If):
-                s = If(s.condition, *(self._with_margins(part, algebra, formulas) for part in (s.then, s.otherwise)))
-            elif (formula := formula_of(s)) is not None:
-                with b.inside(Block(statements=found)):
-                    args = [
-                        Symbol(b.copy(x), Form.ARRAY if x.shape else Form.SCALAR) if type(x) is Ref else x.value
-                        for x in s.args  # type: ignore[union-attr]
-                    ]
-                    margin = operand_of(algebra.call(formula, args, {}))  # type: ignore[arg-type]
-                    place = new_array(getattr(margin, "shape", ()), FLOAT)
-                    b.set(place._replace(buffer=self._margins, offset=self._margins.nbytes), margin)
-                    self._margins.size += points(place.shape)
-            elif any(map(formula_of, walk([s]))):
-                raise Unrollable("it branches on its data inside a loop")
-            found.append(s)
-        return found
 
     def drops_gradient(self, wanted: Sequence[bool]) -> bool:
         """Tell whether `float` or `math` takes a value that depends on the wanted operands."""
@@ -130,14 +104,15 @@ class CompiledCallback:
         """Return a vector with a member that changes sign wherever the function changes branch."""
         return self._apply(self._branches, operands)
 
-    def bound(self, closure: Sequence[Operand]) -> Function:
-        """Return it as a quick function of NumPy's arrays, for one thread."""
-        memory = self._routine.memory([None] * len(self._arguments) + list(closure))
+    def bound(self, closure: Sequence[Operand], margins: bool = False) -> Function:
+        """Return it, or its margins, as a quick function of NumPy's arrays, for one thread."""
+        routine = self._branches if margins else self._routine
+        memory = routine.memory([*[None] * len(self._arguments), *closure])
         places = [memory.setdefault(x.buffer, numpy.zeros(x.buffer.size, x.dtype)) for x in self._arguments]
-        for buffer in (memory.keys() & self._routine.native.written) - {x.buffer for x in self._arguments}:
+        for buffer in (memory.keys() & routine.native.written) - {x.buffer for x in self._arguments}:
             memory[buffer] = memory[buffer].copy()
-        run, shape = self._routine.native.bound(memory), bounds(self._result.shape)
-        out = memory[self._result.buffer].reshape(shape)
+        run, shape = routine.native.bound(memory), (-1,) if margins else bounds(self._result.shape)
+        out = memory[routine.outputs[0]].reshape(shape)
 
         def call(*args: Operand) -> Any:
             for place, x in zip(places, args):  # noqa: B905  # `strict` would cost as much as the routine
@@ -166,7 +141,7 @@ def compiled_callback(
             sys.setprofile(None)
         for _ in range(_MOST_RESTARTS):
             try:
-                found = CompiledCallback(function, examples, margins, lessons)
+                found = CompiledCallback(trace, function, examples, margins, lessons)
             except ReadAgain:
                 continue
             if lines := found.lines_of_math() - lessons.tracked_math:

@@ -12,10 +12,11 @@ from minipy.array.values import Stored, Value, fresh
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.autodiff.kinds import OPAQUE
-from minipy.autodiff.primitive import Primitive, copy_of, hold
+from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
 from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
+from minipy.numpy._reducing.sorting import SEARCHSORTED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,6 +27,7 @@ _MARGINS: dict[Function, Function] = {
     **dict.fromkeys((numpy.floor, numpy.ceil, numpy.trunc), lambda a: np.sin(numpy.pi * a)),
     **dict.fromkeys((numpy.remainder, numpy.fmod, numpy.floor_divide), lambda a, b: np.sin(numpy.pi * a / b)),
     numpy.rint: lambda a: np.cos(numpy.pi * a),
+    SEARCHSORTED.function: lambda table, x: np.reshape(x, (-1, 1)) - table,
     numpy.copysign: lambda a, b: b,
 }
 _KINKS: dict[Function, Function] = {
@@ -53,12 +55,12 @@ def stop_gradient(x: Operand) -> Any:
     return copy_of(hold(x), detach=True)
 
 
-def values_of(x: ArrayLike) -> Any:
+def values_of(x: ArrayLike | Sequence[Operand] | None) -> Any:
     """Return numbers, or nested sequences of them, with NumPy's in the place of minipy's."""
     return map_nested(lambda part: part.asnumpy()[()] if isinstance(part, Value) else part, x)
 
 
-def as_floats(x: ArrayLike) -> Any:
+def as_floats(x: ArrayLike | Sequence[ArrayLike] | None) -> Any:
     """Return a new array in double precision."""
     x = np.array(x)
     return x.astype(complex if x.dtype.kind == "c" else float)
@@ -85,7 +87,15 @@ class _Branches(Observer):
         self._formulas, self._busy = margin_formulas(), False
 
     def call(self, primitive: Primitive, operands: Sequence[Any], params: Kwargs, out: object) -> None:
-        formula = None if self._busy else self._formulas.get(primitive.function)
+        truncates = primitive.function is fill.function and operands[0] is not None and out.dtype.kind in "iu"  # type: ignore[attr-defined]
+        self._note(numpy.trunc if truncates else primitive.function, operands)
+
+    def peek(self, x: Stored) -> None:
+        if not x.shape:  # it may be `int(x)`, and a needless margin does no harm
+            self._note(numpy.trunc, [x])
+
+    def _note(self, function: Function, operands: Sequence[Any]) -> None:
+        formula = None if self._busy else self._formulas.get(function)
         if formula and numpy.result_type(*[getattr(x, "dtype", type(x)) for x in operands]).kind == "f":
             self._busy = True
             try:
@@ -120,6 +130,10 @@ class Callback:
             self.met_tracked = self.met_tracked or tape.is_tracked(result)
         self._line = self._line or user_line()
         return values_of(result)
+
+    def margin_values(self, *args: numpy.ndarray | float) -> Any:
+        """Return `margins` as NumPy's."""
+        return values_of(self.margins(*args))
 
     def margins(self, *args: Operand) -> Any:
         """Return a vector with a member that changes sign wherever the function changes branch."""

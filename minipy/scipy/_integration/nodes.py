@@ -13,7 +13,7 @@ from minipy.array.types import Operand
 from minipy.autodiff import tape
 from minipy.scipy._integration.callbacks import Callback, values_of
 from minipy.scipy._integration.refining import refined
-from minipy.scipy._integration.switches import find_switches, shift_of_zero
+from minipy.scipy._integration.switches import Switch, find_switches, matters, shift_of_switch, shift_of_zero
 
 _SAMPLES_A_PANEL = 42  # of SciPy's, which halves an interval with so many
 _LAST_ABSCISSA = 5.0  # of the tanh-sinh rule, at which nodes are within 1e-100 of the ends
@@ -81,6 +81,13 @@ def _sliver(integrand: Callback, x: float, width: Operand) -> Any:
     return width * sum(w * integrand(x + node * width) for node, w in zip(nodes, weights, strict=True))
 
 
+def _shift(integrand: Callback, switch: Switch, index: int) -> Any:
+    def margin(shift: Operand) -> Any:
+        return integrand.margins(switch.before + shift)[index]
+
+    return shift_of_zero(margin, lambda shift: values_of(margin(shift)), switch.reach)
+
+
 def followed(
     name: str,
     integrand: Callback,
@@ -102,14 +109,13 @@ def followed(
     edges = {low, high, *(x for x in points if low < x < high), *inside[_SAMPLES_A_PANEL:-21:_SAMPLES_A_PANEL]}
     if math.isinf(low) or math.isinf(high):
         edges |= {*inside[:: _SAMPLES_A_PANEL // 2], inside[-1]}
-    if integrand.may_branch and len(integrand.margins(inside[0])):
-        for before, after, index, reach in find_switches(integrand.margins, inside):
-            edges.add(before)
-
-            def margin(shift: Operand, x: float = before, index: int = index) -> Any:
-                return integrand.margins(x + shift)[index]
-
-            shift = shift_of_zero(margin, lambda shift: values_of(margin(shift)), reach)
-            total = total + sign * (_sliver(integrand, before, shift) - _sliver(integrand, after, shift))
+    if integrand.may_branch and len(integrand.margin_values(inside[0])):
+        for switch in find_switches(integrand.margin_values, inside):
+            edges.add(switch.before)
+            if matters(integrand.values(switch.before), integrand.values(switch.after)):
+                shift = shift_of_switch(switch, functools.partial(_shift, integrand, switch))
+                total = total + sign * (
+                    _sliver(integrand, switch.before, shift) - _sliver(integrand, switch.after, shift)
+                )
     sums = (functools.partial(_sum, integrand, sorted(edges), (inside[0], inside[-1]), rule) for rule in _rules())
     return total + sign * refined(name, sums, *tolerances)

@@ -81,17 +81,21 @@ def _mesh_of(solution: Any, rtol: ArrayLike, atol: ArrayLike) -> Mesh:
 class _Problem:
     """All of a call of `solve_ivp` but its arrays and callbacks."""
 
-    def __init__(self, method: object, dense: bool, events: Sequence[Function] | None, options: Kwargs) -> None:
+    def __init__(self, method: object, dense: bool, events: Sequence[Function] | None, options: dict[str, Any]) -> None:
         self.method, self.dense, self.options = method, dense, options
-        self.marks = events and [
-            {name: getattr(event, name) for name in ("terminal", "direction") if hasattr(event, name)}
-            for event in events
-        ]
+        self.marks = (
+            None
+            if events is None
+            else [
+                {name: getattr(event, name) for name in ("terminal", "direction") if hasattr(event, name)}
+                for event in events
+            ]
+        )
         self.sampled = False
 
     def _solved(self, callbacks: Sequence[Callback], arrays: Sequence[AnyArray]) -> tuple[Any, Callable[[], Mesh]]:
         span, y0, t_eval = values_of(list(arrays[:3]))
-        options = self.options | {"t_eval": t_eval if self.sampled else None}
+        options: dict[str, Any] = self.options | {"t_eval": t_eval if self.sampled else None}
         if self.marks is not None:
             options["events"] = [functools.partial(event.values) for event in callbacks[2 : 2 + len(self.marks)]]
             for event, marks in zip(options["events"], self.marks, strict=True):
@@ -201,7 +205,7 @@ class _Solution(scipy.integrate.OdeSolution):
 
 def solve_ivp(
     fun: Function,
-    t_span: ArrayLike,
+    t_span: Sequence[float] | AnyArray,
     y0: ArrayLike,
     method: object = "RK45",
     t_eval: ArrayLike | None = None,
@@ -215,7 +219,7 @@ def solve_ivp(
     if args is not None and not numpy.iterable(args):
         return scipy.integrate.solve_ivp(fun, (0, 1), [0.0], args=values_of(args))  # type: ignore[arg-type]  # for its error
     args = () if args is None else tuple(args)
-    start, end = t_span  # type: ignore[misc]
+    start, end = t_span
     span, state = as_floats([start, end]), as_floats(y0)
     if state.ndim != 1:
         return scipy.integrate.solve_ivp(fun, (0, 1), values_of(state))  # for its error

@@ -38,7 +38,7 @@ def _range(limits: Function, args: tuple[object, ...], *x: Operand) -> Any:
 
 
 @readable
-def _limits(low: object, high: object, calls: tuple[bool, bool], count: int, *x: Operand) -> tuple[object, object]:
+def _limits(low: object, high: object, calls: Sequence[bool], count: int, *x: Operand) -> tuple[object, object]:
     """Return limits that are numbers, or functions of the outer variables, the outermost first."""
     outer = x[:count][::-1]
     return low(*outer) if calls[0] else low, high(*outer) if calls[1] else high  # type: ignore[operator]
@@ -71,16 +71,20 @@ class _Section(Callback):
         found = self._whole.values(*x, *self._plain)
         return found if self._weight is None else found * values_of(self._weight(*x))
 
+    def margin_values(self, *x: numpy.ndarray | float) -> Any:
+        return self._whole.margin_values(*x, *self._plain)
+
     def margins(self, *x: Operand) -> Any:
         return self._whole.margins(*x, *self._fixed)
 
 
-def _weight(kind: str, a: Operand, b: Operand, wvar: AnyArray, x: Operand) -> Any:
+def _weight(kind: str, limits: Sequence[Operand], wvar: AnyArray, x: Operand) -> Any:
     if kind in ("cos", "sin"):
         return getattr(np, kind)(wvar * x)
-    found = (x - a) ** wvar[0] * (b - x) ** wvar[1]
-    found = found * np.log(x - a) if kind in ("alg-loga", "alg-log") else found
-    return found * np.log(b - x) if kind in ("alg-logb", "alg-log") else found
+    left, right = np.subtract(x, limits[0]), np.subtract(limits[1], x)
+    found = left ** wvar[0] * right ** wvar[1]
+    found = found * np.log(left) if kind in ("alg-loga", "alg-log") else found
+    return found * np.log(right) if kind in ("alg-logb", "alg-log") else found
 
 
 def _solved(
@@ -118,7 +122,7 @@ def _integral(
     if reason:
         return refused(value, [*limits, *([] if wvar is None else [as_floats(wvar)]), *map(integrand, samples)], reason)
     if kind:
-        integrand = _Section(integrand, weight=functools.partial(_weight, kind, *limits, as_floats(wvar)))
+        integrand = _Section(integrand, weight=functools.partial(_weight, kind, limits, as_floats(wvar)))
     if kind in ("cos", "sin"):  # SciPy needs no nodes for the waves
         a, b = values_of(list(limits))
         samples = [*samples, *numpy.linspace(a, b, int(abs(values_of(wvar) * (b - a)) * 8))]
@@ -162,7 +166,9 @@ def quad(*given: Any, **named: Any) -> Any:
 def quad_vec(*given: Any, **named: Any) -> Any:
     """Integrate an array-valued function of one variable, with derivatives."""
     # Another process could not say what the integrand closes over.
-    options = {"epsabs": 1e-200, "epsrel": 1e-8} | _bound(scipy.integrate.quad_vec, given, named) | {"workers": 1}
+    options: dict[str, Any] = (
+        {"epsabs": 1e-200, "epsrel": 1e-8} | _bound(scipy.integrate.quad_vec, given, named) | {"workers": 1}
+    )
     return _integrated(scipy.integrate.quad_vec, options.pop("f"), options.pop("args", ()), options)
 
 
@@ -218,7 +224,7 @@ def _multiple(name: str, func: Function, ranges: Sequence[Any], args: Sequence[o
             observer.abandon(f"the options of {name} are computed")
     calls = [_call(functools.partial(_value, func, args), count)]
     for k, limits in enumerate(ranges):
-        function = limits if callable(limits) else functools.partial(_limits, *limits, (False, False), 0)
+        function = limits if callable(limits) else functools.partial(_limits, limits[0], limits[1], (False, False), 0)
         calls.append(_call(functools.partial(_range, function, args), count - 1 - k))
     return list(map(_scalar, Solve(name, calls, []).run(functools.partial(_nested, name, options))))
 
@@ -259,8 +265,8 @@ def fixed_quad(func: Function, a: Operand, b: Operand, args: Sequence[object] = 
     if np.isinf(a) or np.isinf(b):
         scipy.integrate.fixed_quad(func, values_of(a), values_of(b))  # for its error
     x, weights = map(np.array, _legendre(n))
-    half = (b - a) / 2.0
-    return half * np.sum(weights * scope.prepared(func)(a + half * (x + 1), *args), axis=-1), None
+    half = np.subtract(b, a) / 2.0
+    return half * np.sum(weights * scope.prepared(func)(half * (x + 1) + a, *args), axis=-1), None
 
 
 _legendre = functools.lru_cache(maxsize=64)(scipy.special.roots_legendre)

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy
 
-from minipy.array.types import AnyArray
+from minipy.array.types import AnyArray, Operand
 from minipy.array.values import fresh, host
 from minipy.autodiff import tape
 from minipy.autodiff.backward import backward
 from minipy.autodiff.entries import Node, node_at
+from minipy.autodiff.primitive import hold
 from minipy.errors import NoGradientFuncError, user_line
 from minipy.scipy._integration.callbacks import values_of
 from minipy.scipy._integration.sealing import on_host
@@ -44,7 +45,7 @@ def refused(result: AnyArray, sources: Sequence[object], reason: str) -> Any:
 def _probe(result: AnyArray, starts: dict[tape.Tape, int]) -> Probe:
     """Return the gradient of an arbitrary, fixed sum of `result` by all that the entries after `starts` read."""
     weights = 1.5 + numpy.sin(numpy.arange(result.size, dtype=float) ** 2).reshape(result.shape)
-    places, found = tape.sources([result]), {}
+    places, found = tape.sources([result]), Probe()
     for record, start in starts.items():
         if record.recorder in places:
             part = tape.Tape()
@@ -67,15 +68,27 @@ def _change(old: Probe, new: Probe, floor: float) -> float:
     return float(numpy.max(changes, initial=0))
 
 
+def _starts() -> dict[tape.Tape, int]:
+    tapes = [found for ref in tape._tapes if (found := ref()) and tape.is_open(found)]
+    return {x: len(x.entries) for x in tapes if x.recorder.thread == threading.get_ident()}
+
+
+def move_alike(functions: Iterable[Callable[[], Operand]]) -> bool:
+    """Tell whether some numbers have the same first derivatives."""
+    probes = []
+    for function in functions:
+        starts = _starts()
+        probes.append(on_host(_probe, hold(function()), starts))
+    return all(max(_change(probes[0], x, 0), _change(x, probes[0], 0)) < _CLOSE for x in probes[1:])
+
+
 def refined(name: str, attempts: Iterable[Callable[[], AnyArray]], rtol: float, atol: float) -> Any:
     """Return the result of the first attempt whose derivatives agree with those of the one before."""
-    tapes = [
-        t for ref in tape._tapes if (t := ref()) and tape.is_open(t) and t.recorder.thread == threading.get_ident()
-    ]
     wanted = min(max(_SLACK * rtol, _FINEST), 0.03)
-    old, result, change, lost = None, None, math.inf, 0
+    old, change, lost = None, math.inf, 0
+    result: Any = None
     for attempt in attempts:
-        starts = {record: len(record.entries) for record in tapes}
+        starts = _starts()
         with numpy.errstate(all="ignore"):
             coarser, result = result, attempt()
             try:

@@ -47,10 +47,10 @@ class LazyResult(_Result):
 
     def defer(self, whole: Callable[[], Sequence[AnyArray]]) -> None:
         """Say how to get all of `t` and `y`."""
-        vars(self)["whole"] = whole
+        self.__dict__["whole"] = whole
 
     def _complete(self) -> None:
-        if (whole := vars(self).pop("whole", None)) is not None:
+        if (whole := self.__dict__.pop("whole", None)) is not None:
             dict.update(self, zip(_NAMES, whole(), strict=True))
 
     def __getattr__(self, name: str) -> Any:

@@ -52,6 +52,10 @@ class _Compiled(Callback):
     def values(self) -> Function:  # type: ignore[override]
         return self._pure.bound([host(x) for x in self._closure])
 
+    @functools.cached_property
+    def margin_values(self) -> Function:  # type: ignore[override]
+        return self._pure.bound([host(x) for x in self._closure], margins=True)
+
     def margins(self, *args: Operand) -> Any:
         return self._pure.margins(*args, *self._closure)
 

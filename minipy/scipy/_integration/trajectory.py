@@ -12,7 +12,7 @@ from minipy.autodiff import tape
 from minipy.scipy._integration import steps
 from minipy.scipy._integration.callbacks import Callback, pinned, values_of
 from minipy.scipy._integration.refining import refined
-from minipy.scipy._integration.switches import Switch, find_switches, shift_of_zero
+from minipy.scipy._integration.switches import Switch, find_switches, matters, shift_of_switch, shift_of_zero
 
 _MOST_STEPS = 4096  # to which a short mesh is refined
 _MOST_PARTS = 8  # that each step of a long one is cut into
@@ -40,7 +40,7 @@ class Trajectory:
         """Return a row for each of some times, in any order. Only the derivatives are to be used."""
         mesh, switches = self._mesh, self._switches()
         inner = mesh.times[1:-1]
-        extra = numpy.array([switch.before for switch in switches])
+        extra = numpy.array([switch.before for switch in switches] + [switch.after for switch in switches])
         points = numpy.concatenate([mesh.times[:1], inner, extra, values_of(times)])
         order = numpy.concatenate([[0], 1 + numpy.argsort(self._direction * points[1:], kind="stable")])
         places = numpy.argsort(order)
@@ -49,6 +49,7 @@ class Trajectory:
         if tape.is_tracked(self._t0) or tape.is_tracked(times):
             points = np.concatenate([np.reshape(self._t0, 1), inner, extra, times])
         cuts = {int(k): switch for k, switch in zip(places[1 + len(inner) :], switches, strict=False) if k < len(order)}
+        cuts = {k: switch for k, switch in cuts.items() if self._matters(switch)}
         known = order <= len(inner)
         path = functools.partial(self._path, points[order], known, mesh.states[order * known], cuts, wanted)
         most = max(_MOST_PARTS, _MOST_STEPS // len(order))
@@ -57,10 +58,10 @@ class Trajectory:
 
     def _switches(self) -> list[Switch]:
         rate, mesh = self._rate, self._mesh
-        if not rate.may_branch or not len(rate.margins(mesh.times[0], mesh.states[0])):
+        if not rate.may_branch or not len(rate.margin_values(mesh.times[0], mesh.states[0])):
             return []
         known = dict(zip(mesh.times, mesh.states, strict=True))
-        return find_switches(lambda t: rate.margins(t, known[t] if t in known else mesh.dense()(t)), mesh.times)
+        return find_switches(lambda t: rate.margin_values(t, known[t] if t in known else mesh.dense()(t)), mesh.times)
 
     def _path(
         self,
@@ -102,28 +103,33 @@ class Trajectory:
             return y + shift * self._rate(values_of(t), values_of(y))
         return steps.explicit_step(self._rate, steps.tableau_of(None), t, y, shift)
 
-    def crossing(self, function: Callable[..., Any], t: float, y: AnyArray, reach: float) -> tuple[Any, Any]:
-        """Return the time and the state at which `function(t, y)` vanishes, as it does at the given ones."""
+    def _shift(self, function: Callable[..., Any], t: float, y: AnyArray, reach: float) -> Any:
         state = values_of(y)
         rate = self._rate.values(t, state)
-        shift = shift_of_zero(
+        return shift_of_zero(
             lambda shift: function(t + shift, self._nudged(t, y, shift)),
             lambda shift: values_of(function(t + shift, state + shift * rate)),
             reach,
         )
+
+    def crossing(self, function: Callable[..., Any], t: float, y: AnyArray, reach: float) -> tuple[Any, Any]:
+        """Return the time and the state at which `function(t, y)` vanishes, as it does at the given ones."""
+        shift = self._shift(function, t, y, reach)
         return t + shift, self._nudged(t, y, shift)
 
     def _across(self, switch: Switch, y: AnyArray) -> Any:
         """Follow the old branch to where the switch has moved, and the new one back."""
-        dense, rate = self._mesh.dense(), self._rate
+        dense, margins = self._mesh.dense(), self._rate.margins
         y, after = pinned(y, dense(switch.before)), dense(switch.after)
-        sides = rate.values(switch.before, values_of(y)), rate.values(switch.after, after)
-        jumps = (numpy.abs(sides[0] - sides[1]) > 1e-9 * numpy.abs(sides[0]) + 1e-12 * numpy.abs(sides).max()).any()
-        if switch.before != self._mesh.times[0] and (jumps or tape.depth() > 1):
-            t, y = self.crossing(lambda t, y: rate.margins(t, y)[switch.index], switch.before, y, switch.reach)
-            shift = t - switch.before
-            y = self._nudged(switch.after + shift, pinned(y, after), -shift)
-        return pinned(y, after)
+        shift = shift_of_switch(
+            switch, lambda index: self._shift(lambda t, y: margins(t, y)[index], switch.before, y, switch.reach)
+        )
+        y = pinned(self._nudged(switch.before, y, shift), after)
+        return pinned(self._nudged(switch.after + shift, y, -shift), after)
+
+    def _matters(self, switch: Switch) -> bool:
+        sides = (self._rate.values(t, self._mesh.dense()(t)) for t in (switch.before, switch.after))
+        return switch.before != self._mesh.times[0] and matters(*sides)
 
 
 NODES = (1 - numpy.cos(numpy.linspace(0, numpy.pi, 7))) / 2

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy
 
+from minipy.array.values import Stored
 from minipy.autodiff import kinks
 from minipy.autodiff.host_call import map_nested
 from minipy.basics import layout
@@ -57,6 +58,7 @@ class Algebra:
         self.indexer = Indexer(self.builder, cut_slices)
         self.orders = orders
         self.room = room  # for an axis whose length the loop computes
+        self.enclose: Callable[[Stored], Symbol | None] | None = None  # see `Bridge`
         self.kinks: dict[Buffer, Check] = {}
         self.floated: list[tuple[Buffer, str]] = []
         """What was turned into Python's floats and at which line, of which an eager call warns if it is tracked."""
@@ -78,6 +80,7 @@ class Algebra:
         if either and any(x.dtype.itemsize < max(either) for x in narrower):
             raise Unsettled("a variable is a Python number at first and NumPy's later, which promotes differently")
         bridge = Bridge(self.builder, pointwise, self.aliases.note_write)
+        bridge.enclose = None if pointwise else self.enclose
         result = bridge.run(function, args, kwargs)
         for primitive, ref in bridge.made if self.orders > 1 else ():
             if kinks.is_length(primitive) and ref.dtype.kind == "f":
@@ -102,6 +105,9 @@ class Algebra:
     def operate(self, function: Callable[..., object], *operands: object) -> object:
         """Return the result of one of Python's operators, at least one of whose operands is a symbol."""
         given = [x for x in map(self.array, operands) if is_number(x)]
+        has_matrix = any(type(x).__module__.startswith(("minipy.scipy", "scipy.sparse")) for x in operands)
+        if has_matrix and self.enclose and isinstance(product := self.call(function, operands, {}), Symbol):
+            return product
         if len(given) < len(operands):
             raise Unrollable(f"it takes {function.__name__} of an array and another kind of object")
         forms = set(map(form_of, given))

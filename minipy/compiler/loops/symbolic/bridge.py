@@ -68,6 +68,8 @@ class Bridge(Observer):
 
     def __init__(self, builder: Builder, pointwise: bool, on_write: Callable[[Buffer], None] | None = None) -> None:
         self.builder, self.pointwise, self.on_write = builder, pointwise, on_write
+        self.enclose: Callable[[Stored], Symbol | None] | None = None
+        """Gives the symbol of an array that the function holds, as a spline does, or None for a constant."""
         self.refusal: Unrollable | None = None
         self.made: list[tuple[Primitive, Ref]] = []
         self._places: dict[Storage, _Place] = {}
@@ -157,7 +159,13 @@ class Bridge(Observer):
             self._places[storage_behind(x)] = _Place(lowering.filled(self.builder, value, root), 0)
 
     def varies(self, x: Stored) -> bool:
-        return storage_behind(x) in self._places
+        storage = storage_behind(x)
+        if self.enclose is not None and storage not in self._places and storage not in self._constants:
+            if (symbol := self.enclose(x)) is None:
+                self._constants.add(storage)
+            else:
+                self._places[storage] = _Place(symbol.ref, 0)
+        return storage in self._places
 
     def _any_varies(self, *values: object) -> bool:
         found = stored_in(values)
