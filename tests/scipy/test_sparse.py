@@ -153,6 +153,7 @@ def boundary_rows(m, x):
     b = a.tolil()
     b[3, :] = 0
     b[3, 3] = x[0]
+    b.rows[1], b.data[1] = [1, 2], [b.data[2][0] + 1, 2.0]
     return m.la.spsolve(a, V), m.la.spsolve(b.tocsr(), V)
 
 
@@ -162,6 +163,7 @@ def through_data(m, x):
     view = a.T
     a.data *= x[0]
     b.data = b.data * x[2:]
+    c.setdiag(c.diagonal() + x[:4])
     c *= x[1]
     c += a
     c /= 2
@@ -297,7 +299,6 @@ def test_products_on_every_engine(engine):
         (lambda x: linalg.expm_multiply(system(OURS, x), V), "expm_multiply"),
         (lambda x: linalg.eigsh(sparse.diags(x[0] * numpy.array([1, 2, 3, 5, 5.0])), 2)[1], "repeated"),
         (lambda x: numpy.asarray(system(OURS, x)), "minipy.scipy"),
-        (lambda x: system(OURS, x).tolil().rows, "Index the matrix"),
     ],
 )
 def test_what_has_no_derivative_raises(case, text):

@@ -12,9 +12,10 @@ import numpy
 from scipy import sparse
 
 from minipy.array.types import Args, DTypeLike, Function, Kwargs
-from minipy.array.values import Array, Stored, borrow, fresh, host, peek
+from minipy.array.values import Array, Stored, fresh, host, peek
 from minipy.autodiff import escapes, tape
 from minipy.autodiff.host_call import map_nested
+from minipy.autodiff.primitive import hold
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, Unsupported, no_derivative, user_line
 from minipy.numpy._members.protocols import DECLINED, asked_by_sparse_operator
@@ -177,6 +178,8 @@ def without_derivative(name: str, function: Function, args: Args, kwargs: Kwargs
 def _followed(m: Sparse, name: str, args: Args, kwargs: Kwargs) -> Any:
     """Run a method where a tape, a trace or an engine must see the work."""
     method, reason = getattr(m.original, name), ""
+    if name in _CHANGES:
+        state.make_writable(m)
     if name in _DIRECT:
         return _DIRECT[name](m, *args, **kwargs)
     if name in _MOVES:
@@ -270,9 +273,8 @@ def _get_data(self: Sparse) -> Any:
     if state.holds_array(self):
         rearranging.tighten(self)
     elif self.format != "lil" and state.may_go_live() and self.dtype.kind in "fc" and not _called_by_library():
-        if state.is_shared(self):
-            return borrow(vars(self)["data"])
-        vars(self)["data"] = fresh(vars(self)["data"].copy())  # so that tracked values can be written to it
+        state.make_writable(self)
+        return hold(vars(self)["data"])
     return vars(self)["data"]
 
 
@@ -282,18 +284,15 @@ def _set_data(self: Sparse, data: Any) -> None:
         state.become(self, state.around(state.instance(self.original, vars(self)), data))
         state.relax(self)
     elif state.ledger_of(self):
-        _get_attribute(self, "data")
+        raise AttributeError("The `data` of a matrix with tracked values cannot be replaced whole. Assign to its rows.")
     else:
         rearranging.tighten(self)
         state.become(self, state.instance(self.original, vars(self) | {"data": data}))
 
 
 def _get_attribute(self: Sparse, name: str) -> Any:
-    if name in ("data", "rows", "_dict") and state.ledger_of(self):
-        raise TrackedValueError(
-            f"The `{name}` of a {self.format} matrix cannot hold tracked values ({user_line()}).\n"
-            "Index the matrix itself, as in `A[i, :] = 0`, or convert it with tocsr() first."
-        )
+    if name in ("data", "rows") and self.format == "lil" and (ledger := state.ledger_of(self)):
+        return state.LedgerRows(ledger) if name == "data" else ledger.labels.rows
     raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 

@@ -175,7 +175,7 @@ def replace(m: Sparse, new: Sparse) -> None:
     """Give `m` new contents. While its places stay the same, so does its `data`, which views of it share."""
     places = ("indices", "indptr", "offsets", "coords", "_shape")
     stays = m.format not in state.LISTED and all(numpy.array_equal(vars(m).get(n), vars(new).get(n)) for n in places)
-    if stays and vars(m)["data"].shape == vars(new)["data"].shape and m.dtype == new.dtype and state.is_shared(m):
+    if stays and vars(m)["data"].shape == vars(new)["data"].shape and m.dtype == new.dtype:
         old = hold(vars(m)["data"])
         old[...] = vars(new)["data"]
         vars(new)["data"] = old

@@ -7,13 +7,14 @@ keep their values in Python containers, lil and dok, hold a `Ledger` in their pl
 
 import bisect
 import copy
+import operator
 import sys
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy
 from scipy import sparse
 
-from minipy.array.types import AnyArray, Function, Shape
+from minipy.array.types import AnyArray, ArrayLike, Function, Shape
 from minipy.array.values import Array, Stored, Value, fresh, host, peek, scalar
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Proxy, map_nested, with_tracked_aliases
@@ -73,6 +74,22 @@ class Ledger:
         if len(self.parts) > 1:
             self.parts, self.starts = [numpy.concatenate([hold(part) for part in self.parts])], [0]
         return self.parts[0]
+
+
+class LedgerRows:
+    """The `data` of a lil matrix that holds a ledger. A row is assigned whole, so it is read as a tuple."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def __len__(self) -> int:
+        return len(self._ledger.labels.data)
+
+    def __getitem__(self, row: int) -> tuple[AnyArray, ...]:
+        return tuple(self._ledger.value(int(label)) for label in self._ledger.labels.data[operator.index(row)])
+
+    def __setitem__(self, row: int, values: ArrayLike) -> None:
+        self._ledger.labels.data[operator.index(row)] = self._ledger.add(convert.array(values)).tolist()
 
 
 def labels_for(shape: Shape, after: int = 0) -> numpy.ndarray:
@@ -212,7 +229,7 @@ def plain(x: object, read: Function = peek) -> Any:
             return x
         if ledger := ledger_of(x):
             triplets = ledger.labels.tocoo()
-            values = numpy.asarray(read(ledger.values()))[triplets.data.astype(numpy.intp) - 1]
+            values = numpy.append(ledger.dtype.type(0), read(ledger.values()))[triplets.data.astype(numpy.intp)]
             result = with_data(triplets, values)
             result.eliminate_zeros()
             return result.asformat(x.format)
@@ -258,5 +275,13 @@ def is_shared(m: Sparse) -> bool:
     # Each count is of one owner, and of the call that asks.
     if sys.getrefcount(vars(m)["data"]) > 2:
         return True
-    base = vars(m)["data"].base
-    return base is not None and (type(base) is not numpy.ndarray or base.base is not None or sys.getrefcount(base) > 3)
+    if vars(m)["data"].base is None:
+        return False
+    owns = type(vars(m)["data"].base) is numpy.ndarray and vars(m)["data"].base.flags.owndata
+    return not owns or sys.getrefcount(vars(m)["data"].base) > 2
+
+
+def make_writable(m: Sparse) -> None:
+    """Make the data of a matrix one of minipy's arrays, to which tracked values can be written, if nobody can tell."""
+    if m.format not in LISTED and not is_shared(m):
+        vars(m)["data"] = fresh(vars(m)["data"].copy())
