@@ -15,7 +15,7 @@ from minipy.array.types import Args, Function, Kwargs
 from minipy.array.values import Stored, Value, host, own
 from minipy.autodiff import tape
 from minipy.autodiff.entries import Recorder
-from minipy.autodiff.host_call import INERT, map_nested, settle, stored_in
+from minipy.autodiff.host_call import INERT, Proxy, map_nested, settle, stored_in
 from minipy.autodiff.primitive import hold
 from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer
@@ -32,7 +32,12 @@ class Callback:
         self.function, self.args, self.kwargs = function, args, kwargs or {}
 
     def __call__(self, *first: object) -> Any:
-        return scope.prepared(self.function)(*first, *self.args, **self.kwargs)
+        return map_nested(_unlabelled, scope.prepared(self.function)(*first, *self.args, **self.kwargs))
+
+
+def _unlabelled(x: object) -> object:
+    """Return a tracked column or frame as the array that SciPy would make of it."""
+    return x.as_array() if isinstance(x, Proxy) else x
 
 
 def is_plain() -> bool:
@@ -216,7 +221,7 @@ def run(function: Function, args: Args, kwargs: Kwargs, name: str) -> Run:
     run, so it must close over no array; strings and flags in its result become guards, and so do shapes.
     """
     observer = scope.current().observer
-    call = _Call(name, observer)
+    call, (args, kwargs) = _Call(name, observer), _mapped(_unlabelled, (args, kwargs))
     raw_args, raw_kwargs = _mapped(call.unwrapped, (args, kwargs))
     if observer is None or (closure := call.closure) is None:
         result = function(*raw_args, **raw_kwargs)

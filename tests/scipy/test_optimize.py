@@ -180,6 +180,12 @@ def test_inside_another_transform(name, transform):
         numpy.testing.assert_allclose(minipy.hessian(inner)(p), minipy.hessian(f)(p), rtol=1e-6, atol=1e-9)
 
 
+def test_columns_of_a_frame():
+    table = pytest.importorskip("pandas").DataFrame({"t": T, "y": Y})
+    rate = lambda p, t, y: optimize.curve_fit(lambda t, a, k: decay(t, a, k + p[0] ** 2), t, y + p[1])[0][1]
+    numpy.testing.assert_allclose(grad(rate)(P / 3, table.t, table.y), grad(rate)(P / 3, T, Y), rtol=1e-6)
+
+
 def test_forward_mode():
     f = lambda p: CASES["fsolve"](optimize, p)
     assert float(minipy.make_jvp(f)(P)(DIRECTION)[1]) == pytest.approx(float(grad(f)(P) @ DIRECTION))
