@@ -26,10 +26,12 @@ Saved: TypeAlias = list[Any]
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
-    __slots__ = ("entries", "keys", "missed", "nested", "refusal", "smooth", "snapshots", "thread")
+    __slots__ = ("direct", "entries", "keys", "missed", "nested", "paused", "refusal", "smooth", "snapshots", "thread")
 
     def __init__(self) -> None:
         self.entries: list[Entry] | None = None  # the tape's, while it is open
+        self.direct = False  # whether any thread may simply add to `entries`, which is all that a fast path can do
+        self.paused: tuple[int, ...] = ()  # the threads whose calls it does not see for now
         self.keys: set[Node] = set()  # the scalars that were hashed
         self.refusal = ""  # an error that stands even if the library that met it goes on
         self.missed = False  # whether a thread with no tape of its own used a shared variable

@@ -47,7 +47,7 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
                 usual = False
             elif nodes := storage.nodes:  # read once, since another thread may change them
                 node_x = nodes[0]
-                if len(nodes) > 1 or node_x.shared or node_x.recorder.entries is None:
+                if len(nodes) > 1 or node_x.shared or not node_x.recorder.direct:
                     usual = False
         elif kind is float or kind is int:
             raw_x = x
@@ -61,7 +61,7 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
                 usual = False
             elif nodes := storage.nodes:
                 node_y = nodes[0]
-                if len(nodes) > 1 or node_y.shared or node_y.recorder.entries is None:
+                if len(nodes) > 1 or node_y.shared or not node_y.recorder.direct:
                     usual = False
                 if node_x is not None and node_x.recorder is not node_y.recorder:
                     usual = False

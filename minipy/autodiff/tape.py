@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy
 
@@ -36,6 +37,8 @@ from minipy.errors import no_derivative, user_line
 
 __all__: list[str] = []
 
+Result = TypeVar("Result")
+
 Slot = tuple[Saved, int]
 """Where a step holds a value."""
 
@@ -56,10 +59,10 @@ class Tape:
     """Records from `open` until `close`, and keeps the values it saved safe until `release`."""
 
     @holding(_lock)
-    def __init__(self) -> None:
+    def __init__(self, recorder: Recorder | None = None) -> None:
         global _tapes
         self.entries: list[Entry] = []
-        self.recorder = Recorder()
+        self.recorder = recorder or Recorder()
         self._shared: list[Storage] = []
         self.forget_index()
         _tapes = (*(ref for ref in _tapes if ref() is not None), weakref.ref(self))
@@ -67,6 +70,7 @@ class Tape:
     def open(self) -> None:
         """Start recording. This is apart from creation so that it can stand in the `try` that releases the tape."""
         self.recorder.entries = self.entries
+        _update_direct(self.recorder)
 
     def watch(self, x: Stored, shared: bool = False) -> Place:
         """Track the storage of `x` from now on, and return the place of `x` on this tape."""
@@ -81,7 +85,7 @@ class Tape:
 
     def close(self) -> None:
         """Stop recording. What this tape tracked is ordinary again."""
-        self.recorder.entries = None
+        self.recorder.entries, self.recorder.direct = None, False
         self.recorder.snapshots.clear()
         self.recorder.keys.clear()
         aliased.pop(self.recorder, None)
@@ -121,6 +125,37 @@ class Tape:
 def is_open(tape: Tape) -> bool:
     """Tell whether a tape records."""
     return tape.recorder.entries is not None
+
+
+def _update_direct(recorder: Recorder) -> None:
+    recorder.direct = recorder.entries is not None and not recorder.paused and type(recorder) is Recorder
+
+
+def open_recorders() -> list[Recorder]:
+    """Return the recorders of all threads' open tapes, the oldest first."""
+    return [tape.recorder for ref in _tapes if (tape := ref()) and tape.recorder.entries is not None]
+
+
+@holding(_lock)
+def _set_paused(recorders: Sequence[Recorder], paused: bool) -> None:
+    thread = threading.get_ident()
+    for recorder in recorders:
+        others = tuple(other for other in recorder.paused if other != thread)
+        recorder.paused = (*others, thread) if paused else others
+        _update_direct(recorder)
+
+
+def unseen_by(recorders: Sequence[Recorder], function: Callable[..., Result], *args: object) -> Result:
+    """Call `function` with some tapes blind to it: what they alone track is a constant there."""
+    thread = threading.get_ident()
+    recorders = [recorder for recorder in recorders if thread not in recorder.paused]
+    if not recorders:
+        return function(*args)
+    try:
+        _set_paused(recorders, True)
+        return function(*args)
+    finally:
+        _set_paused(recorders, False)
 
 
 def _is_finished_here(tape: Tape) -> bool:
@@ -191,7 +226,7 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
     """Return the nodes of `storage` on the tapes that record this thread's calls, and forget closed ones."""
     nodes = storage.nodes
     for node in nodes:
-        if node.recorder.entries is None or node.shared:
+        if not node.recorder.direct or node.shared:
             break
     else:
         return nodes
@@ -201,7 +236,7 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
     if hidden and not any((tape := ref()) and tape.recorder.thread == thread for ref in _tapes):
         for node in hidden:
             node.recorder.missed = True
-    return [node for node in nodes if node not in hidden]
+    return [node for node in nodes if node not in hidden and thread not in node.recorder.paused]
 
 
 def is_tracked(x: object) -> bool:
