@@ -42,12 +42,9 @@ PROGRAMS = [
     lambda a: (np.linalg.pinv(a[:, :3]), np.linalg.pinv(a, 0.7), np.linalg.matrix_rank(a)),
     lambda a: (np.convolve(a[0], a[1]), signal.convolve(a, a), linalg.solve_triangular(a, a)),
     lambda a: (special.polygamma(1, a), special.zeta(2.5, a), special.gammainc(a, a), special.betainc(a, a, a / 2)),
-<<<<<<< HEAD
     lambda a: (special.lambertw(a), special.elliprd(a, a, a), special.spherical_jn(1, a), special.spherical_yn(1, a)),
     lambda a: (special.spherical_in(1, a), special.spherical_kn(1, a)),
-=======
     lambda a: (fft.dct(a), ndimage.spline_filter(a), distance.cdist(a, a.T)),
->>>>>>> a21db2f (Check SciPy's array functions under jit and on an engine, and document them)
     lambda a: ops.convolution(image(a), image(a)[..., :2, :2]),
     lambda a: (ops.pooling(image(a), 2, "max"), ops.pooling(image(a), 2, "avg")),
 ]
