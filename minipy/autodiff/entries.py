@@ -50,7 +50,7 @@ class Recorder:
 class Node:
     """One storage on one tape. A `shared` one is tracked for the tape's own thread alone."""
 
-    __slots__ = ("dtype", "recorder", "shape", "shared", "strides")
+    __slots__ = ("__weakref__", "dtype", "recorder", "shape", "shared", "strides")
 
     def __init__(self, recorder: Recorder, root: numpy.ndarray) -> None:
         self.recorder = recorder

@@ -118,6 +118,10 @@ class Primitive(tape.Operation):
             self._record(operands, out, params)
         return out if type(out) is Array else settle(out)
 
+    def over_batch(self, batched: tuple[bool, ...]) -> "Primitive | None":
+        """Return its like for a batch along the first axis of these operands, if it knows better than its kind."""
+        return None
+
     def _apply_unwatched(self, operands: Sequence[ArrayLike | None], params: Kwargs) -> Any:
         """Run the call out of sight of `jit`'s audit. A primitive is pure, and watching it slows tracing by half."""
         hook = sys.getprofile()

@@ -341,6 +341,8 @@ def record(
         wanted = tuple(place is not None for place in places)
         step = Step(places, rule, [wanted, *(keep(value, recorder) for value in saved)])
         recorder.append(Entry(operation, track_results(result, recorder), (step,)))
+        if (observer := scope.current().observer) is not None and not hasattr(operation, "apply"):
+            observer.recorded(operation.name, recorder, [*operands, *(result if type(result) is tuple else [result])])
 
 
 def record_no_derivative(name: str, operands: Sequence[object], result: object) -> None:

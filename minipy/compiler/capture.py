@@ -26,12 +26,12 @@ from minipy.compiler.tracing.buffers import Untraceable, spans
 from minipy.compiler.tracing.lower import Abilities
 from minipy.compiler.tracing.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
 from minipy.compiler.tracing.trace import UNRECORDED_DRAW
-from minipy.compiler.tracing.weak import weak
 from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
 from minipy.engines.base import Engine
 from minipy.errors import warn
 from minipy.native.toolchain import BuildError
+from minipy.transforms.weak import weak
 
 _warned: set[str] = set()
 

@@ -26,8 +26,8 @@ from minipy.compiler.graph.nodes import NATIVE
 from minipy.compiler.schedule.program import MISSED, Program
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.trace import Trace
-from minipy.compiler.tracing.weak import is_weak, weak
 from minipy.dispatch import scope as scopes
+from minipy.transforms.weak import is_weak, weak
 
 _PACKED_UP_TO = 1024  # elements; handing an array from one program to the next costs more than copying these
 KINK = "a higher derivative meets abs, hypot, norm or std at zero, which takes the whole tape to get right"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 if TYPE_CHECKING:
     from minipy.array.types import Args, Function, Kwargs, Operand
     from minipy.array.values import Array, Stored
+    from minipy.autodiff.entries import Recorder
     from minipy.autodiff.primitive import Primitive
 
 __all__: list[str] = []
@@ -84,6 +85,13 @@ class Observer:
         """Such a function gave `result`, in which `made` are new. Return what the caller gets instead, or None."""
         return None
 
+    def recorded(self, name: str, recorder: Recorder, values: Sequence[object]) -> None:
+        """A tape took down a call that is no primitive's. `values` are its operands and results."""
+
+    def picked(self, x: Array, key: tuple[object, ...]) -> Array | None:
+        """Return what stands for the view `x[key]`, whose position is computed; or None, to look at the position."""
+        return None
+
     def varies(self, x: Stored) -> bool:
         """Tell whether `x` may differ when the steps are repeated. Such a scalar stays a stored value."""
         return False
@@ -121,6 +129,7 @@ class Stack(Observer):
 
     def __init__(self, inner: Observer, outer: Observer) -> None:
         self.inner, self.outer = inner, outer
+        self.follows_math = inner.follows_math
 
     @staticmethod
     def _to_both(hook: str) -> Callable[..., None]:
@@ -131,7 +140,7 @@ class Stack(Observer):
         return tell
 
     call, write, constant, peek, saw_text = map(_to_both, ("call", "write", "constant", "peek", "saw_text"))
-    saw_exception, abandon = map(_to_both, ("saw_exception", "abandon"))
+    saw_exception, abandon, recorded = map(_to_both, ("saw_exception", "abandon", "recorded"))
     recomputing, before_host_call, called_back = map(_to_both, ("recomputing", "before_host_call", "called_back"))
 
     def inside_host_call(self) -> Observer:
@@ -146,10 +155,14 @@ class Stack(Observer):
         made: list[Stored],
         effects: object,
     ) -> object:
-        for observer in (self.inner, self.outer):
+        for observer in (self.outer, self.inner):  # the inner one may compute with the result
             instead = observer.host_call(function, args, kwargs, result, made, effects)
             result = result if instead is None else instead
         return result
+
+    def picked(self, x: Array, key: tuple[object, ...]) -> Array | None:
+        found = self.inner.picked(x, key)
+        return self.outer.picked(x, key) if found is None else found
 
     def varies(self, x: Stored) -> bool:
         return self.inner.varies(x) or self.outer.varies(x)

@@ -13,7 +13,7 @@ from minipy.compiler.guards.places import Holder, Place
 from minipy.compiler.guards.snapshot import MISSING
 from minipy.compiler.tracing.logs import Sequence
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
-from minipy.compiler.tracing.weak import fits, is_weak, weak
+from minipy.transforms.weak import fits, is_weak, weak
 
 _MOST_TOKENS = 4096
 _NUMPY_NUMBERS = frozenset({*HOST_SCALARS, *HOST_SCALARS.values()})

@@ -23,8 +23,8 @@ from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
 from minipy.compiler.loops.routine.native import Memory
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol
-from minipy.compiler.tracing.weak import as_weak
 from minipy.numpy._routing.registry import lift
+from minipy.transforms.weak import as_weak
 
 
 def _flat(x: Array) -> Array:

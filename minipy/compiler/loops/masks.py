@@ -12,7 +12,7 @@ import numpy
 from minipy.array.types import Operand
 from minipy.array.values import Array, HostScalar, Scalar
 from minipy.basics.layout import may_repeat
-from minipy.compiler.tracing.weak import is_varying
+from minipy.transforms.weak import is_varying
 
 
 class Masked:

@@ -21,7 +21,7 @@ from minipy.compiler.schedule.products import Product
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.trace import Trace
-from minipy.compiler.tracing.weak import is_weak
+from minipy.transforms.weak import is_weak
 
 # Positions in a call's table of addresses. The inputs follow, then the outputs, then the values of the floats.
 SCRATCH, CONSTANTS, TABLE, FIRST_INPUT = range(FAILED + 1, FAILED + 5)

@@ -13,13 +13,13 @@ from minipy.array.access import is_writable, storage_behind
 from minipy.array.storage import Storage
 from minipy.array.values import Stored
 from minipy.autodiff import tape
+from minipy.basics import generators
 from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.schedule.effects import Effects
 from minipy.compiler.schedule.kernel import Division, Work
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
-from minipy.compiler.tracing import generators
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.lower import Abilities
 from minipy.engines.base import Engine

@@ -13,8 +13,8 @@ from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
 from minipy.compiler.tracing.text import relay
 from minipy.compiler.tracing.trace import Trace
-from minipy.compiler.tracing.weak import as_weak, is_weak
 from minipy.dispatch import scope as scopes
+from minipy.transforms.weak import as_weak, is_weak
 
 
 def settled(x: object) -> object:

@@ -13,7 +13,7 @@ from minipy.array.values import PYTHON_SCALARS, Stored
 from minipy.autodiff.host_call import stored_in
 from minipy.autodiff.primitive import Primitive
 from minipy.compiler.graph.formulas import COMPARISONS, formula_of
-from minipy.compiler.tracing.weak import is_weak
+from minipy.transforms.weak import is_weak
 
 _ALIKE = frozenset("add subtract multiply negative absolute square".split())  # Python raises for none of these
 _TESTS = frozenset({*COMPARISONS, "isfinite", "isnan", "isinf"})

@@ -9,7 +9,7 @@ from minipy.autodiff.host_call import Handle
 from minipy.autodiff.primitive import Primitive
 from minipy.basics import tree
 from minipy.compiler.graph.nodes import View
-from minipy.compiler.tracing.weak import fits
+from minipy.transforms.weak import fits
 
 
 class Slot:

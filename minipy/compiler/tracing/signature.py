@@ -11,7 +11,7 @@ from minipy.array.access import layout_of
 from minipy.array.values import HOST_SCALARS, Array, Scalar, Stored, borrow, own
 from minipy.autodiff.arguments import LENT, is_container, is_list_of_ints
 from minipy.autodiff.host_call import INERT
-from minipy.compiler.tracing.weak import Weak, WeakInt, weak
+from minipy.transforms.weak import Weak, WeakInt, weak
 
 LONGEST_LIST_OF_INPUTS = 32
 """A longer list of plain numbers selects the program by its values."""

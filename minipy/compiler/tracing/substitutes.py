@@ -19,13 +19,13 @@ from minipy.compiler.tracing.logs import Log
 from minipy.compiler.tracing.mentions import package_of
 from minipy.compiler.tracing.text import relay
 from minipy.compiler.tracing.trace import Trace
-from minipy.compiler.tracing.weak import Weak, WeakInt, as_weak, fits, is_varying, is_weak, whole
 from minipy.errors import user_line
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._members.protocols import warn_of_conversion
 from minipy.numpy._random import generators
 from minipy.numpy._routing import conversions, convert
 from minipy.numpy._routing.ufuncs import lift_ufunc
+from minipy.transforms.weak import Weak, WeakInt, as_weak, fits, is_varying, is_weak, whole
 
 Function = Callable[..., Any]
 

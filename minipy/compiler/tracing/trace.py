@@ -15,18 +15,17 @@ from minipy.autodiff.host_call import INERT, Handle, stored_in
 from minipy.autodiff.kinds import DATA_MOVEMENT, OPAQUE
 from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.writes import write_raw
-from minipy.basics import layout
+from minipy.basics import generators, layout
 from minipy.compiler.graph.nodes import BOOL, NATIVE, Const, Graph, GraphNode, Kind, View, dense
-from minipy.compiler.tracing import generators
 from minipy.compiler.tracing.buffers import UNSET, Buffers, Untraceable, bytes_of, spans
 from minipy.compiler.tracing.doubts import Doubts
 from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, Slot, rebuilt
 from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
-from minipy.compiler.tracing.weak import Weak, fits, is_weak, weak
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 from minipy.numpy._arranging.indexing import NONZERO
+from minipy.transforms.weak import Weak, fits, is_weak, weak
 
 MOST_STEPS = 200_000
 """A trace of more calls than this runs eagerly: compiling it would cost more than it is likely to save."""

@@ -131,7 +131,11 @@ def getitem(x: Array, key: Key) -> Any:
     if type(key) is slice:
         return sliced(x, key)
     data, plain = layout_of(x), key if type(key) is tuple else (key,)
-    items = plain if _BASIC.issuperset(map(type, plain)) else _basic(key, data.ndim, reading=True)
+    if _BASIC.issuperset(map(type, plain)):
+        return _element_or_view(x, data, plain)
+    if (observer := current().observer) is not None and (picked := observer.picked(x, plain)) is not None:
+        return picked
+    items = _basic(key, data.ndim, reading=True)
     if items is not None:
         return _element_or_view(x, data, items)
     if _is_field(data, key):

@@ -18,6 +18,7 @@ import numpy
 from numpy.typing import ArrayLike
 
 from minipy.autodiff.host_call import Handle
+from minipy.basics import generators
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading.expressions import Expressions
 from minipy.compiler.loops.reading.objects import is_plain
@@ -26,7 +27,6 @@ from minipy.compiler.loops.routine.builder import shape_of
 from minipy.compiler.loops.routine.ir import FULL, INT, Buffer, Ref, Unrollable, is_static, new_array
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, form_of, is_number, operand_of
-from minipy.compiler.tracing import generators
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 Source = numpy.random.Generator | numpy.random.RandomState

@@ -17,7 +17,7 @@ from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
 from minipy.compiler.tracing.text import Text
-from minipy.compiler.tracing.weak import is_weak
+from minipy.transforms.weak import is_weak
 
 Spans = dict[Storage, list[tuple[int, int]]]
 """The ranges of bytes that are each one buffer. They are kept from one reading of a loop to the next."""
