@@ -1,7 +1,7 @@
 """What SciPy's array functions share: when their composites run, and which library their primitives call."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy
@@ -77,6 +77,11 @@ def number(x: ArrayLike) -> Any:
 def whole_part(x: ArrayLike) -> int:
     """Return `int(x)` for a size. A compiled function then holds for every `x` that gives this size."""
     return int(x if isinstance(x, (int, float)) else convert.plain(convert.stored(x).astype(numpy.intp)))
+
+
+def moved(x: AnyArray, source: int | Sequence[int], destination: int | Sequence[int]) -> Any:
+    """Return `numpy.moveaxis`, whose annotations admit only NumPy's arrays."""
+    return numpy.moveaxis(x, source, destination)  # type: ignore[type-var]
 
 
 def lying_along(line: AnyArray, axis: int, ndim: int) -> AnyArray:

@@ -1,9 +1,8 @@
-"""The statistics that summarise a sample, and those of a straight line through two."""
+"""The statistics that summarise a sample."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy
 from numpy import exp, log, sqrt, where
@@ -11,82 +10,12 @@ from scipy import special, stats
 
 from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function
 from minipy.autodiff import tape
-from minipy.autodiff.host_call import stored_in
-from minipy.dispatch.scope import current
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, rehearse
-from minipy.scipy._namespace import lift_function
+from minipy.numpy._routing.registry import composite
+from minipy.scipy._sample import Policy, Sample
 
-Policy = Literal["propagate", "omit", "raise"]
 Limits = tuple[float | None, float | None] | None
-
-
-class Sample:
-    """Data with the axes to reduce, and the members that count. Its statistics keep those axes."""
-
-    def __init__(self, a: ArrayLike, axis: Axes, nan_policy: Policy, keepdims: bool = False) -> None:
-        self.x: AnyArray = numpy.atleast_1d(convert.inexact(a))
-        if self.x.dtype.kind == "c" or not self.x.size:
-            raise Unsupported("the sample is complex or empty")
-        self.axes, self.keepdims = convert.axis_tuple(axis, self.x.ndim), keepdims
-        self.counted: AnyArray | None = None
-        self.size: Any = math.prod(self.x.shape[k] for k in self.axes)
-        if nan_policy == "omit":
-            self.keep(self.x == self.x)
-        elif nan_policy == "raise" and numpy.isnan(self.x).any():
-            raise ValueError("The input contains NaN, and nan_policy is 'raise'.")
-
-    def keep(self, counted: AnyArray) -> None:
-        """Leave out the members where `counted` is false."""
-        self.counted = counted if self.counted is None else counted & self.counted
-        self.size = self.sum(numpy.ones_like(self.x))
-
-    def sum(self, terms: AnyArray) -> AnyArray:
-        """Add up a term for each member."""
-        return (terms if self.counted is None else where(self.counted, terms, 0)).sum(self.axes, keepdims=True)
-
-    def mean(self, terms: AnyArray, weights: ArrayLike | None = None) -> AnyArray:
-        """Average a term for each member."""
-        if weights is None:
-            return self.sum(terms) / self.size
-        w = convert.array(weights)
-        if w.ndim != terms.ndim and len(self.axes) == 1 and self.axes[0] != terms.ndim - 1:
-            raise Unsupported("the weights have fewer axes than the sample")
-        if self.counted is not None:
-            self.keep(w == w)
-        return self.sum(terms * w) / self.sum(numpy.broadcast_to(w, terms.shape))
-
-    def moment(self, order: int, centre: AnyArray | None = None) -> AnyArray:
-        """Return a moment about `centre`, by default the mean."""
-        return self.mean((self.x - (self.mean(self.x) if centre is None else centre)) ** order)
-
-    def variance(self, ddof: float) -> AnyArray:
-        """Return the variance, with `ddof` fewer degrees of freedom than members."""
-        return self.moment(2) * self.size / numpy.maximum(self.size - ddof, 0)
-
-    def unless_constant(self, statistic: AnyArray) -> AnyArray:
-        """Return NaN where the members differ only by rounding."""
-        constant = self.moment(2) <= (numpy.finfo(self.x.dtype).eps * self.mean(self.x)) ** 2
-        return statistic * where(constant, math.nan, 1.0)
-
-    def skew(self, bias: bool) -> AnyArray:
-        """Return the skewness."""
-        n, plain = numpy.add(self.size, 0.0), self.unless_constant(self.moment(3) / self.moment(2) ** 1.5)
-        return plain if bias else plain * where(n > 2, sqrt(n * (n - 1)) / numpy.maximum(n - 2, 1), 1)
-
-    def kurtosis(self, bias: bool) -> AnyArray:
-        """Return the excess kurtosis."""
-        n, plain = self.size, self.unless_constant(self.moment(4) / self.moment(2) ** 2) - 3
-        return (
-            plain
-            if bias
-            else where(n > 3, (n - 1) * ((n + 1) * plain + 6) / numpy.maximum((n - 2) * (n - 3), 1), plain)
-        )
-
-    def result(self, statistic: AnyArray) -> AnyArray:
-        """Return a statistic in the shape that the caller asked for."""
-        return convert.as_result(statistic if self.keepdims else statistic.squeeze(self.axes))
 
 
 @composite(stats.zmap)
@@ -388,74 +317,3 @@ def _entropy(
     s = Sample(p + q, axis, nan_policy, keepdims)
     terms = special.entr(p / s.sum(p)) if qk is None else special.rel_entr(p / s.sum(p), q / s.sum(q))
     return s.result(s.sum(terms) if base is None else s.sum(terms) / log(base))
-
-
-# Two samples
-
-
-def _report(original: Function) -> Callable[[Callable[..., dict[str, AnyArray]]], None]:
-    """Register the fields of a result that is a tuple with further attributes, which no host call keeps."""
-    plain = lift_function(functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs)))
-
-    def register(fields: Callable[..., dict[str, AnyArray]]) -> None:
-        @composite(original, verify=False, always=True)
-        def implementation(*args: ArrayLike, **kwargs: object) -> object:
-            if not any(map(tape.is_tracked, stored_in((args, kwargs)))) and current().observer is None:
-                return plain(*args, **kwargs)
-            like = rehearse(original, args, kwargs)
-            try:
-                found = fields(*args, **kwargs)
-            except Unsupported:
-                return plain(*args, **kwargs)
-            found = {name: convert.as_result(convert.stored(x, getattr(like, name).dtype)) for name, x in found.items()}
-            made = tuple.__new__(type(like), [found.pop(name) for name in like._fields])
-            vars(made).update(vars(like) | found)
-            return made
-
-    return register
-
-
-def _correlation(x: Sample, y: Sample, alternative: str) -> tuple[AnyArray, AnyArray, AnyArray]:
-    """Return the covariance, the correlation, and the probability of one as extreme if there is none."""
-    if x.x.shape != y.x.shape or x.size < 3:
-        raise Unsupported("the samples differ in shape, or have fewer than three members")
-    covariance = x.mean((x.x - x.mean(x.x)) * (y.x - y.mean(y.x)))
-    r = covariance / sqrt(x.moment(2) * y.moment(2))
-    r = where(abs(r) > 1, numpy.sign(r), r)
-    tail = {"less": r, "greater": -r}.get(alternative)
-    p = special.betainc(x.size / 2 - 1, x.size / 2 - 1, (1 - abs(r) if tail is None else 1 + tail) / 2)
-    return covariance, r, 2 * p if tail is None else p
-
-
-@_report(stats.pearsonr)
-def _pearsonr(
-    x: ArrayLike, y: ArrayLike, *, alternative: str = "two-sided", method: object = None, axis: Axes = 0
-) -> dict[str, AnyArray]:
-    if method is not None:
-        raise Unsupported("it resamples")
-    u, v = Sample(x, axis, "propagate"), Sample(y, axis, "propagate")
-    r, p = map(u.result, _correlation(u, v, alternative)[1:])
-    return {"statistic": r, "pvalue": p, "correlation": r, "_x": u.x, "_y": v.x}
-
-
-@_report(stats.linregress)
-def _linregress(
-    x: ArrayLike,
-    y: ArrayLike,
-    alternative: str = "two-sided",
-    *,
-    axis: Axes = 0,
-    nan_policy: Policy = "propagate",
-    keepdims: bool = False,
-) -> dict[str, AnyArray]:
-    if nan_policy == "omit":
-        raise Unsupported("it omits NaN")
-    u, v = Sample(x, axis, nan_policy, keepdims), Sample(y, axis, nan_policy)
-    if not u.moment(2).all():
-        raise Unsupported("all of x are equal")
-    covariance, r, p = _correlation(u, v, alternative)
-    slope = covariance / u.moment(2)
-    intercept = v.mean(v.x) - slope * u.mean(u.x)
-    error = sqrt(u.mean((v.x - slope * u.x - intercept) ** 2) / u.moment(2) / (u.size - 2))
-    fields = {"slope": slope, "intercept": intercept, "rvalue": r, "pvalue": p, "stderr": error}
-    return {name: u.result(x) for name, x in (fields | {"intercept_stderr": error * sqrt(u.mean(u.x**2))}).items()}

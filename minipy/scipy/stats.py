@@ -2,7 +2,16 @@
 
 import scipy.stats as _original
 
-from minipy.scipy import _continuous, _discrete, _elementary, _moments, _multivariate, _summaries, _truncated  # noqa: F401
+from minipy.scipy import (  # noqa: F401
+    _continuous,
+    _discrete,
+    _elementary,
+    _moments,
+    _multivariate,
+    _regression,
+    _summaries,
+    _truncated,
+)
 from minipy.scipy._distributions import DISTRIBUTIONS as _DISTRIBUTIONS
 from minipy.scipy._namespace import mirror as _mirror
 

@@ -107,7 +107,7 @@ class CompiledCallback:
     def bound(self, closure: Sequence[Operand], margins: bool = False) -> Function:
         """Return it, or its margins, as a quick function of NumPy's arrays, for one thread."""
         routine = self._branches if margins else self._routine
-        memory = routine.memory([*[None] * len(self._arguments), *closure])
+        memory = routine.memory([*[None] * len(self._arguments), *closure])  # type: ignore[list-item]
         places = [memory.setdefault(x.buffer, numpy.zeros(x.buffer.size, x.dtype)) for x in self._arguments]
         for buffer in (memory.keys() & routine.native.written) - {x.buffer for x in self._arguments}:
             memory[buffer] = memory[buffer].copy()

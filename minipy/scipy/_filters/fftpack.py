@@ -11,7 +11,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._sequences.fft import Norm, resized
-from minipy.scipy._arrays import number, option, serves
+from minipy.scipy._arrays import moved, number, option, serves
 from minipy.scipy._filters.fourier import (
     TRANSPOSED_TYPE,
     Integers,
@@ -66,7 +66,7 @@ def _register_trigonometric(name: str) -> None:
 
 
 def _real_rows(x: ArrayLike, n: int | None, axis: int) -> AnyArray:
-    rows = numpy.moveaxis(samples(x), axis, -1)
+    rows = moved(samples(x), axis, -1)
     if rows.dtype.kind == "c":
         raise TypeError("A packed transform takes real numbers.")
     return resized(rows, one_length(n) or rows.shape[-1], rows.ndim - 1)
@@ -77,7 +77,7 @@ def _rfft(x: ArrayLike, n: int | None = None, axis: int = -1, overwrite_x: bool 
     rows = _real_rows(x, n, axis)
     half = fourier("rfft", rows)
     parts = numpy.stack([half.real, half.imag], -1).reshape(*rows.shape[:-1], 2 * half.shape[-1])
-    return numpy.moveaxis(numpy.concatenate([parts[..., :1], parts[..., 2 : rows.shape[-1] + 1]], -1), -1, axis)
+    return moved(numpy.concatenate([parts[..., :1], parts[..., 2 : rows.shape[-1] + 1]], -1), -1, axis)
 
 
 @serves(fftpack.irfft, verify=False)
@@ -86,7 +86,7 @@ def _irfft(x: ArrayLike, n: int | None = None, axis: int = -1, overwrite_x: bool
     n, last = rows.shape[-1], rows.ndim - 1
     pairs = resized(rows[..., 1:], n // 2 * 2, last)
     half = numpy.concatenate([rows[..., :1], pairs[..., ::2] + 1j * pairs[..., 1::2]], -1)
-    return numpy.moveaxis(fourier("irfft", half, n), -1, axis)
+    return moved(fourier("irfft", half, n), -1, axis)
 
 
 @serves(fftpack.rfftfreq)

@@ -155,7 +155,7 @@ def _register_trigonometric(name: str) -> None:
         orthogonalize: bool | None = None,
     ) -> AnyArray:
         if name.startswith("i"):
-            type, norm = TRANSPOSED_TYPE[type], OPPOSITE[norm]
+            type, norm = TRANSPOSED_TYPE[type], OPPOSITE[norm]  # type: ignore[assignment]
         return trigonometric(name[-3:], x, type, s, axes, norm, orthogonalize)
 
     @serves(getattr(fft, name), verify=False)

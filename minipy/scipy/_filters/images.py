@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy
 from scipy import ndimage
 
-from minipy.array.types import AnyArray, ArrayLike, DTypeLike, Function, Operand
+from minipy.array.types import AnyArray, ArrayLike, Function, Operand
 from minipy.array.values import Array
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -59,17 +59,17 @@ def image_function(original: Function, verify: bool = False) -> Callable[[Functi
     return register
 
 
-def _as_output(result: AnyArray, dtype: DTypeLike, x: AnyArray) -> AnyArray:
+def _as_output(result: AnyArray, dtype: numpy.dtype, x: AnyArray) -> AnyArray:
     if result.dtype.kind == "c":
         dtype = numpy.promote_types(dtype, "F")
     result = convert.array(result, dtype)
     return result.copy() if result is x else result
 
 
-def each(value: Each[T], count: int) -> list[T]:
+def each(value: object, count: int) -> list[Any]:
     """Return an option for each of `count` axes."""
     values: Any = value
-    if isinstance(value, str) or not (isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0)):
+    if isinstance(value, str) or not (isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0):
         return [values] * count
     if len(values) != count:
         raise RuntimeError(f"An option has {len(values)} members for {count} axes.")

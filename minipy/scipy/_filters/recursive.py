@@ -15,7 +15,7 @@ from minipy.numpy._routing.chain import chain
 from minipy.numpy._routing.registry import call
 from minipy.numpy._sequences.fft import resized
 from minipy.scipy import _least_squares  # noqa: F401
-from minipy.scipy._arrays import beside, lying_along, serves
+from minipy.scipy._arrays import beside, lying_along, moved, serves
 from minipy.scipy._filters.correlation import SLIDE
 
 
@@ -89,12 +89,12 @@ def _lfilter(
     b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int = -1, zi: ArrayLike | None = None
 ) -> AnyArray | tuple[AnyArray, AnyArray]:
     b, a, x, *states = _alike(b, a, x, *([] if zi is None else [zi]))
-    x = numpy.moveaxis(x, axis, -1)
+    x = moved(x, axis, -1)
     if not states:
-        return numpy.moveaxis(_FILTER.apply(numpy.atleast_1d(b), numpy.atleast_1d(a), x), -1, axis)
-    (b, a), state = _normalised(b, a), numpy.moveaxis(states[0], axis, -1)
+        return moved(_FILTER.apply(numpy.atleast_1d(b), numpy.atleast_1d(a), x), -1, axis)
+    (b, a), state = _normalised(b, a), moved(states[0], axis, -1)
     y = _FILTER.apply(b, a, x, state)
-    return numpy.moveaxis(y, -1, axis), numpy.moveaxis(_final_state(b, a, x, y, state), -1, axis)
+    return moved(y, -1, axis), moved(_final_state(b, a, x, y, state), -1, axis)
 
 
 @serves(signal.lfilter_zi)
@@ -189,7 +189,7 @@ def _filtfilt(
     irlen: int | None = None,
 ) -> AnyArray:
     b, a, x = _alike(convert.inexact(b), a, x)
-    (b, a), x = _normalised(b, a), numpy.moveaxis(x, axis, -1)
+    (b, a), x = _normalised(b, a), moved(x, axis, -1)
     taps = max(len(a), len(b))
     if taps == 1:
         y = x * (b[0] * b[0])
@@ -198,7 +198,7 @@ def _filtfilt(
     else:
         steady, padlen = _steady_state(b, a), 3 * taps if padlen is None else padlen
         y = _both_ways(lambda series: _FILTER.apply(b, a, series, steady * series[..., :1]), x, padtype, padlen)
-    return numpy.moveaxis(y, -1, axis)
+    return moved(y, -1, axis)
 
 
 @serves(signal.sosfiltfilt)
@@ -218,4 +218,4 @@ def _sosfiltfilt(
             series = _FILTER.apply(b, a, series, state * first)
         return series
 
-    return numpy.moveaxis(_both_ways(run, numpy.moveaxis(x, axis, -1), padtype, padlen), -1, axis)
+    return moved(_both_ways(run, moved(x, axis, -1), padtype, padlen), -1, axis)

@@ -16,7 +16,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.registry import pass_through
-from minipy.scipy._arrays import beside, detached, lying_along, number, whole_part
+from minipy.scipy._arrays import beside, detached, lying_along, moved, number, whole_part
 from minipy.scipy._filters.correlation import MODES, padded
 from minipy.scipy._filters.images import Each, each, image_function
 
@@ -29,7 +29,7 @@ def _prefilter_rule(g: AnyArray, *, order: int, axis: int, mode: str) -> AnyArra
     n, real = g.shape[axis], numpy.finfo(g.dtype).dtype
     if mode in _REFLECTING and n <= _SHORT:
         matrix = ndimage.spline_filter1d(numpy.eye(n), order, 0, real, mode)
-        return numpy.moveaxis(numpy.moveaxis(g, axis, -1) @ matrix, -1, axis)
+        return moved(moved(g, axis, -1) @ matrix, -1, axis)
     if mode in (*_REFLECTING, "grid-wrap"):
         return _PREFILTER(g, order=order, axis=axis, mode=mode)
     # A mirror repeats every sample but the two at the ends. Weighted by that, the matrix is symmetric.
@@ -184,7 +184,7 @@ def _zoom(x: AnyArray, spline: Function, zoom: Each[float], grid_mode: bool) -> 
     return spline(x, x.ndim).on_grid(lines)
 
 
-def _affine_grid(matrix: AnyArray, offset: Sequence[Operand], shape: Sequence[int]) -> list[AnyArray]:
+def _affine_grid(matrix: AnyArray, offset: Sequence[Operand], shape: Sequence[int]) -> list[Any]:
     # The terms are added in SciPy's order, because rounding decides whether a point on the border is inside.
     steps = [lying_along(numpy.arange(float(n)), axis, len(shape)) for axis, n in enumerate(shape)]
     return [sum(map(numpy.multiply, steps, row), start) for row, start in zip(matrix, offset, strict=True)]
@@ -208,7 +208,7 @@ def _affine_transform(
 @_interpolator(ndimage.rotate)
 def _rotate(x: AnyArray, spline: Function, angle: ArrayLike, axes: Sequence[int], reshape: bool) -> AnyArray:
     plane = sorted(int(axis) % x.ndim for axis in axes)
-    x, degrees = numpy.moveaxis(x, plane, (0, 1)), convert.stored(angle, float)
+    x, degrees = moved(x, plane, (0, 1)), convert.stored(angle, float)
     # SciPy's functions are exact at right angles. The turn from there is zero, and carries the derivatives.
     fixed = detached(degrees)
     turn = (degrees - fixed) * (math.pi / 180)
@@ -217,4 +217,4 @@ def _rotate(x: AnyArray, spline: Function, angle: ArrayLike, axes: Sequence[int]
     matrix, before = convert.array([[c, s], [-s, c]]), numpy.array(x.shape[:2], float)
     after = [whole_part(n + 0.5) for n in abs(matrix) @ before] if reshape else list(x.shape[:2])
     offset = (before - 1) / 2 - matrix @ ((numpy.array(after) - 1) / 2)
-    return numpy.moveaxis(spline(x, 2).at_points(_affine_grid(matrix, list(offset), after)), (0, 1), plane)
+    return moved(spline(x, 2).at_points(_affine_grid(matrix, list(offset), after)), (0, 1), plane)

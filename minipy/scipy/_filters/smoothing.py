@@ -6,7 +6,7 @@ from scipy import signal
 
 from minipy.array.types import AnyArray, ArrayLike, Operand
 from minipy.numpy._routing import convert
-from minipy.scipy._arrays import number, serves
+from minipy.scipy._arrays import moved, number, serves
 from minipy.scipy._filters.images import convolve1d
 
 
@@ -27,7 +27,7 @@ def _savgol_filter(
     mode: str = "interp",
     cval: Operand = 0.0,
 ) -> AnyArray:
-    rows, half = numpy.moveaxis(_floats(x, "fd"), axis, -1), window_length // 2
+    rows, half = moved(_floats(x, "fd"), axis, -1), window_length // 2
     per_step = 1 / number(delta) ** deriv
     weights = convert.array(signal.savgol_coeffs(window_length, polyorder, deriv) * per_step)
     y = convolve1d(rows, weights, -1, "constant" if mode == "interp" else mode, cval)
@@ -39,7 +39,7 @@ def _savgol_filter(
         powers = polynomial.polyvander(times, len(fit) - 1).T
         y[..., :half] = rows[..., :window_length] @ fit.T @ powers[:, :half] * per_step
         y[..., -half:] = rows[..., -window_length:] @ fit.T @ powers[:, -half:] * per_step
-    return numpy.moveaxis(y, -1, axis)
+    return moved(y, -1, axis)
 
 
 def _off_line(rows: AnyArray) -> AnyArray:
@@ -60,7 +60,7 @@ def detrend(
     if type[0] == "c":
         x = convert.array(data)
         return x - x.mean(axis, keepdims=True)
-    rows = numpy.moveaxis(_floats(data, "fdFD"), axis, -1)
+    rows = moved(_floats(data, "fdFD"), axis, -1)
     cuts = numpy.union1d(convert.plain(bp), [0, rows.shape[-1]]).astype(int).tolist()
     pieces = [_off_line(rows[..., start:stop]) for start, stop in zip(cuts, cuts[1:], strict=False)]
-    return numpy.moveaxis(numpy.concatenate(pieces, -1), -1, axis)
+    return moved(numpy.concatenate(pieces, -1), -1, axis)

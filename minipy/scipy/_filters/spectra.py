@@ -11,7 +11,7 @@ from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._sequences.fft import resized
-from minipy.scipy._arrays import lying_along, number, option, serves
+from minipy.scipy._arrays import lying_along, moved, number, option, serves
 from minipy.scipy._filters import smoothing
 from minipy.scipy._filters.fourier import Integers, fourier, fourier_axes, samples
 
@@ -40,12 +40,12 @@ def _hilbert(x: ArrayLike, N: int | None = None, axis: int = -1) -> AnyArray:
 
 @serves(signal.hilbert2)
 def _hilbert2(x: ArrayLike, N: Integers = None, axes: Sequence[int] = (-2, -1)) -> AnyArray:
-    x = numpy.moveaxis(numpy.atleast_2d(samples(x)), axes, (-2, -1))
+    x = moved(numpy.atleast_2d(samples(x)), axes, (-2, -1))
     terms = fourier_axes("fft", x, (N, N) if isinstance(N, int) else N, (-2, -1))
     impulse = numpy.zeros(terms.shape[-2:])
     impulse[0, 0] = 1
     gains = fft.fft2(signal.hilbert2(impulse)).real.round().astype(x.dtype)  # SciPy's versions differ in these
-    return numpy.moveaxis(fourier_axes("ifft", terms * gains, None, (-2, -1)), (-2, -1), axes)
+    return moved(fourier_axes("ifft", terms * gains, None, (-2, -1)), (-2, -1), axes)
 
 
 @serves(signal.resample, calls_back=True)
@@ -59,7 +59,7 @@ def _resample(
 ) -> AnyArray | tuple[AnyArray, AnyArray]:
     if domain not in ("time", "freq"):
         raise ValueError(f"The domain must be 'time' or 'freq', not {domain!r}.")
-    rows = numpy.moveaxis(samples(x), axis, -1)
+    rows = moved(samples(x), axis, -1)
     n, last = rows.shape[-1], rows.ndim - 1
     terms = fourier("fft", rows) if domain == "time" else rows
     if callable(window):
@@ -77,7 +77,7 @@ def _resample(
     y = fourier("ifft", (resized(rising, num, last) + resized(falling, num, last)[..., ::-1]) * (num / n))
     if domain == "time" and rows.dtype.kind != "c":
         y = convert.array(y.real, rows.dtype).copy()
-    y = numpy.moveaxis(y, -1, axis)
+    y = moved(y, -1, axis)
     if t is None:
         return y
     times = convert.array(t)
@@ -139,7 +139,7 @@ def _csd(
     halved = return_onesided and not any(series.dtype.kind == "c" for series in arrays)
 
     def transformed(series: AnyArray) -> AnyArray:
-        rows = resized(numpy.moveaxis(samples(series), axis, -1), length, series.ndim - 1)
+        rows = resized(moved(samples(series), axis, -1), length, series.ndim - 1)
         return fourier("rfft" if halved else "fft", _segments(rows, width, step, detrend) * taper, size)
 
     terms = list(map(transformed, arrays))
@@ -150,7 +150,7 @@ def _csd(
         power = power * _folding(size, power)[: size // 2 + 1]
     dtype = numpy.result_type(*(series.dtype for series in arrays), numpy.complex64)
     frequencies = convert.array((fft.rfftfreq if halved else fft.fftfreq)(size)) * rate
-    return frequencies, numpy.moveaxis(convert.array(power, numpy.finfo(dtype).dtype if y is x else dtype), -1, axis)
+    return frequencies, moved(convert.array(power, numpy.finfo(dtype).dtype if y is x else dtype), -1, axis)
 
 
 @serves(signal.welch, calls_back=True)

@@ -105,7 +105,10 @@ def divide(like: Like, m: Matrix, other: Factor) -> Any:
 
 def product(a: Factor, b: Factor) -> Entries | AnyArray:
     """Return the matrix product of two operands with one or two axes, of which at least one is sparse."""
-    a, b = (x if is_sparse(x) else convert.array(dense(x)) for x in (a, b))
+    return _product(*(x if is_sparse(x) else convert.array(dense(x)) for x in (a, b)))
+
+
+def _product(a: Any, b: Any) -> Entries | AnyArray:
     if max(a.ndim, b.ndim) > 2:
         raise Unsupported("an operand has more than two axes")
     left = entries(a).reshaped(math.prod(a.shape[:-1]), a.shape[-1]) if is_sparse(a) else None
@@ -161,7 +164,7 @@ def extreme(
     if m.ndim > 2:
         raise Unsupported("the array has more than two axes")
     # Each line's entries go side by side, so that the table is only as wide as the fullest line, and a zero.
-    axis = convert.axis_index(axis, 2)
+    axis = convert.axis_tuple(axis, 2)[0]
     lines, _ = a.pattern.ends(transposed=axis == 0)
     order = numpy.argsort(lines, kind="stable")
     ranks = numpy.empty_like(order)

@@ -154,7 +154,7 @@ def without_derivative(name: str, function: Function, args: Args, kwargs: Kwargs
     tracked = [x for x in state.held((args, list(kwargs.values()))) if tape.is_tracked(x)]
     result = ours(function(*plain(args), **{key: plain(x) for key, x in kwargs.items()}))
 
-    def poisoned(x: object) -> object:
+    def poisoned(x: object) -> Any:
         if (
             isinstance(x, (str, dict))
             or getattr(getattr(x, "dtype", None), "kind", "f") in "biu"
@@ -347,7 +347,7 @@ def _define(original: type) -> None:
         members["dtype"] = property(lambda self: vars(self)["data"].dtype)
     CONSTANT[original] = _SparseClass(name, (Sparse, original), members | {"__init__": _initialise})
     described = {
-        key: property(lambda self, key=key: getattr(_layout(self), key))
+        key: property(functools.partial(_of_layout, key))
         for key in ("blocksize", "has_sorted_indices", "has_canonical_format")
     }
     described |= {key: getattr(original, key) for key in ("T", "real", "imag", "ndim")}
@@ -360,6 +360,10 @@ def _define(original: type) -> None:
 
 def _layout(m: Sparse) -> Matrix:
     return state.labelled(m)[0]
+
+
+def _of_layout(name: str, m: Sparse) -> object:
+    return getattr(_layout(m), name)
 
 
 def _restored(original: type, attributes: dict[str, Any]) -> Sparse:

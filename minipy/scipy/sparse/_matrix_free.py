@@ -39,7 +39,7 @@ def transpose_of(function: Product, at: AnyArray) -> Product:
         end = tape.place(y, node)
     finally:
         record.close()
-    return lambda g: hold(backward(record, [(end, hold(g).astype(y.dtype))], [start], keep_tape=True)[0])
+    return lambda g: hold(backward(record, [(end, hold(g).astype(y.dtype))], [start], keep_tape=True)[0])  # type: ignore[arg-type]
 
 
 def iterate(

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy
 from scipy.sparse import linalg
@@ -18,7 +18,7 @@ from minipy.scipy.sparse._functions import follows
 from minipy.scipy.sparse._rearranging import entries
 from minipy.scipy.sparse._state import is_sparse, plain
 
-Operator = Factor | linalg.LinearOperator
+Operator: TypeAlias = Factor | linalg.LinearOperator
 
 
 class _OperatorClass(type):
@@ -39,7 +39,7 @@ class LinearOperator(linalg.LinearOperator, metaclass=_OperatorClass):
         return super().__new__(_Functions if cls is LinearOperator else cls)
 
     def _times(self, method: Function, x: ArrayLike, shape: Shape, is_vector: bool) -> AnyArray:
-        array = x if is_sparse(x) else convert.array(dense(x))
+        array: Any = x if is_sparse(x) else convert.array(dense(x))
         if array.shape not in (((shape[1],), (shape[1], 1)) if is_vector else ((shape[1], *array.shape[-1:]),)):
             raise ValueError(f"dimension mismatch: an operator of shape {shape} cannot multiply {array.shape}.")
         # With nothing to follow, the function may be one that takes only NumPy's arrays.
@@ -161,7 +161,7 @@ class _Functions(LinearOperator):
     ) -> None:
         super().__init__(dtype, plain(shape))
         given = {"_matvec": matvec, "_rmatvec": rmatvec, "_matmat": matmat, "_rmatmat": rmatmat}
-        vars(self).update({name: function for name, function in given.items() if function is not None}, args=())
+        self.__dict__.update({name: function for name, function in given.items() if function is not None}, args=())
         if dtype is None:
             self.dtype = self.matvec(numpy.zeros(self.shape[1], numpy.int8 if is_plain() else float)).dtype
 
@@ -170,7 +170,7 @@ class _OfMatrix(_Functions):
     """The operator of a sparse or a dense matrix, `A`."""
 
     def __init__(self, A: Factor) -> None:
-        self.A = A if is_sparse(A) else numpy.atleast_2d(dense(A))
+        self.A: Any = A if is_sparse(A) else numpy.atleast_2d(dense(A))
         product, adjoint = lambda x: self.A @ x, lambda x: self.A.conj().T @ x
         super().__init__(self.A.shape, product, adjoint, product, self.A.dtype, adjoint)
 
@@ -222,6 +222,6 @@ def unpacked(x: object) -> Any:
     if not isinstance(x, _Packed):
         return x
     if x.pattern is not None:
-        return x.pattern.matrix(x.values).copy()
+        return x.pattern.matrix(numpy.asarray(x.values)).copy()
     assert x.description and x.products
     return linalg.LinearOperator(x.description[0], *x.products, dtype=x.description[1])

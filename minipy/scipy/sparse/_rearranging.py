@@ -160,21 +160,23 @@ def _assign(m: Sparse, assign: Function, value: Matrix | ArrayLike) -> None:
             state.become(m, state.from_labels(*state.labelled(m)))
         ledger = vars(m)["_ledger"]
         if is_sparse(value):
-            labels, values = state.labelled(converted(value, sparse.coo_array))
-            given = state.with_data(labels, ledger.add(values)).tocsr() if summed(value) is value else None
-            return _assign(m, assign, summed(value)) if given is None else assign(ledger.labels, given)
-        return assign(ledger.labels, ledger.add(convert.array(dense(value)))[()])
+            labels, values = state.labelled(converted(summed(value), sparse.coo_array))
+            assign(ledger.labels, state.with_data(labels, ledger.add(values)).tocsr())
+        else:
+            assign(ledger.labels, ledger.add(convert.array(dense(value)))[()])
+        return
     labeller = Labeller()
     labels = labeller.matrix(m)
     assign(labels, labeller.matrix(value) if is_sparse(value) else labeller.array(value)[()])
     replace(m, labeller.read(labels, m.dtype))
-    return None
 
 
 def replace(m: Sparse, new: Sparse) -> None:
     """Give `m` new contents. While its places stay the same, so does its `data`, which views of it share."""
     places = ("indices", "indptr", "offsets", "coords", "_shape")
-    stays = m.format not in state.LISTED and all(numpy.array_equal(vars(m).get(n), vars(new).get(n)) for n in places)
+    stays = m.format not in state.LISTED and all(
+        numpy.array_equal(*(vars(x).get(n, ()) for x in (m, new))) for n in places
+    )
     if stays and vars(m)["data"].shape == vars(new)["data"].shape and m.dtype == new.dtype:
         old = hold(vars(m)["data"])
         old[...] = vars(new)["data"]

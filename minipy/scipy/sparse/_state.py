@@ -9,7 +9,7 @@ import bisect
 import copy
 import operator
 import sys
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeGuard
 
 import numpy
 from scipy import sparse
@@ -29,7 +29,7 @@ LISTED = ("lil", "dok")
 class Sparse:
     """A sparse array or matrix of minipy's. `original` is the class of SciPy's that it stands for."""
 
-    original: ClassVar[type]
+    original: ClassVar[Any]
     shape: Shape
     format: str
     dtype: numpy.dtype
@@ -37,6 +37,8 @@ class Sparse:
     if TYPE_CHECKING:  # SciPy's members
 
         def __getattr__(self, name: str) -> Any: ...
+
+        def __getitem__(self, key: object) -> Any: ...
 
 
 Matrix: TypeAlias = Sparse | sparse.sparray | sparse.spmatrix
@@ -97,12 +99,12 @@ def labels_for(shape: Shape, after: int = 0) -> numpy.ndarray:
     return numpy.arange(after + 1.0, after + 1 + int(numpy.prod(shape))).reshape(shape)
 
 
-def is_sparse(x: object) -> bool:
+def is_sparse(x: object) -> TypeGuard[Matrix]:
     """Tell whether `x` is a sparse array or matrix, minipy's or SciPy's."""
     return isinstance(x, Sparse) or sparse.issparse(x)
 
 
-def original_of(m: Matrix) -> type:
+def original_of(m: Matrix) -> Any:
     """Return the class of SciPy's that a matrix has, or stands for."""
     return m.original if isinstance(m, Sparse) else type(m)
 

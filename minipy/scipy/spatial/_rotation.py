@@ -152,10 +152,10 @@ class Rotation(_SciPys, metaclass=_RotationType):  # type: ignore[misc, valid-ty
         return (_holding(row.copy()) for row in self._stack())
 
     def __getitem__(self, indexer: Key) -> "Rotation":
-        return _holding(self._stack()[indexer].copy())
+        return _holding(self._stack()[indexer].copy())  # type: ignore[index]
 
     def __setitem__(self, indexer: Key, value: "Rotation") -> None:
-        self._stack()[indexer] = _quaternions_of(value)
+        self._stack()[indexer] = _quaternions_of(value)  # type: ignore[index]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._quaternions, False)
