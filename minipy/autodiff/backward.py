@@ -7,7 +7,7 @@ a region, and the reverse of a write takes a region out and zeroes it: both cost
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -21,6 +21,7 @@ from minipy.autodiff.tape import Tape, is_tracked
 from minipy.autodiff.writes import Scatter, gather, last_writes, write, write_raw
 from minipy.basics import layout
 from minipy.dispatch.scope import current
+from minipy.native import large
 
 __all__: list[str] = []
 
@@ -28,6 +29,9 @@ _ndarray = numpy.ndarray
 _DOUBLE = numpy.dtype(float)
 _MOST_TERMS = {"e": 1, "f": 1024, "F": 1024}  # that are added one by one in a narrow dtype
 _CALL_COST = 4096  # elements that NumPy adds in the time of one step of the pass
+
+LARGE_PASSES: list[Callable[..., list[Stored | None] | None]] = []
+"""Each may take the place of `backward` over bare arrays, for a tape that saw large calls. None declines."""
 
 
 def sum_dtype(dtype: numpy.dtype, terms: int) -> numpy.dtype | None:
@@ -362,6 +366,10 @@ def backward(
     sweep = _RawSweep() if raw and not any(is_tracked(seed) for _, seed in seeds) else _Sweep()
     # Infinities in branches that were not taken are routine here, and `chain` keeps them out of results.
     with numpy.errstate(all="ignore"):
+        if large.work != tape.work_before and sweep.raw:
+            for other in LARGE_PASSES:
+                if (found := other(tape, seeds, variables, keep_tape)) is not None:
+                    return found
         for place, seed in seeds:
             sweep._deliver(place, seed)
         entries = reversed(tape.entries) if keep_tape else _used_up(tape)

@@ -17,6 +17,7 @@ from minipy.autodiff.host_call import settle
 from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR, OPAQUE, STRUCTURES, PrimitiveKind
 from minipy.basics import layout
 from minipy.dispatch.scope import current
+from minipy.native import large
 
 _ndarray = numpy.ndarray
 
@@ -103,8 +104,13 @@ class Primitive(tape.Operation):
             out, reason = offload.run(scope, self.name, self.function, operands, params)
         if out is None:
             raws = [host(x) for x in operands]
+            size = 1
+            for raw in raws:
+                if type(raw) is _ndarray:
+                    size *= raw.size
             try:
-                out = _own_result(self.function(*raws, **params), raws)
+                out = large.call(self.function, *raws, **params) if size >= large.FROM else None
+                out = _own_result(self.function(*raws, **params) if out is None else out, raws)
             except Exception:
                 scope.saw_exception()
                 raise

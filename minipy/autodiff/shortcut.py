@@ -15,6 +15,7 @@ from minipy.autodiff.entries import Entry, Node, Saved, Step
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.tape import place
 from minipy.dispatch.scope import current
+from minipy.native import large
 
 __all__: list[str] = []
 
@@ -80,7 +81,11 @@ def shortcut(primitive: Primitive) -> Callable[..., Any]:
         if not usual:
             return apply(x) if y is _ABSENT else apply(x, y)
 
-        raw = function(raw_x) if y is _ABSENT else function(raw_x, raw_y)
+        raw = None
+        if (raw_x.size if type(x) is Array else 1) * (raw_y.size if kind is Array else 1) >= large.FROM:
+            raw = large.call(function, raw_x) if y is _ABSENT else large.call(function, raw_x, raw_y)
+        if raw is None:
+            raw = function(raw_x) if y is _ABSENT else function(raw_x, raw_y)
         scope.host_calls[name] += 1
         tracked = node_x or node_y
         if type(raw) is _ndarray:

@@ -34,6 +34,7 @@ from minipy.basics import layout
 from minipy.basics.locking import holding
 from minipy.dispatch import scope
 from minipy.errors import no_derivative, user_line
+from minipy.native import large
 
 __all__: list[str] = []
 
@@ -64,6 +65,7 @@ class Tape:
         self.entries: list[Entry] = []
         self.recorder = recorder or Recorder()
         self._shared: list[Storage] = []
+        self.work_before = large.work
         self.forget_index()
         _tapes = (*(ref for ref in _tapes if ref() is not None), weakref.ref(self))
 

@@ -17,6 +17,7 @@ from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.basics import layout
 from minipy.dispatch.scope import current
 from minipy.errors import no_derivative, user_line
+from minipy.native import large
 
 __all__: list[str] = []
 
@@ -25,6 +26,8 @@ def write_raw(
     target: numpy.ndarray, value: numpy.typing.ArrayLike, index: Sequence[numpy.ndarray] = (), accumulate: bool = False
 ) -> None:
     """Do a write on NumPy arrays."""
+    if target.size >= large.FROM and large.write(target, value, index, accumulate):
+        return
     if not accumulate:
         target[tuple(index) if len(index) else ...] = value
     elif len(index):
@@ -123,7 +126,9 @@ def update(ufunc: numpy.ufunc, name: str, x: Array, y: Any) -> bool:
     scope = current()
     if scope.plain and not tape.is_tracked(x) and not (stored and tape.is_tracked(y)):
         other = y._host() if stored else y
-        ufunc(writable_host(x), other, out=data)
+        writable_host(x)
+        if data.size < large.FROM or not large.update(ufunc, data, other):
+            ufunc(data, other, out=data)
     else:
         # The reverse of adding in place leaves the target's shadow alone.
         same = (y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())) if stored else True
