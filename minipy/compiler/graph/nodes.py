@@ -36,6 +36,7 @@ class Kind(enum.IntEnum):
     FLOAT = 10  # `info` is its position among the call's Python floats
     CONSTANT = 11  # `info` is its data
     UNSET = 12  # memory that is yet to be written
+    NATIVE = 13  # a primitive's own C++: `info` is a `NativeStep`, and `args` are in C order, or None
 
 
 class GraphNode:

@@ -17,6 +17,7 @@ from minipy.compiler.graph.nodes import GraphNode, Kind, View
 from minipy.compiler.schedule import memory
 from minipy.compiler.schedule.fuse import Group, fuse
 from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialized, Work, launches
+from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import HostStep
@@ -26,7 +27,7 @@ from minipy.transforms.weak import is_weak
 # Positions in a call's table of addresses. The inputs follow, then the outputs, then the values of the floats.
 SCRATCH, CONSTANTS, TABLE, FIRST_INPUT = range(FAILED + 1, FAILED + 5)
 
-Step = Launch | Product | GraphNode
+Step = Launch | Product | NativeLaunch | GraphNode
 
 
 class Input(NamedTuple):
@@ -100,6 +101,8 @@ class Plan:
         for step in fuse(nodes):
             if isinstance(step, Group):
                 self.steps += launches(step, divide)
+            elif step.kind is Kind.NATIVE:
+                self.steps.append(NativeLaunch.of(step))
             else:
                 self.steps.append(Product.of(step) if step.kind is Kind.MATMUL else step)
         self._place(nodes, results)

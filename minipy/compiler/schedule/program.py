@@ -18,6 +18,7 @@ from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.schedule.effects import Effects
 from minipy.compiler.schedule.kernel import Division, Work
+from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.tracing.host_step import HostStep
@@ -166,6 +167,8 @@ def _describe(plan: Plan) -> list[str]:
         lines.append(f"kernel {number}, {kernel.count} launches over {tuple(kernel.largest)}: {names}")
     if len(heaviest) > _KERNELS_SHOWN:
         lines.append(f"and {len(heaviest) - _KERNELS_SHOWN} lighter kernels")
+    native = Counter(step.name for step in plan.steps if isinstance(step, NativeLaunch))
+    lines += [f"native step, {n} times: {name}" for name, n in native.items()]
     lines += [f"Python call, {n} times: {name}" for name, n in calls.items()]
     lines += [f"loop, {n} times: {text}" for text, n in plan.loops.items()]
     lines += [f"guard, {n} times: {text}" for text, n in plan.guards.items()]

@@ -13,6 +13,7 @@ from minipy.array.access import fetched_layout, storage_behind
 from minipy.array.storage import Storage
 from minipy.basics import layout
 from minipy.compiler.schedule.kernel import Division, Launch, Work
+from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.plan import (
     CONSTANTS,
     FAILED,
@@ -60,7 +61,7 @@ class CpuProgram(Program):
     def abilities() -> Abilities:
         """Say what this target can do, or raise `BuildError` if it can do nothing."""
         toolchain.compiler()
-        return Abilities(matmul=blas() is not None, ordered_scatter=True)
+        return Abilities(matmul=blas() is not None, ordered_scatter=True, native_steps=True)
 
     def __init__(self, plan: Plan, engine: Engine | None) -> None:
         super().__init__(plan, engine)
@@ -95,6 +96,9 @@ class CpuProgram(Program):
             if isinstance(step, Launch):
                 arguments = plan.kernels[step.kernel].arguments(step, plan.places.__getitem__)
                 words += (kernels[step.kernel], step.chunks, len(arguments), *arguments)
+            elif isinstance(step, NativeLaunch):
+                words[0] += len(step.step.stages) - 1
+                words += step.words(plan.places)
             else:
                 chunks, arguments = self._product(step, plan)
                 words += (function_address(self.runtime.minipy_product), chunks, len(arguments), *arguments)

@@ -50,6 +50,7 @@ class Abilities(NamedTuple):
 
     matmul: bool
     ordered_scatter: bool
+    native_steps: bool = False
 
 
 def _cast(x: Operand, dtype: numpy.dtype) -> Operand:

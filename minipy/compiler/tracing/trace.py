@@ -21,6 +21,7 @@ from minipy.compiler.tracing.buffers import UNSET, Buffers, Untraceable, bytes_o
 from minipy.compiler.tracing.doubts import Doubts
 from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, Slot, rebuilt
 from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
+from minipy.compiler.tracing.offers import offered
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
@@ -186,6 +187,11 @@ class Trace(Observer):
                     self._note_guard("that the backward pass of a matrix product meets no inf or NaN")
                 buffers.define(out, node)
                 return
+        given = iter(traced)
+        spaced = [None if x is None else next(given) for x in operands]
+        if isinstance(out, Stored) and (node := offered(self.lowering, primitive, spaced, params, geometry_of(out))):
+            buffers.define(out, node)
+            return
         # No kernel does this. A primitive is pure, so a repeat of the call shares the first one's results.
         key = (primitive, tuple((x.operand, x.shape, type(x.seen)) for x in traced), tuple(params.items()))
         if key in self._calls:
