@@ -1,193 +1,161 @@
-// Convolution on the CPU with no unfolding. _direct.py describes the planes, and makes the tables.
+// The stages of a convolution and of its two cotangents. _direct.py describes them, and makes the `Layout`.
 
-#include <stdlib.h>
-#include <string.h>
+// The same points in the staged source, and in the target or the weight.
+struct Points { Walk staged, other; };
 
-#if defined(__AVX512F__)
-constexpr int kBytes = 64, kRows = 8;
-#elif defined(__AVX__)
-constexpr int kBytes = 32, kRows = 4;
-#else
-constexpr int kBytes = 16, kRows = 4;
-#endif
-
-// The inner loops keep a tile of sums in registers, and fuse each product with its addition as BLAS does.
-#ifdef __clang__
-#pragma clang fp contract(fast)
-#define TILE __attribute__((noinline))
-#else
-#define TILE __attribute__((noinline, optimize("fp-contract=fast")))
-#endif
-#define UNROLLED _Pragma("GCC unroll 16")
-
-template <class T> struct Lanes {
-  typedef T Vector __attribute__((vector_size(kBytes), aligned(sizeof(T))));
-  static constexpr int count = kBytes / sizeof(T);
+// The target's points with one remainder by the stride, and the entries of a filter that reach them.
+struct Phase {
+  Points rows, terms;
+  i64 terms_before;
 };
 
-struct Run { int64_t in_array, in_planes, length; };
+// How the outer points and the lanes step through an array.
+struct Steps {
+  Walk outer;
+  i64 lane;
 
-// How the channels of one group of an array lie in planes. Its runs follow it in memory.
-struct Side {
-  int64_t channels, size, pitch, step, count;
-  const Run* begin() const { return (const Run*)(this + 1); }
-  const Run* end() const { return begin() + count; }
+  i64 at(i64 point, i64 panel) const { return outer[point] + panel * kPanel * lane; }
 };
 
-struct Plan { int64_t batch, groups, shards, block, cell, plane; };
+struct Layout {
+  Staging staging;
+  i64 staged_size, lanes, chained;
+  Steps staged, weight, target, bias;
+  i64 rows_at_once, panels_at_once, terms_at_once, all_terms, phase_count;
+  Phase phases[1];
 
-// Rows are short, so a last piece that overlaps the one before it is much quicker than a scalar tail.
-template <class T> inline void copy_row(T* to, const T* from, int64_t length) {
-  constexpr int64_t piece = 32 / sizeof(T);
-  for (int64_t k = 0; k < length; k += piece) {
-    const int64_t at = k < length - piece ? k : length - piece;
-    memcpy(to + at, from + at, 32);
-  }
-}
-
-template <class T> struct Planes {
-  const Plan& plan;
-  const Side& side;
-  int64_t group;
-  size_t bytes = side.channels * side.pitch * sizeof(T);
-  T* data = (T*)aligned_alloc(64, bytes);
-  ~Planes() { free(data); }
-
-  void clear() { memset(data, 0, bytes); }
-
-  template <bool kLoad, int kStep> void move(T* array, int64_t first, int64_t images) {
-    const int64_t step = kStep ? kStep : side.step;
-    for (int64_t i = 0; i < images; ++i) {
-      for (int64_t c = 0; c < side.channels; ++c) {
-        T* const image = array + (((first + i) * plan.groups + group) * side.channels + c) * side.size;
-        for (const Run run : side) {
-          T* __restrict const outer = image + run.in_array;
-          T* __restrict const inner = data + c * side.pitch + i * plan.cell + run.in_planes;
-          if (kStep == 1 && run.length * sizeof(T) >= 32) {
-            copy_row(kLoad ? inner : outer, kLoad ? outer : inner, run.length);
-            continue;
-          }
-          for (int64_t k = 0; k < run.length; ++k) kLoad ? inner[k] = outer[k * step] : outer[k * step] = inner[k];
-        }
-      }
-    }
-  }
-
-  template <bool kLoad> void exchange(const T* array, int64_t first, int64_t images) {
-    if (side.step == 1) return move<kLoad, 1>((T*)array, first, images);
-    side.step == 2 ? move<kLoad, 2>((T*)array, first, images) : move<kLoad, 0>((T*)array, first, images);
+  i64 outer() const { return staged.outer.size(); }
+  i64 panels() const { return parts(lanes, kPanel); }
+  i64 lanes_in(i64 panel) const { return least(kPanel, lanes - panel * kPanel); }
+  // Past the staged source, the workspace has `all_terms` rows for each outer point and panel, once or in shards.
+  T* panel(Call call, i64 point, i64 panel, i64 shard = 0) const {
+    return call.workspace<T>() + staged_size + ((shard * outer() + point) * panels() + panel) * all_terms * kPanel;
   }
 };
 
-template <class Body> void each_block(const Plan& plan, int64_t shard, const Body& body) {
-  const int64_t stop = plan.batch * (shard + 1) / plan.shards;
-  for (int64_t first = plan.batch * shard / plan.shards; first < stop; first += plan.block) {
-    body(first, stop - first < plan.block ? stop - first : plan.block);
-  }
-}
+// Which part of the work a chunk does. Rows change slowest, so that a thread reads the images that it staged.
+struct Part {
+  i64 first_panel, last_panel, point, block;
 
-// Sets `R` rows of `out`, each `V` vectors long, to `start` plus weighted shifts of `in`.
-template <int R, int V, class T>
-TILE void mix(const T* in, const int64_t* shifts, int64_t terms, const T* weights, int64_t width, const T* start,
-              T* out, int64_t pitch) {
-  typedef typename Lanes<T>::Vector Vector;
-  Vector sums[R][V];
-  UNROLLED for (int r = 0; r < R; ++r) UNROLLED for (int v = 0; v < V; ++v) sums[r][v] = Vector{} + start[r];
-  for (int64_t k = 0; k < terms; ++k) {
-    Vector x[V];
-    UNROLLED for (int v = 0; v < V; ++v) x[v] = ((const Vector*)(in + shifts[k]))[v];
-    UNROLLED for (int r = 0; r < R; ++r) {
-      UNROLLED for (int v = 0; v < V; ++v) sums[r][v] += weights[r * width + k] * x[v];
+  Part(const Layout& l, i64 chunk) {
+    const i64 ranges = parts(l.panels(), l.panels_at_once);
+    first_panel = chunk % ranges * l.panels_at_once, last_panel = least(first_panel + l.panels_at_once, l.panels());
+    point = chunk / ranges % l.outer(), block = chunk / ranges / l.outer();
+  }
+};
+
+STAGE(pack) {
+  const Layout& l = call.numbers<Layout>();
+  const i64 point = chunk / l.panels(), panel = chunk % l.panels(), lanes = l.lanes_in(panel);
+  const T* const weight = call.operand<T>(1) + l.weight.at(point, panel);
+  T* out = l.panel(call, point, panel);
+  if (lanes < kPanel) clear(out, l.all_terms * kPanel);
+  for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
+    for (i64 first = 0, total = phase->terms.other.size(); first < total; first += kTerms) {
+      i64 terms[kTerms];
+      const i64 count = least(kTerms, total - first), step = l.weight.lane;
+      phase->terms.other.fill(first, count, terms);
+      for (i64 lane = 0; lane < lanes; ++lane) {
+        for (i64 k = 0; k < count; ++k) out[k * kPanel + lane] = weight[lane * step + terms[k]];
+      }
+      out += count * kPanel;
     }
   }
-  UNROLLED for (int r = 0; r < R; ++r) {
-    UNROLLED for (int v = 0; v < V; ++v) ((Vector*)(out + r * pitch))[v] = sums[r][v];
-  }
 }
 
-// Each plane `p` of each target channel is the sum of the terms from `bounds[p]` to `bounds[p + 1]`.
-template <typename T>
-MINIPY_KERNEL void correlate(const int64_t* layout, const int64_t* source_side, const T* source,
-                             const int64_t* target_side, T* target, int64_t phases, const int64_t* bounds,
-                             const int64_t* shifts, const T* weights, const T* bias, bool* starved) {
-  const Plan& plan = *(const Plan*)layout;
-  const Side &from = *(const Side*)source_side, &to = *(const Side*)target_side;
-  const int64_t width = bounds[phases], span = 3 * Lanes<T>::count;
-  parfor(plan.shards * plan.groups, [&](int64_t task) {
-    Planes<T> in{plan, from, task % plan.groups}, out{plan, to, in.group};
-    if (!in.data || !out.data) return void(*starved = true);
-    in.clear();
-    each_block(plan, task / plan.groups, [&](int64_t first, int64_t images) {
-      in.template exchange<true>(source, first, images);
-      for (int64_t at = 0; at < images * plan.cell; at += span) {
-        for (int64_t p = 0; p < phases; ++p) {
-          for (int64_t c = 0, rows; c < to.channels; c += rows) {
-            const int64_t left = to.channels - c, row = in.group * to.channels + c;
-            rows = left >= kRows ? kRows : left >= 3 ? 3 : 1;
-            (rows == kRows ? mix<kRows, 3, T> : rows == 3 ? mix<3, 3, T> : mix<1, 3, T>)(
-                in.data + at, shifts + bounds[p], bounds[p + 1] - bounds[p], weights + row * width + bounds[p], width,
-                bias + row, out.data + c * to.pitch + p * plan.plane + at, to.pitch);
-          }
+STAGE(correlate) {
+  const Layout& l = call.numbers<Layout>();
+  const Part part(l, chunk);
+  const bool joins_lanes = !l.target.lane;
+  alignas(64) T sums[kHeld * kPanel], start[kPanel];
+  i64 rows[kHeld], terms[kTerms];
+  const auto sums_of = [&](i64 panel) { return sums + !joins_lanes * (panel - part.first_panel) * l.rows_at_once * kPanel; };
+  for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
+    const i64 first_row = part.block * l.rows_at_once, count = least(l.rows_at_once, phase->rows.staged.size() - first_row);
+    if (count <= 0) continue;
+    fill_tiles(phase->rows.staged, first_row, count, rows);
+    const i64 total = phase->terms.staged.size(), run = run_of(total);
+    for (i64 first = 0; first < most(total, 1); first += run) {
+      const i64 term_count = least(run, total - first);
+      phase->terms.staged.fill(first, term_count, terms);
+      for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
+        const bool is_new = !first && !(joins_lanes && panel);
+        clear(start, kPanel);
+        if (const T* bias = call.operand<T>(2); bias && is_new) {
+          bias += l.bias.at(part.point, panel);
+          for (i64 lane = 0; lane < (joins_lanes ? 1 : l.lanes_in(panel)); ++lane) start[lane] = bias[lane * l.bias.lane];
         }
+        const T* const left = call.workspace<T>() + l.staged.at(part.point, panel);
+        const T* const right = l.panel(call, part.point, panel) + (phase->terms_before + first) * kPanel;
+        T* const out = sums_of(panel);
+        multiply({left, rows, terms, term_count, right, is_new ? start : out, is_new ? 0 : kPanel, out,
+                  bool(l.staged.lane), bool(l.chained)}, count, l.lanes_in(panel));
       }
-      out.template exchange<false>(target, first, images);
-    });
-  });
-}
-
-// Adds to `R` rows of `out` the inner products of rows of `g` with up to `K` shifts of `in`.
-template <int R, int K, class T>
-TILE void match(const T* g, int64_t pitch, const T* in, const int64_t* shifts, int64_t terms, int64_t length, T* out,
-                int64_t width) {
-  typedef typename Lanes<T>::Vector Vector;
-  Vector sums[R][K];
-  const T* shifted[K];
-  UNROLLED for (int k = 0; k < K; ++k) {
-    shifted[k] = in + shifts[k < terms ? k : 0];
-    UNROLLED for (int r = 0; r < R; ++r) sums[r][k] = Vector{};
-  }
-  for (int64_t at = 0; at < length; at += Lanes<T>::count) {
-    Vector x[K];
-    UNROLLED for (int k = 0; k < K; ++k) x[k] = *(const Vector*)(shifted[k] + at);
-    UNROLLED for (int r = 0; r < R; ++r) {
-      const Vector y = *(const Vector*)(g + r * pitch + at);
-      UNROLLED for (int k = 0; k < K; ++k) sums[r][k] += x[k] * y;
+    }
+    phase->rows.other.fill(first_row, count, rows);
+    for (i64 panel = part.first_panel; panel < (joins_lanes ? 1 : part.last_panel); ++panel) {
+      T* const target = call.result<T>() + l.target.at(part.point, panel);
+      if (!joins_lanes) {
+        exchange<false>(target, l.target.lane, (const i64*)rows, sums_of(panel), Every<kPanel>(), l.lanes_in(panel), count);
+        continue;
+      }
+      const Vector* row = (const Vector*)sums;
+      for (i64 r = 0; r < count; ++r, row += 2) target[rows[r]] = sum_of(l.lanes > kLanes ? row[0] + row[1] : row[0]);
     }
   }
-  typedef T Short __attribute__((vector_size(16)));
-  UNROLLED for (int r = 0; r < R; ++r) UNROLLED for (int k = 0; k < K; ++k) {
-    const union { Vector whole; Short parts[kBytes / 16]; } sum = {sums[r][k]};
-    Short folded = sum.parts[0];
-    UNROLLED for (int part = 1; part < kBytes / 16; ++part) folded += sum.parts[part];
-    T total = folded[0] + folded[1];
-    if constexpr (sizeof(T) == 4) total += folded[2] + folded[3];
-    if (k < terms) out[r * width + k] += total;
+}
+
+// The same product with rows and terms changing places. Each block of the target's points is a shard of the sum.
+STAGE(match) {
+  const Layout& l = call.numbers<Layout>();
+  const Phase& phase = l.phases[0];
+  const i64 entries = phase.terms.staged.size(), ranges = parts(entries, l.terms_at_once);
+  const i64 first_entry = chunk % ranges * l.terms_at_once, count = least(l.terms_at_once, entries - first_entry);
+  const Part part(l, chunk / ranges);
+  alignas(64) T seeds[kTerms * kPanel];
+  i64 rows[kHeld], terms[kTerms], places[kTerms];
+  fill_tiles(phase.terms.staged, first_entry, count, rows);
+  const i64 begin = part.block * l.rows_at_once, end = least(begin + l.rows_at_once, phase.rows.staged.size());
+  for (i64 first = begin, run = run_of(end - begin); first < end; first += run) {
+    const i64 term_count = least(run, end - first);
+    phase.rows.staged.fill(first, term_count, terms);
+    phase.rows.other.fill(first, term_count, places);
+    for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
+      const i64 lanes = l.lanes_in(panel);
+      if (lanes % kLanes) clear(seeds, term_count * kPanel);
+      T* const g = call.operand<T>(0) + l.target.at(part.point, panel);
+      exchange<true>(g, l.target.lane, (const i64*)places, seeds, Every<kPanel>(), lanes, term_count);
+      T* const out = l.panel(call, part.point, panel, part.block) + first_entry * kPanel;
+      multiply({call.workspace<T>() + l.staged.at(part.point, panel), rows, terms, term_count, seeds,
+                first == begin ? kZeros : out, first == begin ? 0 : kPanel, out, bool(l.staged.lane), true}, count, lanes);
+    }
   }
 }
 
-// Adds the weight's cotangent from each shard of the batch to that shard's part of `out`.
-template <typename T>
-MINIPY_KERNEL void by_weight(const int64_t* layout, const int64_t* x_side, const T* x, const int64_t* g_side,
-                             const T* g, int64_t width, const int64_t* shifts, T* out, bool* starved) {
-  const Plan& plan = *(const Plan*)layout;
-  const Side &inputs = *(const Side*)x_side, &outputs = *(const Side*)g_side;
-  parfor(plan.shards * plan.groups, [&](int64_t task) {
-    Planes<T> in{plan, inputs, task % plan.groups}, seeds{plan, outputs, in.group};
-    if (!in.data || !seeds.data) return void(*starved = true);
-    int64_t filled = 0;
-    each_block(plan, task / plan.groups, [&](int64_t first, int64_t images) {
-      if (images != filled) in.clear(), seeds.clear();  // the last vector reaches past the last image
-      filled = images;
-      in.template exchange<true>(x, first, images);
-      seeds.template exchange<true>(g, first, images);
-      for (int64_t f = 0, rows; f < outputs.channels; f += rows) {
-        rows = outputs.channels - f >= kRows ? kRows : outputs.channels - f >= 2 ? 2 : 1;
-        for (int64_t k = 0; k < width; k += rows > 1 ? 3 : 9) {
-          (rows == kRows ? match<kRows, 3, T> : rows == 2 ? match<2, 3, T> : match<1, 9, T>)(
-              seeds.data + f * outputs.pitch, outputs.pitch, in.data, shifts + k, width - k, images * plan.cell,
-              out + (task * outputs.channels + f) * width + k, width);
-        }
+// Adds the shards up, into the weight's layout.
+STAGE(unpack) {
+  const Layout& l = call.numbers<Layout>();
+  const Walk& entries = l.phases[0].terms.other;
+  const bool joins_lanes = !l.weight.lane;
+  const i64 panels = joins_lanes ? 1 : l.panels(), point = chunk / panels, own = chunk % panels;
+  const i64 shards = parts(l.phases[0].rows.staged.size(), l.rows_at_once);
+  T* const weight = call.result<T>() + l.weight.at(point, own);
+  for (i64 first = 0; first < entries.size(); first += kTerms) {
+    const i64 count = least(kTerms, entries.size() - first), step = l.weight.lane;
+    Vector sums[2 * kTerms];
+    i64 places[kTerms];
+    clear((T*)sums, count * kPanel);
+    for (i64 shard = 0; shard < shards; ++shard) {
+      for (i64 panel = own; panel < (joins_lanes ? l.panels() : own + 1); ++panel) {
+        const Vector* const terms = (const Vector*)l.panel(call, point, panel, shard) + 2 * first;
+        for (i64 k = 0, skip = l.lanes_in(panel) > kLanes ? 1 : 2; k < 2 * count; k += skip) sums[k] += terms[k];
       }
-    });
-  });
+    }
+    entries.fill(first, count, places);
+    for (i64 lane = 0; lane < (joins_lanes ? 1 : l.lanes_in(own)); ++lane) {
+      for (i64 k = 0; k < count; ++k) {
+        weight[lane * step + places[k]] = joins_lanes ? sum_of(sums[2 * k] + sums[2 * k + 1]) : ((T*)sums)[k * kPanel + lane];
+      }
+    }
+  }
 }

@@ -1,177 +1,206 @@
-"""Convolution by compiled kernels where they pay and a compiler exists; otherwise by `_columns`.
+"""Convolution and its two cotangents as native steps for the CPU.
 
-A channel of a few images is laid out as flat *planes*, one for each remainder of the position by the stride.
-Each place in the kernel then reads one plane at one shift, so the work is sums of long contiguous rows. The
-padding before a row or an image also serves as that after the previous one. Sums at padding are thrown away.
+Each relates a *source*, a *target* and the weight, over four axes: images, groups, and a group's channels in the source
+and in the target. One of the four goes along the lanes of vectors, in panels of two vectors: the target's channels if
+there are enough, and else whichever fills the lanes best. The source is *staged*, with that axis last and with its
+padding. An element of a window then lies at the offset of a row plus that of a term, and the work is a matrix product.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy
 
 from minipy.basics.layout import Shape
-from minipy.kernels.launch import Built
-from minipy.kernels.signatures import signatures
-from minipy.kernels.source import read
-from minipy.native.toolchain import BuildError
-from minipy.ops import _columns
+from minipy.native.steps import NativeStep
+from minipy.ops import _native
+from minipy.ops._native import Library, parts, rounded
+from minipy.ops._products import CHUNKS, HELD, ROWS, TERMS, Staged, dot, strides_of, walk
 from minipy.ops._windows import Windows
 
-_LEAST_WORK = 2**21  # multiplications; a smaller call is not worth a build
-_MOST_WASTE = 2.0  # positions computed for each one kept
-_WIDEST = 2**14  # channels times filters, in a group; from here on BLAS outweighs the unfolding
-_BLOCK = 1024  # positions that a block of images should reach
-_SHARDS = 16  # fixed, so that a gradient rounds alike on any number of threads
-_OVERRUN = 48  # elements in the longest tile
-_LARGEST_PLANES = 2**22  # elements that one thread holds
+_IMAGES, _GROUPS, _SOURCES, _TARGETS = range(4)
+_FILES = ("_products.h", "_direct.cpp")
+_LEAST_WORK = 2**21  # multiplications; a smaller eager call is not worth a build
+_LEAST_CHUNK = 2**17  # multiplications
+_MOST_IN_SHARDS = 2**20  # elements
 
 
-class _Tables(NamedTuple):
-    """What the kernels need for one shape. `_direct.cpp` declares the layout of the first four."""
+class _Run(NamedTuple):
+    """Along one spatial axis, some points of the target and the entries of the kernel that reach them."""
 
-    plan: numpy.ndarray
-    inputs: numpy.ndarray
-    outputs: numpy.ndarray
-    delayed: numpy.ndarray
-    """`outputs` after enough zeros for the longest shift backwards."""
-    shifts: numpy.ndarray
-    """For each entry of a filter, where it reads in the input's planes."""
-    order: numpy.ndarray
-    """The entries of a channel's filters, sorted by the plane that they read."""
-    bounds: numpy.ndarray
-    back_shifts: numpy.ndarray
-    """For each of those, where the input's cotangent reads in the output's planes."""
-    covers_input: bool
+    points: range
+    entries: range
+    origin: int  # the position in the padded source that the first point reads with the first entry
+    per_point: int
+    per_entry: int
 
 
-def _runs(
-    size: Shape, stride: Shape, padding: Shape, cell: Shape, phases: Iterable[Iterable[int]], plane: int
-) -> numpy.ndarray:
-    """Return, for the rows of an array in each phase: the start in the array, that in the planes, and the length."""
-    found = []
-    for number, phase in enumerate(phases):
-        positions = [numpy.arange((r - p) % s, n, s) for r, n, s, p in zip(phase, size, stride, padding, strict=True)]
-        if all(map(len, positions)):
-            starts = numpy.ix_(*positions[:-1], positions[-1][:1])
-            places = [(x + p) // s for x, p, s in zip(starts, padding, stride, strict=True)]
-            outer, inner = numpy.ravel_multi_index(starts, size), numpy.ravel_multi_index(places, cell)
-            found.append(
-                numpy.stack([outer, inner + number * plane, 0 * outer + len(positions[-1])], -1).reshape(-1, 3)
-            )
-    return numpy.concatenate([numpy.zeros((0, 3), numpy.int64), *found])
+class _Axis(NamedTuple):
+    """A spatial axis, as one direction sees it."""
+
+    source: int
+    lead: int
+    padded: int
+    target: int
+    runs: list[_Run]
+
+
+def _forwards(size: int, kernel: int, stride: int, padding: int, dilation: int, count: int) -> _Axis:
+    return _Axis(size, padding, size + 2 * padding, count, [_Run(range(count), range(kernel), 0, stride, dilation)])
+
+
+def _backwards(size: int, kernel: int, stride: int, padding: int, dilation: int, count: int) -> _Axis:
+    """Position `i` of the input is entry `k` of window `(i + padding - k * dilation) / stride`, if that is whole."""
+    lead, every = max(((kernel - 1) * dilation - padding) // stride, 0), stride // math.gcd(stride, dilation)
+    runs = []
+    for i in range(min(stride, size)):
+        first = next((k for k in range(kernel) if not (i + padding - k * dilation) % stride), kernel)
+        origin = lead + (i + padding - first * dilation) // stride
+        runs.append(_Run(range(i, size, stride), range(first, kernel, every), origin, 1, -every * dilation // stride))
+    return _Axis(count, lead, lead + max(count, (size - 1 + padding) // stride + 1), size, runs)
+
+
+def _lane_axis(lengths: Shape, lanes: int) -> int:
+    def cost(axis: int) -> float:
+        panels, rest = divmod(lengths[axis], 2 * lanes)
+        tiles = panels + (0 if not rest else 0.7 if rest <= lanes else 1)
+        return tiles / lengths[axis] * (1 if axis == _TARGETS else 1.5)  # the others load a vector for each product
+
+    return min(reversed(range(4)), key=cost)
+
+
+class _Layout:
+    """What the three steps share. `numbers` gives the `Layout` of `_direct.cpp`."""
+
+    def __init__(
+        self, library: Library, batch: int, weight: Shape, windows: Windows, groups: int, backwards: bool
+    ) -> None:
+        axes = list(map(_backwards if backwards else _forwards, *windows))
+        size, lead, padded, target_size, runs = zip(*axes, strict=True)
+        by_group = (groups, weight[0] // groups, weight[1])
+        in_weight = [0, *strides_of(by_group, math.prod(windows.kernel))]
+        lengths = [batch, *by_group]
+        if not backwards:
+            lengths[2:], in_weight[2:] = lengths[:1:-1], in_weight[:1:-1]
+        _, _, sources, targets = lengths
+        in_target = list(strides_of((batch, groups, targets), math.prod(target_size)))
+        in_target.insert(_SOURCES, 0)
+        self.lane_axis = lane = _lane_axis(tuple(lengths), library.lanes)
+        if lane == _TARGETS:
+            self.staged = staged = Staged(library, (batch, groups * sources, 1), size, lead, padded)
+            in_staged = [staged.cell, sources, 1, 0]
+        else:
+            split = (math.prod(lengths[:lane]), lengths[lane], math.prod(lengths[lane + 1 : _TARGETS]))
+            self.staged = staged = Staged(library, split, size, lead, padded, by_vectors=True)
+            in_staged = [*strides_of((*lengths[:lane], *lengths[lane + 1 : _TARGETS]), staged.cell), 0]
+            in_staged.insert(lane, 1)
+        self.lanes, lengths[lane] = lengths[lane], 1
+        self.width = 2 * library.lanes
+        self.outer, self.panels = lengths[_GROUPS] * lengths[_TARGETS], parts(self.lanes, self.width)
+        self.steps: list[int] = []
+        for strides in (in_staged, in_weight, in_target, (0, targets, 0, 1)):
+            self.steps += (*walk((lengths[a], strides[a]) for a in (_GROUPS, _TARGETS)), strides[lane])
+        self.phases: list[list[int]] = []
+        self.rows = self.terms = 0
+        for phase in itertools.product(*runs):
+            points, entries, origin, per_point, per_entry = zip(*phase, strict=True)
+            images, channels = ((lengths[a], in_staged[a]) for a in (_IMAGES, _SOURCES))
+            rows = walk([images, *_scaled(points, per_point, staged.strides)], dot(origin, staged.strides))
+            rows += _ranges(points, target_size, before=[(lengths[_IMAGES], in_target[_IMAGES])])
+            terms = walk([*_scaled(entries, per_entry, staged.strides), channels])
+            terms += _ranges(entries, windows.kernel, after=[(lengths[_SOURCES], in_weight[_SOURCES])])
+            self.phases.append([*rows, *terms, self.terms])
+            self.rows = max(self.rows, lengths[_IMAGES] * math.prod(map(len, points)))
+            self.terms += lengths[_SOURCES] * math.prod(map(len, entries))
+        work = self.rows * self.terms * self.outer * self.panels * self.width
+        self.chunks = min(max(work // _LEAST_CHUNK, 1), CHUNKS)
+
+    def numbers(self, source: int, chained: bool, rows: int, panels: int, terms: int, all_terms: int) -> list[int]:
+        """`source` is an operand's position. `rows`, `panels` and `terms` are how many a chunk takes."""
+        head = [source, *self.staged.numbers, self.staged.size, self.lanes, chained, *self.steps]
+        return [*head, rows, panels, terms, all_terms, len(self.phases), *itertools.chain(*self.phases)]
+
+
+def _scaled(ranges: tuple[range, ...], steps: Shape, strides: Shape) -> list[tuple[int, int]]:
+    return [(len(r), step * stride) for r, step, stride in zip(ranges, steps, strides, strict=True)]
+
+
+def _ranges(
+    ranges: tuple[range, ...],
+    shape: Shape,
+    before: Iterable[tuple[int, int]] = (),
+    after: Iterable[tuple[int, int]] = (),
+) -> list[int]:
+    """Return the walk over part of an array of `shape`, between some other axes."""
+    strides = strides_of(shape)
+    axes = _scaled(ranges, tuple(r.step for r in ranges), strides)
+    return walk([*before, *axes, *after], dot([r.start for r in ranges], strides))
+
+
+def _correlation(library: Library, layout: _Layout, chained: bool) -> NativeStep:
+    outer, all_panels = layout.outer, layout.panels
+    joined = layout.lane_axis == _SOURCES
+    panels = all_panels if joined else parts(all_panels, parts(all_panels, 4))
+    most = HELD // (1 if joined else panels) // (2 * ROWS) * (2 * ROWS)
+    blocks = parts(layout.chunks, outer * parts(all_panels, panels))
+    blocks = max(parts(layout.rows, most), min(blocks, parts(layout.rows, 8 * ROWS)))
+    rows = rounded(parts(layout.rows, blocks), 2 * ROWS)
+    blocks = parts(layout.rows, rows)
+    while not joined and panels > 1 and blocks * outer * parts(all_panels, panels) < layout.chunks:
+        panels = parts(panels, 2)
+    stages = {"stage": layout.staged.chunks, "pack": outer * all_panels}
+    stages["correlate"] = blocks * outer * parts(all_panels, panels)
+    packed = outer * all_panels * layout.terms * layout.width
+    return library.step(stages, layout.numbers(0, chained, rows, panels, 0, layout.terms), layout.staged.size + packed)
 
 
 @functools.lru_cache(maxsize=256)
-def _tables(windows: Windows, batch: int, channels: int, filters: int, groups: int) -> _Tables | None:
-    """`channels` and `filters` are those of one group. Returns None for a shape that BLAS serves better."""
-    size, kernel, stride, padding, dilation, count = windows
-    cell = tuple(max(c, -(-(n + p) // s)) for c, n, p, s in zip(count, size, padding, stride, strict=True))
-    area, work = math.prod(cell), batch * groups * channels * filters * math.prod(kernel + count)
-    if work < _LEAST_WORK or area > _MOST_WASTE * math.prod(count) or channels * filters >= _WIDEST:
-        return None
-    if max(kernel + stride) == 1 and not any(padding):
-        return None
-    steps, remainders = numpy.divmod(numpy.array(list(numpy.ndindex(kernel))) * dilation, stride)
-    phases, phase_of = numpy.unique(remainders, axis=0, return_inverse=True)
-    phase_of = phase_of.reshape(-1)
-    shifts = steps @ [math.prod(cell[axis + 1 :]) for axis in range(len(cell))]
-    block = min(-(-_BLOCK // area), batch)
-    reach = -(-int(shifts.max()) // 16) * 16
-    plane = (-(-(block * area + reach + _OVERRUN) // 16) | 1) * 16  # an odd count of cache lines, which do not collide
-    pitch = len(phases) * plane
-    if channels * pitch + filters * plane > _LARGEST_PLANES:
-        return None
-
-    def side(rows: int, shape: Shape, pitch: int, step: int, runs: numpy.ndarray) -> numpy.ndarray:
-        return numpy.array([rows, math.prod(shape), pitch, step, len(runs), *runs.ravel()], numpy.int64)
-
-    zero, one = (0,) * len(size), (1,) * len(size)
-    runs, kept = _runs(size, stride, padding, cell, phases, plane), _runs(count, one, zero, cell, [zero], plane)
-    planes_read = numpy.tile(phase_of, filters)
-    order = numpy.argsort(planes_read, kind="stable")
-    return _Tables(
-        plan=numpy.array([batch, groups, min(-(-_SHARDS // groups), batch // block), block, area, plane], numpy.int64),
-        inputs=side(channels, size, pitch, stride[-1], runs),
-        outputs=side(filters, count, plane, 1, kept),
-        delayed=side(filters, count, plane, 1, kept + [0, reach, 0]),
-        shifts=numpy.add.outer(numpy.arange(channels) * pitch, phase_of * plane + shifts).ravel(),
-        order=order,
-        bounds=numpy.searchsorted(planes_read[order], numpy.arange(len(phases) + 1)),
-        back_shifts=numpy.add.outer(numpy.arange(filters) * plane, reach - shifts).ravel()[order],
-        covers_input=runs[:, 2].sum() == math.prod(size),
-    )
-
-
-@functools.cache
-def _kernel(name: str, dtype: numpy.dtype) -> Built | None:
-    """Return a kernel on raw arrays. It runs inside a primitive, so tapes and traces must not see it."""
-    source = read(Path(__file__).with_suffix(".cpp"), __file__)
-    try:
-        return Built(source, next(s for s in signatures(source) if s.name == name), {"T": dtype}, None)
-    except BuildError:
-        return None
-
-
-def _prepared(name: str, like: numpy.ndarray, weight: Shape, windows: Windows, groups: int) -> tuple[Any, Any]:
-    """Return a kernel, or None if there is none for this call, and its tables."""
-    if not isinstance(like, numpy.ndarray) or like.dtype not in (numpy.float32, numpy.float64):
-        return None, None
-    tables = _tables(windows, len(like), weight[1], weight[0] // groups, groups)
-    return tables and _kernel(name, like.dtype), tables
-
-
-def _run(kernel: Built, *arguments: numpy.ndarray | int) -> None:
-    starved = numpy.zeros(1, bool)
-    kernel.run([*arguments, starved])
-    if starved[0]:
-        raise MemoryError("There is no memory for a convolution's working arrays.")
-
-
 def output(
-    x: numpy.ndarray,
-    weight: numpy.ndarray,
-    bias: numpy.ndarray | None,
-    *,
-    windows: Windows,
-    groups: int,
-    shape: Shape,
-    **_: object,
-) -> numpy.ndarray:
-    """Return the convolution."""
-    kernel, t = _prepared("correlate", x, weight.shape, windows, groups)
-    if kernel is None:
-        return _columns.output(x, weight, bias, windows=windows, groups=groups, shape=shape)
-    out, bounds = numpy.empty(shape, x.dtype), numpy.array([0, len(t.shifts)], numpy.int64)
-    bias = numpy.zeros(len(weight), x.dtype) if bias is None else bias
-    _run(kernel, t.plan, t.inputs, x, t.outputs, out, 1, bounds, t.shifts, weight, bias)
-    return out
+    x: Shape, weight: Shape, bias: Shape | None, *, windows: Windows, groups: int, dtype: numpy.dtype, **_: object
+) -> NativeStep | None:
+    """Plan the convolution."""
+    library = _native.library(dtype, *_FILES)
+    return library and _correlation(library, _Layout(library, x[0], weight, windows, groups, False), False)
 
 
+@functools.lru_cache(maxsize=256)
 def by_input(
-    g: numpy.ndarray, weight: numpy.ndarray, *, windows: Windows, groups: int, shape: Shape, **_: object
-) -> numpy.ndarray:
-    """Return the input's cotangent, given the output's."""
-    kernel, t = _prepared("correlate", g, weight.shape, windows, groups)
-    if kernel is None:
-        return _columns.by_input(g, weight, windows=windows, groups=groups, shape=shape)
-    out = (numpy.empty if t.covers_input else numpy.zeros)(shape, g.dtype)
-    by_channel = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1).swapaxes(1, 2)
-    filters, bias = by_channel.reshape(shape[1], -1).take(t.order, axis=1), numpy.zeros(shape[1], g.dtype)
-    _run(kernel, t.plan, t.delayed, g, t.inputs, out, len(t.bounds) - 1, t.bounds, t.back_shifts, filters, bias)
-    return out
+    g: Shape, weight: Shape, *, windows: Windows, groups: int, dtype: numpy.dtype, **_: object
+) -> NativeStep | None:
+    """Plan the input's cotangent, given the output's."""
+    library = _native.library(dtype, *_FILES)
+    return library and _correlation(library, _Layout(library, g[0], weight, windows, groups, True), True)
 
 
+@functools.lru_cache(maxsize=256)
 def by_weight(
-    g: numpy.ndarray, x: numpy.ndarray, *, windows: Windows, groups: int, shape: Shape, **_: object
-) -> numpy.ndarray:
-    """Return the weight's cotangent, given the output's."""
-    kernel, t = _prepared("by_weight", g, shape, windows, groups)
-    if kernel is None:
-        return _columns.by_weight(g, x, windows=windows, groups=groups, shape=shape)
-    by_shard = numpy.zeros((t.plan[2], *shape), g.dtype)
-    _run(kernel, t.plan, t.inputs, x, t.outputs, g, len(t.shifts), t.shifts, by_shard)
-    return by_shard.sum(axis=0)
+    g: Shape, x: Shape, *, windows: Windows, groups: int, shape: Shape, dtype: numpy.dtype, **_: object
+) -> NativeStep | None:
+    """Plan the weight's cotangent, given the output's."""
+    library = _native.library(dtype, *_FILES)
+    if library is None:
+        return None
+    layout = _Layout(library, x[0], shape, windows, groups, False)
+    outer, all_panels, all_terms = layout.outer, layout.panels, rounded(layout.terms, ROWS)
+    shard = outer * all_panels * all_terms * layout.width
+    shards = max(min(parts(layout.chunks, outer), layout.rows // (2 * TERMS), _MOST_IN_SHARDS // shard), 1)
+    rows = rounded(parts(layout.rows, shards), 4)
+    shards = parts(layout.rows, rows)
+    ranges = parts(all_terms, HELD)
+    panels = max(all_panels // parts(layout.chunks, shards * outer * ranges), 1)
+    chunks = shards * outer * parts(all_panels, panels)
+    ranges = max(ranges, min(layout.chunks // chunks, all_terms // (16 * ROWS)))
+    terms = rounded(parts(all_terms, ranges), ROWS)
+    stages = {"stage": layout.staged.chunks, "match": chunks * parts(layout.terms, terms)}
+    stages["unpack"] = outer * (1 if layout.lane_axis == _IMAGES else all_panels)
+    numbers = layout.numbers(1, True, rows, panels, terms, all_terms)
+    return library.step(stages, numbers, layout.staged.size + shards * shard)
+
+
+def pays(*shapes: Shape | None, windows: Windows, groups: int, shape: Shape, **_: object) -> bool:
+    """Tell whether any of the three is large enough."""
+    pairs = math.prod(n for s in (*shapes[:2], shape) if s for n in s[:2])  # each length counts twice, and groups once
+    return math.isqrt(pairs // groups) * math.prod(windows.kernel + windows.grid) >= _LEAST_WORK

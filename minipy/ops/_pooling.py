@@ -1,17 +1,26 @@
 """Pooling. Sums and their adjoint are a pair of primitives, and so are the derivative of a maximum and its adjoint."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
 import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, ShapeLike
-from minipy.autodiff.kinds import LINEAR, WHOLE
+from minipy.autodiff.entries import Rule
+from minipy.autodiff.kinds import LINEAR, WHOLE, PrimitiveKind
 from minipy.autodiff.primitive import Primitive
 from minipy.basics.layout import Shape
+from minipy.compiler.tracing.offers import offer
+from minipy.native.steps import NativeStep
 from minipy.numpy._routing import convert
+from minipy.ops import _native
 from minipy.ops._windows import Windows, result, spatial_size, zeros
+
+_LEAST_WORK = 2**16  # elements of windows; a smaller eager call is not worth a build
+_LEAST_CHUNK = 2**15
+_LARGEST_IN_LANES = 2**17  # elements of a plane. A larger one is read where it lies, with no vectors
 
 
 def _pool(x: numpy.ndarray, *, windows: Windows, kind: str, shape: Shape, **_: object) -> numpy.ndarray:
@@ -81,23 +90,55 @@ def _shared(g: AnyArray, x: AnyArray, peak: AnyArray, *, windows: Windows, **_: 
     return _SHARE(g, x, peak, windows=windows, **result(x.shape, g))
 
 
-_SUM = Primitive(
+@functools.lru_cache(maxsize=256)
+def _step(
+    form: str, *_shapes: Shape, windows: Windows, shape: Shape, dtype: numpy.dtype, **_: object
+) -> NativeStep | None:
+    """Plan one of the stages in `_pooling.cpp`."""
+    library = _native.library(dtype, "_pooling.cpp")
+    if library is None:
+        return None
+    planes, work = shape[0] * shape[1], math.prod(windows.size) + math.prod(windows.kernel + windows.grid)
+    at_once = library.lanes * max(_LEAST_CHUNK // (work * library.lanes), 1)
+    if math.prod(windows.size) > _LARGEST_IN_LANES:
+        at_once = 1
+    axes = [(1, 1, 1, 0, 1)] * (3 - len(windows.size))
+    axes += zip(windows.size, windows.kernel, windows.stride, windows.padding, windows.grid, strict=True)
+    return library.step({f"pool_{form}": _native.parts(planes, at_once)}, [planes, at_once, *itertools.chain(*axes)])
+
+
+def _pays(*_shapes: Shape, windows: Windows, shape: Shape, **_: object) -> bool:
+    return math.prod(shape[:2] + windows.kernel + windows.grid) >= _LEAST_WORK
+
+
+def _primitive(
+    form: str, name: str, kind: PrimitiveKind, function: Callable[..., numpy.ndarray], rule: Rule
+) -> Primitive:
+    planner = functools.partial(_step, form)
+    primitive = Primitive(name, kind, _native.preferring(planner, _pays, function), rule)
+    offer(primitive, planner)
+    return primitive
+
+
+_SUM = _primitive(
+    "sum",
     "pooling",
     WHOLE | LINEAR,
     _pool,
     lambda g, *, windows, **_: _SPREAD(g, windows=windows, **result(g.shape[:2] + windows.size, g)),
 )
-_SPREAD: Primitive = Primitive(
-    "pooling_spread", WHOLE | LINEAR, _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum")
+_SPREAD: Primitive = _primitive(
+    "spread", "pooling_spread", WHOLE | LINEAR, _spread, lambda h, *, windows, **_: _pooled(h, windows, "sum")
 )
-_MAX = Primitive("pooling", WHOLE, _pool, lambda g, x, out, **params: _shared(g, x, out, **params))
-_SHARE = Primitive(
+_MAX = _primitive("max", "pooling", WHOLE, _pool, lambda g, x, out, **params: _shared(g, x, out, **params))
+_SHARE = _primitive(
+    "share",
     "pooling_share",
     WHOLE | LINEAR,
     _share,
     lambda h, x, peak, *, windows, **_: _COLLECT(h, x, peak, windows=windows, **result(peak.shape, h)),
 )
-_COLLECT: Primitive = Primitive("pooling_collect", WHOLE | LINEAR, _collect, _shared)
+_COLLECT: Primitive = _primitive("collect", "pooling_collect", WHOLE | LINEAR, _collect, _shared)
 
 
 def _divisors(windows: Windows, with_padding: bool, dtype: numpy.dtype) -> AnyArray | float:

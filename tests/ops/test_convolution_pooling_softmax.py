@@ -1,6 +1,5 @@
 """Convolution, pooling and the softmax, against loops in plain NumPy, central differences and PyTorch."""
 
-import functools
 import itertools
 
 import jit_oracle
@@ -12,7 +11,8 @@ import minipy
 import minipy.numpy as np
 from minipy import ops
 from minipy.native import toolchain
-from minipy.ops import _direct
+from minipy.native.steps import NativeStep
+from minipy.ops import _direct, _native, _pooling
 
 
 def plain_convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
@@ -144,7 +144,7 @@ def test_jit(engine):
 
 @pytest.fixture(params=["kernels", "no compiler"])
 def route(request, monkeypatch):
-    """Send convolutions of any size to the compiled kernels; or let the attempt to build those fail."""
+    """Send calls of any size to the compiled kernels; or let the attempt to build those fail."""
     if request.param == "no compiler":
         monkeypatch.setenv("CXX", "no-such-compiler")
     else:
@@ -153,11 +153,16 @@ def route(request, monkeypatch):
         except toolchain.BuildError as error:
             pytest.skip(str(error))
     monkeypatch.setattr(_direct, "_LEAST_WORK", 1)
-    monkeypatch.setattr(_direct, "_tables", _direct._tables.__wrapped__)
-    monkeypatch.setattr(_direct, "_kernel", functools.cache(_direct._kernel.__wrapped__))
+    monkeypatch.setattr(_pooling, "_LEAST_WORK", 1)
+    caches = (_native.library, _direct.output, _direct.by_input, _direct.by_weight, _pooling._step)
+    for cache in caches:
+        cache.cache_clear()
+    runs, run = [], NativeStep.run
+    monkeypatch.setattr(NativeStep, "run", lambda *args: runs.append(1) or run(*args))
     yield
-    assert _direct._kernel.cache_info().currsize == 2
-    assert (_direct._kernel("correlate", numpy.dtype("float32")) is None) == (request.param == "no compiler")
+    for cache in caches:
+        cache.cache_clear()
+    assert bool(runs) == (request.param == "kernels")
 
 
 @pytest.mark.parametrize(
