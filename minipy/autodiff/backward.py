@@ -20,6 +20,7 @@ from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.autodiff.tape import Tape, is_tracked
 from minipy.autodiff.writes import Scatter, gather, last_writes, write, write_raw
 from minipy.basics import layout
+from minipy.dispatch import monitor
 from minipy.dispatch.scope import current
 from minipy.native import large
 
@@ -375,5 +376,8 @@ def backward(
         entries = reversed(tape.entries) if keep_tape else _used_up(tape)
         if tape.recorder.nested:
             entries = kinks.smoothed(tape.entries, entries, [place for place, _ in seeds], sweep.read, sweep._deliver)
-        sweep.run(entries)
+        if monitor.monitors():
+            monitor.follow(sweep.run, entries, deeper=1)
+        else:
+            sweep.run(entries)
         return [sweep.result(place) for place in variables]

@@ -14,6 +14,8 @@ import numpy
 from minipy.array.types import Kwargs
 from minipy.array.values import Array
 from minipy.basics import layout
+from minipy.basics.sites import Site
+from minipy.dispatch.monitor import here, monitors
 
 __all__: list[str] = []
 
@@ -43,6 +45,8 @@ class Recorder:
     def append(self, entry: "Entry") -> None:
         """Record an entry, unless another thread has just closed the tape."""
         if (entries := self.entries) is not None:
+            if monitors():
+                entry.site = here(entry.operation.name)
             entries.append(entry)
 
 
@@ -131,7 +135,8 @@ def no_cotangents(g: object, *saved: object) -> tuple[()]:
 class Entry:
     """One call. Its steps lead from the cotangent of `result` to those of its operands."""
 
-    __slots__ = ("operation", "params", "result", "steps")
+    __slots__ = ("operation", "params", "result", "site", "steps")
+    site: Site | None  # left unset unless a monitor is in force
 
     def __init__(
         self, operation: Operation, result: Place | Results, steps: Sequence[Step], params: Kwargs | None = None

@@ -195,11 +195,10 @@ def _remade(entry: Entry, move: Callable[[Place], Place], convert: Callable[[obj
 
     if isinstance(entry, Write):
         source = entry.source and move(entry.source)
-        return Write(move(entry.result), source, saved(entry.index), entry.accumulate, entry.first)
-    steps = [
-        Step(
-            [p and move(p) for p in s.source] if isinstance(s.source, list) else move(s.source), s.rule, saved(s.saved)
-        )
-        for s in entry.steps
-    ]
-    return Entry(entry.operation, entry.result, steps, entry.params)
+        remade: Entry = Write(move(entry.result), source, saved(entry.index), entry.accumulate, entry.first)
+    else:
+        moved = lambda source: [p and move(p) for p in source] if isinstance(source, list) else move(source)
+        steps = [Step(moved(s.source), s.rule, saved(s.saved)) for s in entry.steps]
+        remade = Entry(entry.operation, entry.result, steps, entry.params)
+    remade.site = getattr(entry, "site", None)
+    return remade

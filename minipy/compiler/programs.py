@@ -22,6 +22,7 @@ from minipy.compiler.schedule.program import MISSED, Program
 from minipy.compiler.schedule.sizes import Sizes
 from minipy.compiler.tracing.signature import Signature
 from minipy.compiler.tracing.trace import MOST_STEPS, raises_on_float_errors
+from minipy.dispatch import monitor
 from minipy.dispatch import scope as scopes
 from minipy.errors import JitWarning, line_of, warn, warned_at
 
@@ -43,6 +44,7 @@ _MOST_CREDIT = 2 * MOST_PATHS
 _PATIENCE = 32  # eager calls in a row, after which most calls do not even look for a program
 _LONGEST_REST = 63
 _KEEPS_CHANGING = "it keeps missing its guards: its shapes, its int or str arguments, or its state keep changing"
+_WATCHED = "find_nan followed it call by call"
 _TIMED = "it was timed against its program"
 _SAID_ELSEWHERE = ("it could not be compiled", "its compiled code gave other results")
 _NAMES_A_LINE = re.compile(r":\d+\)|of a cell\)")
@@ -88,7 +90,7 @@ class Compiled:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return what the function returns, from a program if there is one."""
         scope, began = scopes.current(), race.clock()
-        if scope.observer is not None:
+        if scope.observer is not None and not scope.observer.only_watches:
             return self._eagerly(args, kwargs, "it was called inside a checkpoint, or a function that was being traced")
         if self._rest > 0:
             self._rest -= 1
@@ -106,7 +108,7 @@ class Compiled:
             for x in (*arrays, *state.plain) if state.plain else arrays:
                 if may_be_tracked(x):
                     tapes = taping.tracking(arrays)
-                    obstacle = taping.obstacle(tapes, arrays, state.plain)
+                    obstacle = _WATCHED if scope.observer else taping.obstacle(tapes, arrays, state.plain)
                     key += tuple(tapes.values())
                     break
             paths = state.programs.get(key)
@@ -114,11 +116,13 @@ class Compiled:
             problem = f"its arguments or its state could not be read: {type(error).__name__}"
         else:
             if obstacle is not None:
-                if obstacle is not taping.KINK:  # which lies in this call's data
+                if obstacle not in (taping.KINK, _WATCHED):  # which concern only this call
                     self._say(obstacle)
                 return self._eagerly(args, kwargs, obstacle)
             if paths is not None:
                 programs, contest = paths.programs, paths.race
+                if contest is not None and monitor.monitors():
+                    contest = None  # they distort the times
                 if contest is not None and contest.wants_trial:
                     return self._timed(args, kwargs, paths, contest)
                 for program in programs:
@@ -140,6 +144,8 @@ class Compiled:
                         return result
             elif self._lists.start_to_vary(args, kwargs, signature, state):
                 return self.call(args, kwargs)
+            if scope.observer is not None:
+                return self._eagerly(args, kwargs, _WATCHED)
             return self._miss(args, kwargs, signature, state, key, paths, arrays if tapes else None)
         self._say(problem)
         return self._in_vain(args, kwargs, problem)
@@ -168,7 +174,9 @@ class Compiled:
 
     def _eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         self.eager_calls[reason] += 1
-        return run_eagerly(self.function, args, kwargs)
+        result = run_eagerly(self.function, args, kwargs)
+        monitor.gave(result, "result")
+        return result
 
     def _in_vain(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         """Run a call for which the search found nothing. The search takes time, so it is made ever more rarely."""
@@ -277,6 +285,7 @@ class Compiled:
         paths = latest or self._new_paths(state, key)
         self._last_problem = outcome.problem or _KEEPS_CHANGING
         if outcome.program is not None:
+            outcome.program.name = self.name
             paths.programs = [recorded.around(outcome.program) if recorded else outcome.program, *paths.programs]
             paths.race = outcome.race
         elif outcome.problem:  # with none, it has only learned what the function changes
@@ -291,7 +300,7 @@ class Compiled:
     def _capture(self, args: Args, kwargs: Kwargs, state: State, terms: Terms) -> Outcome:
         token = warned_at.set(terms.taping.warnings if terms.taping else None)
         try:
-            return capture(self.function, args, kwargs, state, terms)
+            return monitor.compiling(self.name, lambda: capture(self.function, args, kwargs, state, terms))
         finally:
             warned_at.reset(token)
 

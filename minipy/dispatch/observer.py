@@ -36,6 +36,8 @@ class Observer:
 
     follows_math = False
     """Whether `minipy.math` should treat what `varies` as it does tracked values, and make no Python float of it."""
+    only_watches = False
+    """Whether it repeats no step, so that a compiled program may run in their place and a solver's need no record."""
 
     def call(
         self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]

@@ -152,7 +152,7 @@ class _Call:
 
     def __init__(self, name: str, observer: Observer | None) -> None:
         self.name, self.line = name, user_line()
-        self.closure = None if observer is None else Closure(observer)
+        self.closure = None if observer is None or observer.only_watches else Closure(observer)
         self.tracked: dict[Recorder, Stored] = {}
         self.paths: dict[Callback, _Paths] = {}
         self._called: set[Callback] = set()
@@ -226,6 +226,8 @@ def run(function: Function, args: Args, kwargs: Kwargs, name: str) -> Run:
     if observer is None or (closure := call.closure) is None:
         result = function(*raw_args, **raw_kwargs)
         wrapped = _mapped(lambda x: _stored(x) if type(x) is numpy.ndarray and _is_numeric(x) else x, result)
+        if observer is not None:
+            observer.host_call(function, args, kwargs, wrapped, stored_in(_leaves(wrapped)), None)
         return Run(wrapped, list(call.tracked.values()))
     try:
         result = scope.call(function, raw_args, raw_kwargs, observer=observer.inside_host_call(), alone=True)

@@ -10,7 +10,7 @@ import contextvars
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -25,7 +25,8 @@ from minipy.autodiff.primitive import Primitive, fill, hold
 from minipy.autodiff.writes import write
 from minipy.basics import layout
 from minipy.basics.pickling import picklable
-from minipy.dispatch import scope
+from minipy.basics.sites import Site
+from minipy.dispatch import monitor, scope
 from minipy.dispatch.observer import Observer
 
 __all__: list[str] = []
@@ -60,6 +61,11 @@ class _Logged(NamedTuple):
     operands: list[Any]
     params: Kwargs
     results: list[_Made | None]
+    site: Site | None
+
+
+def _site(step: str) -> Site | None:
+    return monitor.here(step) if monitor.monitors() else None
 
 
 def _layout(root: numpy.ndarray | layout.Geometry) -> Kwargs:
@@ -113,7 +119,7 @@ class _Log(Observer, tape.Tape):
     ) -> None:
         references = [self.refer(x) for x in operands]
         results = [self._adopt(x) for x in (out if isinstance(out, tuple) else (out,))]
-        self.steps.append(_Logged(primitive, references, params, results))
+        self.steps.append(_Logged(primitive, references, params, results, _site(primitive.name)))
 
     def write(self, target: Array, value: Operand, index: Sequence[Stored], accumulate: bool) -> None:
         storage = storage_behind(target)
@@ -124,7 +130,7 @@ class _Log(Observer, tape.Tape):
             self._unlogged(tape.protect, storage)
         if storage in self.numbers:
             operands = [self.refer(x) for x in (target, value, *index)]
-            self.steps.append(_Logged(None, operands, {"accumulate": accumulate}, []))
+            self.steps.append(_Logged(None, operands, {"accumulate": accumulate}, [], _site("write")))
 
     def saw_exception(self) -> None:
         if self.steps and self.steps[-1].primitive is None:  # the write that was logged last may have failed
@@ -214,10 +220,17 @@ class _Replay:
                     storages[result.number] = storage_behind(x)
             return None
 
-        for step, finished in self._needed():
-            perform(step)
-            for number in finished:
-                del storages[number]
+        def perform_all(steps: Iterable[_Logged]) -> None:
+            for step, (_, finished) in zip(steps, needed, strict=True):
+                perform(step)
+                for number in finished:
+                    del storages[number]
+
+        needed = self._needed()
+        if monitor.monitors():
+            monitor.follow(perform_all, [step for step, _ in needed], deeper=0)
+        else:
+            perform_all(step for step, _ in needed)
         self.ready = dict(enumerate(map(value, self.wanted)))
 
 

@@ -17,7 +17,7 @@ from minipy.autodiff.backward import backward
 from minipy.autodiff.host_call import Proxy, settle
 from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.basics import tree
-from minipy.dispatch import scope
+from minipy.dispatch import monitor, scope
 from minipy.errors import ArgnumError, TrackedValueError, user_line, warn
 from minipy.numpy._routing.convert import stored
 
@@ -195,6 +195,13 @@ class Recording:
         self.value = tree.map_leaves(lambda x: settle(wrap(x)), value, keep_unchanged=True)
         self.reached: list[bool] = []
         """After `pull`, whether a cotangent arrived at each variable."""
+        for watcher in monitor.monitors():
+            try:
+                watcher.recorded(self._tape.entries)
+                watcher.gave(self.value, "result")
+            except BaseException:
+                self._tape.release()
+                raise
 
     def _place(self, x: object) -> Any:
         if isinstance(x, Stored) and x.dtype.kind in "fc":
@@ -222,6 +229,7 @@ class Recording:
             if not keep_tape:
                 self._tape.release()
         self.reached = [g is not None for g in found]
+        monitor.gave(found, "gradient")
         supply = iter(found)
         return tree.with_leaves(self._arguments, [b and _gradient(next(supply), *b) for b in self._blanks])
 

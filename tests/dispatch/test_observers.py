@@ -16,7 +16,7 @@ from minipy.dispatch.observer import Observer, Stack
 pytestmark = pytest.mark.quick
 
 X = numpy.arange(3.0)
-HOOKS = [name for name in vars(Observer) if not name.startswith("_")]
+HOOKS = [name for name, member in vars(Observer).items() if callable(member) and not name.startswith("_")]
 
 
 class Listener(Observer):

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from minipy.array.types import ArrayLike
 from minipy.basics import layout
 from minipy.basics.layout import Geometry, Shape
+from minipy.basics.sites import Site
 
 BOOL, BYTE = numpy.dtype(bool), numpy.dtype("u1")
 NATIVE = frozenset(map(numpy.dtype, "?bBhHiIlLqQfd"))
@@ -42,7 +43,20 @@ class Kind(enum.IntEnum):
 class GraphNode:
     """One step and the memory it defines. `where` is the part of that memory which the step writes."""
 
-    __slots__ = ("args", "group", "info", "kind", "memory", "nbytes", "op", "previous", "reader", "stored", "where")
+    __slots__ = (
+        "args",
+        "group",
+        "info",
+        "kind",
+        "memory",
+        "nbytes",
+        "op",
+        "previous",
+        "reader",
+        "site",
+        "stored",
+        "where",
+    )
 
     def __init__(
         self,
@@ -59,6 +73,7 @@ class GraphNode:
         self.memory = self  # the first version of this block, once writes are in place
         self.group: Any = None  # the kernel that computes it
         self.reader: Any = None  # the last kernel that reads it
+        self.site: Site | None = None  # the user's call that it came from
         self.stored = False  # whether anything outside its kernel reads it
 
     def __repr__(self) -> str:
@@ -166,6 +181,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: list[GraphNode] = []
+        self.site: Site | None = None  # of the nodes that are added next
         self._known: dict[Any, GraphNode] = {}
 
     def add(
@@ -185,6 +201,7 @@ class Graph:
         else:
             nbytes = layout.extent(*where[:3], where.dtype.itemsize)[1]
         node = GraphNode(kind, op, args, where, nbytes, info, previous)
+        node.site = self.site
         self.nodes.append(node)
         return node
 

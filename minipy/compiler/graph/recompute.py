@@ -66,6 +66,7 @@ class _Pass:
             args = self.operands(node, era)
             self.result.append(GraphNode(node.kind, node.op, args, node.where, node.nbytes, node.info, None))
             self.clones[node, era] = self.result[-1]
+            self.result[-1].site = node.site
         return self.clones[node, era]
 
 

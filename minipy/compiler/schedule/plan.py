@@ -19,6 +19,7 @@ from minipy.compiler.schedule.fuse import Group, fuse
 from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialized, Work, launches
 from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.products import Product
+from minipy.compiler.schedule.provenance import Provenance, provenance_of, saved_bytes
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.trace import Trace
@@ -98,6 +99,7 @@ class Plan:
         )
         del self._trace, self._arrays, self._known, self._results
         self.steps: list[Step] = []
+        self.provenance: list[Provenance] = []  # of each step
         for step in fuse(nodes):
             if isinstance(step, Group):
                 self.steps += launches(step, divide)
@@ -105,6 +107,8 @@ class Plan:
                 self.steps.append(NativeLaunch.of(step))
             else:
                 self.steps.append(Product.of(step) if step.kind is Kind.MATMUL else step)
+            self.provenance += [provenance_of(step)] * (len(self.steps) - len(self.provenance))
+        self.saved = saved_bytes(nodes)
         self._place(nodes, results)
         by_kernel: dict[Any, list[Launch]] = {}
         for launch in self.steps:

@@ -17,12 +17,18 @@ from minipy.basics import generators
 from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.schedule.effects import Effects
+<<<<<<< Updated upstream
 from minipy.compiler.schedule.kernel import Division, Work
 from minipy.compiler.schedule.native import NativeLaunch
+=======
+from minipy.compiler.schedule.kernel import Division, Launch, Work
+>>>>>>> Stashed changes
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
+from minipy.compiler.schedule.provenance import Provenance
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.lower import Abilities
+from minipy.dispatch.monitor import monitors
 from minipy.engines.base import Engine
 
 _KERNELS_SHOWN = 10
@@ -68,6 +74,10 @@ class Frame:
         """Point the table at `arrays`, and at new `storages` for the outputs."""
         raise NotImplementedError
 
+    def split(self, number: int) -> list[Callable[[], Any]]:
+        """Return one of the `segments` as a call for each of its steps, if they can run apart, or else as one call."""
+        return [self.segments[number]]
+
     def finish(self) -> None:
         """After a run whose guards held, account for what it wrote."""
 
@@ -90,6 +100,7 @@ class Program(abc.ABC):
         self.build_result = plan.build_result
         self.python_calls = sum(isinstance(step, GraphNode) for step in plan.steps)
         self.description = _describe(plan)
+        self.name, self.provenance, self.saved = "", _by_segment(plan), plan.saved  # for a profile
         self.runs = 0
         self.effects: Effects | None = None  # with these, `run` returns only what they are made from
         self.read_only: tuple[int, ...] = ()  # the arrays that were read-only in the trace, as its results may be
@@ -120,7 +131,7 @@ class Program(abc.ABC):
         frame.bind(floats)
         if trial is not None and trial.spoiled:
             frame.spoil()
-        held = self._run_with_python(frame) if self.python_calls else not (frame.segments and frame.segments[0]())
+        held = watching[-1].running(self, frame) if (watching := monitors()) else self.execute(frame)
         result = MISSED
         if held:
             frame.finish()
@@ -132,7 +143,10 @@ class Program(abc.ABC):
         self._frames.append(frame)
         return result
 
-    def _run_with_python(self, frame: Frame) -> bool:
+    def execute(self, frame: Frame) -> bool:
+        """Run the segments of a bound frame, and tell whether the guards held."""
+        if not self.python_calls:
+            return not (frame.segments and frame.segments[0]())
         return (self._run_or_rewind if self.turn is None else holding(self.turn)(self._run_or_rewind))(frame)
 
     def _run_or_rewind(self, frame: Frame) -> bool:
@@ -149,6 +163,17 @@ class Program(abc.ABC):
             for generator, state in zip(self.generators, states, strict=True):
                 generators.restore(generator, state)
         return held
+
+
+def _by_segment(plan: Plan) -> list[list[Provenance]]:
+    """Return where the steps of each segment came from, with kernels numbered as `explain` numbers them."""
+    names = {kernel: f"kernel {number}" for number, kernel in enumerate(plan.kernels)}
+    segments: list[list[Provenance]] = []
+    for step, before, known in zip(plan.steps, [None, *plan.steps], plan.provenance, strict=False):
+        if before is None or isinstance(step, GraphNode) or isinstance(before, GraphNode):
+            segments.append([])
+        segments[-1].append(known._replace(runner=names[step.kernel]) if isinstance(step, Launch) else known)
+    return segments
 
 
 def _describe(plan: Plan) -> list[str]:

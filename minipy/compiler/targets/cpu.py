@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -174,6 +174,18 @@ class _CpuFrame(Frame):
             slot += 1
         if floats:
             self.floats[:] = floats
+
+    def split(self, number: int) -> list[Callable[[], Any]]:
+        words, calls, start = self.kept[number], [], 3
+        if isinstance(words, HostSegment):
+            return super().split(number)
+        run, (_, table) = self.segments[number].func, self.segments[number].args  # type: ignore[attr-defined]
+        while start < len(words):
+            end = start + 3 + int(words[start + 2])
+            own = numpy.concatenate([[1], words[1:3], words[start:end]])
+            calls.append(functools.partial(lambda own: run(layout.address(own), table), own))
+            start = end
+        return calls
 
     def spoil(self) -> None:
         self.blocks[SCRATCH].fill(255)

@@ -23,6 +23,7 @@ from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, S
 from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
 from minipy.compiler.tracing.offers import offered
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
+from minipy.dispatch.monitor import here
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 from minipy.numpy._arranging.indexing import NONZERO
@@ -151,6 +152,7 @@ class Trace(Observer):
     def _count(self) -> None:
         """Check what must hold at every step."""
         self.steps += 1
+        self.graph.site = here()
         if self.steps > (limit := min(self.most_steps, MOST_STEPS)):
             cause = f"{self._unrolled}, and " if self._unrolled else ""
             raise Untraceable(f"{cause}its trace is past the limit of {limit:,} steps")

@@ -15,6 +15,7 @@ from minipy.autodiff import escapes, tape
 from minipy.autodiff.host_call import Proxy, stored_in
 from minipy.autodiff.shortcut import shortcut
 from minipy.autodiff.writes import update
+from minipy.dispatch.scope import current
 from minipy.numpy._elementwise import pointwise
 from minipy.numpy._linalg import products
 from minipy.numpy._members.protocols import refuse_if_tracked
@@ -129,6 +130,8 @@ def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) 
 
     def method(self: HostScalar, other: object) -> Any:
         if isinstance(other, Stored) or type(other) is numpy.ndarray or (type(other) is list and stored_in(other)):
+            return stored_version(self, other)
+        if (observer := current().observer) is not None and observer.only_watches and type(other) in SIMPLE:
             return stored_version(self, other)
         a, b = self._host(), host(other)
         result = python(b, a) if reflected else python(a, b)

@@ -1,0 +1,58 @@
+"""Which of the user's lines each step of a program came from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from minipy.autodiff.kinds import OPAQUE
+from minipy.basics.sites import Site
+from minipy.compiler.graph.formulas import FORMULAS
+from minipy.compiler.graph.nodes import GraphNode, Kind, View
+from minipy.compiler.schedule.fuse import Group
+
+
+class Provenance(NamedTuple):
+    """What runs a step, and the share of its work that is for each site. The shares add up to 1."""
+
+    runner: str
+    shares: dict[Site | None, float]
+
+
+def provenance_of(step: Group | GraphNode) -> Provenance:
+    """Describe a group of fused nodes, a matrix product or a Python call. The plan gives a kernel its number."""
+    if isinstance(step, GraphNode):
+        return Provenance(_runner(step), {step.site: 1.0})
+    nodes = [member.node for member in step.members]
+    costs: Counter[Site | None] = Counter()
+    for node in [node for node in nodes if node.site] or nodes:  # the others are the compiler's own copies
+        costs[node.site] += 1 + (FORMULAS[node.op].cost if node.kind is Kind.MAP else 1)
+    return Provenance("kernel", {site: cost / costs.total() for site, cost in costs.items()})
+
+
+def saved_bytes(nodes: Sequence[GraphNode]) -> Counter[Site]:
+    """Return the memory that forward steps leave for backward ones, by the last site to read it. Fuse them first."""
+    readers: dict[GraphNode, Site] = {}
+    if any(node.site and not node.site.order for node in nodes):  # or else the inputs are a tape's, and counted there
+        for node in nodes:
+            for x in node.args if node.site and node.site.order else ():
+                if (
+                    type(x) is View
+                    and _is_from_forward(x.node)
+                    and (node.group is None or x.node.group is not node.group)
+                ):
+                    readers[x.node.memory] = node.site  # type: ignore[assignment]
+    saved: Counter[Site] = Counter()
+    for block, site in readers.items():
+        saved[site] += block.nbytes
+    return saved
+
+
+def _is_from_forward(node: GraphNode) -> bool:
+    return node.kind is Kind.INPUT or (node.site is not None and not node.site.order)
+
+
+def _runner(node: GraphNode) -> str:
+    if node.kind is Kind.MATMUL:
+        return "matrix product"
+    primitive = node.info.primitive
+    return node.op if primitive is not None and OPAQUE in primitive.kind else f"Python call {node.op}"
