@@ -27,7 +27,7 @@ class Monitor:
     def moved(self, site: Site | None) -> None:
         """A backward pass goes on to the work of another site, or with None is over."""
 
-    def recorded(self, entries: Sequence[Entry]) -> None:
+    def closed(self, entries: Sequence[Entry]) -> None:
         """A tape is complete."""
 
     def gave(self, value: object, role: str) -> None:
@@ -38,8 +38,8 @@ class Monitor:
         return work()
 
     def running(self, program: Program, frame: Frame) -> bool:
-        """Run a compiled call, and tell whether its results stand. Only the innermost monitor is asked."""
-        return program.execute(frame)
+        """Run a compiled call, and tell whether its results stand. The innermost monitor is asked first."""
+        return run_below(self, program, frame)
 
 
 _monitors: contextvars.ContextVar[tuple[Monitor, ...]] = contextvars.ContextVar("minipy_monitors", default=())
@@ -93,6 +93,12 @@ def compiling(name: str, work: Callable[[], Result]) -> Result:
         return watching[-1].compiling(name, work) if watching else work()
     finally:
         _monitors.reset(token)
+
+
+def run_below(monitor: Monitor, program: Program, frame: Frame) -> bool:
+    """Pass `Monitor.running` on to the next monitor outwards, or after the last run the program."""
+    position = monitors().index(monitor)
+    return monitors()[position - 1].running(program, frame) if position else program.execute(frame)
 
 
 def gave(value: object, role: str) -> None:

@@ -197,7 +197,7 @@ class Recording:
         """After `pull`, whether a cotangent arrived at each variable."""
         for watcher in monitor.monitors():
             try:
-                watcher.recorded(self._tape.entries)
+                watcher.closed(self._tape.entries)
                 watcher.gave(self.value, "result")
             except BaseException:
                 self._tape.release()

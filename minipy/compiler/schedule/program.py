@@ -17,12 +17,8 @@ from minipy.basics import generators
 from minipy.basics.locking import holding
 from minipy.compiler.graph.nodes import GraphNode
 from minipy.compiler.schedule.effects import Effects
-<<<<<<< Updated upstream
-from minipy.compiler.schedule.kernel import Division, Work
-from minipy.compiler.schedule.native import NativeLaunch
-=======
 from minipy.compiler.schedule.kernel import Division, Launch, Work
->>>>>>> Stashed changes
+from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.schedule.provenance import Provenance
