@@ -54,5 +54,7 @@ def _is_from_forward(node: GraphNode) -> bool:
 def _runner(node: GraphNode) -> str:
     if node.kind is Kind.MATMUL:
         return "matrix product"
+    if node.kind is not Kind.CALL:
+        return f"{node.op} kernel"
     primitive = node.info.primitive
     return node.op if primitive is not None and OPAQUE in primitive.kind else f"Python call {node.op}"
