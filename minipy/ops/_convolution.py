@@ -16,7 +16,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.compiler.tracing.offers import offer
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chained_form
-from minipy.ops import _columns, _direct
+from minipy.ops import _columns, _plans
 from minipy.ops._native import preferring
 from minipy.ops._windows import Windows, result, spatial_size
 
@@ -43,7 +43,7 @@ def _chained(form: Callable[..., Any]) -> Callable[..., Any]:
 _OUTPUT = Primitive(
     "convolution",
     WHOLE | BILINEAR,
-    preferring(_direct.output, _direct.pays, _columns.output),
+    preferring(_plans.output, _plans.pays, _columns.output),
     _by_input,
     _by_weight,
     lambda g, **_: g.sum(axis=tuple(range(2, g.ndim))),  # the backward pass sums over the batch
@@ -51,7 +51,7 @@ _OUTPUT = Primitive(
 _BY_INPUT = Primitive(
     "convolution_by_input",
     WHOLE | BILINEAR,
-    preferring(_direct.by_input, _direct.pays, _chained(_columns.by_input)),
+    preferring(_plans.by_input, _plans.pays, _chained(_columns.by_input)),
     lambda h, weight, *, windows, groups, **_: _output(h, weight, None, windows, groups),
     lambda h, g, **params: _by_weight(g, h, **params),
     names=("g", "weight"),
@@ -59,14 +59,14 @@ _BY_INPUT = Primitive(
 _BY_WEIGHT = Primitive(
     "convolution_by_weight",
     WHOLE | BILINEAR,
-    preferring(_direct.by_weight, _direct.pays, _chained(_columns.by_weight)),
+    preferring(_plans.by_weight, _plans.pays, _chained(_columns.by_weight)),
     lambda h, x, *, windows, groups, **_: _output(x, h, None, windows, groups),
     lambda h, g, **params: _by_input(g, h, **params),
     names=("g", "x"),
 )
-offer(_OUTPUT, _direct.output)
-offer(_BY_INPUT, _direct.by_input)
-offer(_BY_WEIGHT, _direct.by_weight)
+offer(_OUTPUT, _plans.output)
+offer(_BY_INPUT, _plans.by_input)
+offer(_BY_WEIGHT, _plans.by_weight)
 
 
 def convolution(

@@ -1,12 +1,10 @@
 // The stages of a convolution and of its two cotangents. _direct.py describes them, and makes the `Layout`.
 
-// The same points in the staged source, and in the target or the weight.
-struct Points { Walk staged, other; };
-
 // The target's points with one remainder by the stride, and the entries of a filter that reach them.
 struct Phase {
-  Points rows, terms;
-  i64 terms_before;
+  Walk rows, targets;    // the same points, in the staged source and in the target
+  Walk terms;            // the entries in the staged source, in the order of a panel's rows
+  Walk entries, packed;  // and in the order of the weight: there, and in a panel
 };
 
 // How the outer points and the lanes step through an array.
@@ -37,70 +35,78 @@ struct Layout {
 struct Part {
   i64 first_panel, last_panel, point, block;
 
-  Part(const Layout& l, i64 chunk) {
-    const i64 ranges = parts(l.panels(), l.panels_at_once);
-    first_panel = chunk % ranges * l.panels_at_once, last_panel = least(first_panel + l.panels_at_once, l.panels());
+  Part(const Layout& l, i64 panels_at_once, i64 chunk) {
+    const i64 ranges = parts(l.panels(), panels_at_once);
+    first_panel = chunk % ranges * panels_at_once, last_panel = least(first_panel + panels_at_once, l.panels());
     point = chunk / ranges % l.outer(), block = chunk / ranges / l.outer();
   }
 };
 
-STAGE(pack) {
-  const Layout& l = call.numbers<Layout>();
-  const i64 point = chunk / l.panels(), panel = chunk % l.panels(), lanes = l.lanes_in(panel);
-  const T* const weight = call.operand<T>(1) + l.weight.at(point, panel);
-  T* out = l.panel(call, point, panel);
-  if (lanes < kPanel) clear(out, l.all_terms * kPanel);
+// Copies between a panel's rows and the weight.
+template <bool kToRows> static void exchange_weight(const Layout& l, T* weight, T* rows, i64 lanes) {
   for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
-    for (i64 first = 0, total = phase->terms.other.size(); first < total; first += kTerms) {
-      i64 terms[kTerms];
-      const i64 count = least(kTerms, total - first), step = l.weight.lane;
-      phase->terms.other.fill(first, count, terms);
-      for (i64 lane = 0; lane < lanes; ++lane) {
-        for (i64 k = 0; k < count; ++k) out[k * kPanel + lane] = weight[lane * step + terms[k]];
-      }
-      out += count * kPanel;
+    for (i64 first = 0; first < phase->entries.size(); first += kTerms) {
+      const i64 count = least(kTerms, phase->entries.size() - first);
+      i64 entries[kTerms], packed[kTerms];
+      phase->entries.fill(first, count, entries), phase->packed.fill(first, count, packed);
+      exchange<kToRows>(weight, l.weight.lane, entries, rows, packed, lanes, count);
     }
   }
 }
 
+STAGE(pack) {
+  const Layout& l = call.numbers<Layout>();
+  const i64 point = chunk / l.panels(), panel = chunk % l.panels(), lanes = l.lanes_in(panel);
+  T* const rows = l.panel(call, point, panel);
+  if (lanes % kLanes) clear(rows, l.all_terms * kPanel);
+  exchange_weight<true>(l, call.operand<T>(1) + l.weight.at(point, panel), rows, lanes);
+}
+
+// Sets a panel's row to the bias, or to zeros.
+static void start_at_bias(Call call, const Layout& l, i64 point, i64 panel, i64 lanes, T* row) {
+  ((Vector*)row)[0] = ((Vector*)row)[1] = Vector{};
+  if (const T* bias = call.operand<T>(2)) {
+    bias += l.bias.at(point, panel);
+    for (i64 lane = 0; lane < lanes; ++lane) row[lane] = bias[lane * l.bias.lane];
+  }
+}
+
+// Leaves the sum of each row in its first lane.
+static void join_lanes(T* rows, i64 count, i64 lanes) {
+  for (Vector* row = (Vector*)rows; count--; row += 2) *(T*)row = sum_of(lanes > kLanes ? row[0] + row[1] : row[0]);
+}
+
 STAGE(correlate) {
   const Layout& l = call.numbers<Layout>();
-  const Part part(l, chunk);
+  const Part part(l, l.panels_at_once, chunk);
   const bool joins_lanes = !l.target.lane;
   alignas(64) T sums[kHeld * kPanel], start[kPanel];
   i64 rows[kHeld], terms[kTerms];
-  const auto sums_of = [&](i64 panel) { return sums + !joins_lanes * (panel - part.first_panel) * l.rows_at_once * kPanel; };
+  const i64 first_row = part.block * l.rows_at_once, apart = joins_lanes ? 0 : l.rows_at_once * kPanel;
+  const auto sums_of = [&](i64 panel) { return sums + (panel - part.first_panel) * apart; };
   for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
-    const i64 first_row = part.block * l.rows_at_once, count = least(l.rows_at_once, phase->rows.staged.size() - first_row);
+    const i64 count = least(l.rows_at_once, phase->rows.size() - first_row);
     if (count <= 0) continue;
-    fill_tiles(phase->rows.staged, first_row, count, rows);
-    const i64 total = phase->terms.staged.size(), run = run_of(total);
+    fill_tiles(phase->rows, first_row, count, rows);
+    const i64 total = phase->terms.size(), run = run_of(total);
     for (i64 first = 0; first < most(total, 1); first += run) {
       const i64 term_count = least(run, total - first);
-      phase->terms.staged.fill(first, term_count, terms);
+      phase->terms.fill(first, term_count, terms);
       for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
         const bool is_new = !first && !(joins_lanes && panel);
-        clear(start, kPanel);
-        if (const T* bias = call.operand<T>(2); bias && is_new) {
-          bias += l.bias.at(part.point, panel);
-          for (i64 lane = 0; lane < (joins_lanes ? 1 : l.lanes_in(panel)); ++lane) start[lane] = bias[lane * l.bias.lane];
-        }
+        if (is_new) start_at_bias(call, l, part.point, panel, joins_lanes ? 1 : l.lanes_in(panel), start);
         const T* const left = call.workspace<T>() + l.staged.at(part.point, panel);
-        const T* const right = l.panel(call, part.point, panel) + (phase->terms_before + first) * kPanel;
+        const T* const right = l.panel(call, part.point, panel) + phase->packed.start + first * kPanel;
         T* const out = sums_of(panel);
-        multiply({left, rows, terms, term_count, right, is_new ? start : out, is_new ? 0 : kPanel, out,
-                  bool(l.staged.lane), bool(l.chained)}, count, l.lanes_in(panel));
+        multiply({left, rows, terms, term_count, right, is_new ? start : out, out, bool(l.staged.lane), bool(l.chained)},
+                 count, l.lanes_in(panel));
       }
     }
-    phase->rows.other.fill(first_row, count, rows);
+    phase->targets.fill(first_row, count, rows);
+    if (joins_lanes) join_lanes(sums, count, l.lanes);
     for (i64 panel = part.first_panel; panel < (joins_lanes ? 1 : part.last_panel); ++panel) {
-      T* const target = call.result<T>() + l.target.at(part.point, panel);
-      if (!joins_lanes) {
-        exchange<false>(target, l.target.lane, (const i64*)rows, sums_of(panel), Every<kPanel>(), l.lanes_in(panel), count);
-        continue;
-      }
-      const Vector* row = (const Vector*)sums;
-      for (i64 r = 0; r < count; ++r, row += 2) target[rows[r]] = sum_of(l.lanes > kLanes ? row[0] + row[1] : row[0]);
+      exchange<false>(call.result<T>() + l.target.at(part.point, panel), l.target.lane, rows, sums_of(panel),
+                      Every<kPanel>(), joins_lanes ? 1 : l.lanes_in(panel), count);
     }
   }
 }
@@ -109,25 +115,26 @@ STAGE(correlate) {
 STAGE(match) {
   const Layout& l = call.numbers<Layout>();
   const Phase& phase = l.phases[0];
-  const i64 entries = phase.terms.staged.size(), ranges = parts(entries, l.terms_at_once);
+  const i64 entries = phase.terms.size(), ranges = parts(entries, l.terms_at_once);
   const i64 first_entry = chunk % ranges * l.terms_at_once, count = least(l.terms_at_once, entries - first_entry);
-  const Part part(l, chunk / ranges);
+  const Part part(l, l.panels_at_once, chunk / ranges);
   alignas(64) T seeds[kTerms * kPanel];
   i64 rows[kHeld], terms[kTerms], places[kTerms];
-  fill_tiles(phase.terms.staged, first_entry, count, rows);
-  const i64 begin = part.block * l.rows_at_once, end = least(begin + l.rows_at_once, phase.rows.staged.size());
+  fill_tiles(phase.terms, first_entry, count, rows);
+  const i64 begin = part.block * l.rows_at_once, end = least(begin + l.rows_at_once, phase.rows.size());
   for (i64 first = begin, run = run_of(end - begin); first < end; first += run) {
     const i64 term_count = least(run, end - first);
-    phase.rows.staged.fill(first, term_count, terms);
-    phase.rows.other.fill(first, term_count, places);
+    phase.rows.fill(first, term_count, terms);
+    phase.targets.fill(first, term_count, places);
     for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
       const i64 lanes = l.lanes_in(panel);
       if (lanes % kLanes) clear(seeds, term_count * kPanel);
       T* const g = call.operand<T>(0) + l.target.at(part.point, panel);
-      exchange<true>(g, l.target.lane, (const i64*)places, seeds, Every<kPanel>(), lanes, term_count);
+      exchange<true>(g, l.target.lane, places, seeds, Every<kPanel>(), lanes, term_count);
       T* const out = l.panel(call, part.point, panel, part.block) + first_entry * kPanel;
-      multiply({call.workspace<T>() + l.staged.at(part.point, panel), rows, terms, term_count, seeds,
-                first == begin ? kZeros : out, first == begin ? 0 : kPanel, out, bool(l.staged.lane), true}, count, lanes);
+      const T* const left = call.workspace<T>() + l.staged.at(part.point, panel);
+      multiply({left, rows, terms, term_count, seeds, first == begin ? kZeros : out, out, bool(l.staged.lane), true},
+               count, lanes);
     }
   }
 }
@@ -135,27 +142,16 @@ STAGE(match) {
 // Adds the shards up, into the weight's layout.
 STAGE(unpack) {
   const Layout& l = call.numbers<Layout>();
-  const Walk& entries = l.phases[0].terms.other;
   const bool joins_lanes = !l.weight.lane;
   const i64 panels = joins_lanes ? 1 : l.panels(), point = chunk / panels, own = chunk % panels;
-  const i64 shards = parts(l.phases[0].rows.staged.size(), l.rows_at_once);
-  T* const weight = call.result<T>() + l.weight.at(point, own);
-  for (i64 first = 0; first < entries.size(); first += kTerms) {
-    const i64 count = least(kTerms, entries.size() - first), step = l.weight.lane;
-    Vector sums[2 * kTerms];
-    i64 places[kTerms];
-    clear((T*)sums, count * kPanel);
-    for (i64 shard = 0; shard < shards; ++shard) {
-      for (i64 panel = own; panel < (joins_lanes ? l.panels() : own + 1); ++panel) {
-        const Vector* const terms = (const Vector*)l.panel(call, point, panel, shard) + 2 * first;
-        for (i64 k = 0, skip = l.lanes_in(panel) > kLanes ? 1 : 2; k < 2 * count; k += skip) sums[k] += terms[k];
-      }
-    }
-    entries.fill(first, count, places);
-    for (i64 lane = 0; lane < (joins_lanes ? 1 : l.lanes_in(own)); ++lane) {
-      for (i64 k = 0; k < count; ++k) {
-        weight[lane * step + places[k]] = joins_lanes ? sum_of(sums[2 * k] + sums[2 * k + 1]) : ((T*)sums)[k * kPanel + lane];
-      }
+  const i64 shards = parts(l.phases[0].rows.size(), l.rows_at_once), count = l.phases[0].terms.size();
+  Vector* const sums = (Vector*)l.panel(call, point, own);
+  for (i64 shard = 0; shard < shards; ++shard) {
+    for (i64 panel = own + !shard; panel < (joins_lanes ? l.panels() : own + 1); ++panel) {
+      const Vector* const more = (const Vector*)l.panel(call, point, panel, shard);
+      for (i64 k = 0, skip = l.lanes_in(panel) > kLanes ? 1 : 2; k < 2 * count; k += skip) sums[k] += more[k];
     }
   }
+  if (joins_lanes) join_lanes((T*)sums, count, l.lanes);
+  exchange_weight<false>(l, call.result<T>() + l.weight.at(point, own), (T*)sums, joins_lanes ? 1 : l.lanes_in(own));
 }

@@ -6,24 +6,16 @@ there are enough, and else whichever fills the lanes best. The source is *staged
 padding. An element of a window then lies at the offset of a row plus that of a term, and the work is a matrix product.
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy
-
 from minipy.basics.layout import Shape
-from minipy.native.steps import NativeStep
-from minipy.ops import _native
-from minipy.ops._native import Library, parts, rounded
+from minipy.ops._native import Library, Stages, parts, rounded
 from minipy.ops._products import CHUNKS, HELD, ROWS, TERMS, Staged, dot, strides_of, walk
 from minipy.ops._windows import Windows
 
 _IMAGES, _GROUPS, _SOURCES, _TARGETS = range(4)
-_FILES = ("_products.h", "_direct.cpp")
-_LEAST_WORK = 2**21  # multiplications; a smaller eager call is not worth a build
 _LEAST_CHUNK = 2**17  # multiplications
 _MOST_IN_SHARDS = 2**20  # elements
 
@@ -72,14 +64,24 @@ def _lane_axis(lengths: Shape, lanes: int) -> int:
     return min(reversed(range(4)), key=cost)
 
 
-class _Layout:
+class Layout:
     """What the three steps share. `numbers` gives the `Layout` of `_direct.cpp`."""
 
     def __init__(
-        self, library: Library, batch: int, weight: Shape, windows: Windows, groups: int, backwards: bool
+        self,
+        library: Library,
+        batch: int,
+        weight: Shape,
+        windows: Windows,
+        groups: int,
+        backwards: bool,
+        in_patches: bool,
     ) -> None:
-        axes = list(map(_backwards if backwards else _forwards, *windows))
-        size, lead, padded, target_size, runs = zip(*axes, strict=True)
+        """With `in_patches`, the source has room for an even count of windows, and lanes are the target's channels."""
+        self.axes = list(map(_backwards if backwards else _forwards, *windows))
+        size, lead, padded, target_size, runs = zip(*self.axes, strict=True)
+        if in_patches:
+            padded = tuple(n + count % 2 for n, count in zip(padded, target_size, strict=True))
         by_group = (groups, weight[0] // groups, weight[1])
         in_weight = [0, *strides_of(by_group, math.prod(windows.kernel))]
         lengths = [batch, *by_group]
@@ -88,7 +90,8 @@ class _Layout:
         _, _, sources, targets = lengths
         in_target = list(strides_of((batch, groups, targets), math.prod(target_size)))
         in_target.insert(_SOURCES, 0)
-        self.lane_axis = lane = _lane_axis(tuple(lengths), library.lanes)
+        self.batch, self.backwards, self.target_size, self.target_image = batch, backwards, target_size, in_target[0]
+        self.lane_axis = lane = _TARGETS if in_patches else _lane_axis(tuple(lengths), library.lanes)
         if lane == _TARGETS:
             self.staged = staged = Staged(library, (batch, groups * sources, 1), size, lead, padded)
             in_staged = [staged.cell, sources, 1, 0]
@@ -109,18 +112,20 @@ class _Layout:
             points, entries, origin, per_point, per_entry = zip(*phase, strict=True)
             images, channels = ((lengths[a], in_staged[a]) for a in (_IMAGES, _SOURCES))
             rows = walk([images, *_scaled(points, per_point, staged.strides)], dot(origin, staged.strides))
-            rows += _ranges(points, target_size, before=[(lengths[_IMAGES], in_target[_IMAGES])])
+            rows += _ranges(points, target_size, (lengths[_IMAGES], in_target[_IMAGES]))
             terms = walk([*_scaled(entries, per_entry, staged.strides), channels])
-            terms += _ranges(entries, windows.kernel, after=[(lengths[_SOURCES], in_weight[_SOURCES])])
-            self.phases.append([*rows, *terms, self.terms])
+            terms += _ranges(entries, windows.kernel, (lengths[_SOURCES], in_weight[_SOURCES]))
+            counts = (*map(len, entries), lengths[_SOURCES])
+            *taps, channels = zip(counts, strides_of(counts, self.width), strict=True)
+            self.phases.append([*rows, *terms, *walk([channels, *taps], self.terms * self.width)])
             self.rows = max(self.rows, lengths[_IMAGES] * math.prod(map(len, points)))
-            self.terms += lengths[_SOURCES] * math.prod(map(len, entries))
+            self.terms += math.prod(counts)
         work = self.rows * self.terms * self.outer * self.panels * self.width
         self.chunks = min(max(work // _LEAST_CHUNK, 1), CHUNKS)
 
-    def numbers(self, source: int, chained: bool, rows: int, panels: int, terms: int, all_terms: int) -> list[int]:
+    def numbers(self, source: int, rows: int, panels: int, terms: int, all_terms: int) -> list[int]:
         """`source` is an operand's position. `rows`, `panels` and `terms` are how many a chunk takes."""
-        head = [source, *self.staged.numbers, self.staged.size, self.lanes, chained, *self.steps]
+        head = [source, *self.staged.numbers, self.staged.size, self.lanes, self.backwards, *self.steps]
         return [*head, rows, panels, terms, all_terms, len(self.phases), *itertools.chain(*self.phases)]
 
 
@@ -128,19 +133,15 @@ def _scaled(ranges: tuple[range, ...], steps: Shape, strides: Shape) -> list[tup
     return [(len(r), step * stride) for r, step, stride in zip(ranges, steps, strides, strict=True)]
 
 
-def _ranges(
-    ranges: tuple[range, ...],
-    shape: Shape,
-    before: Iterable[tuple[int, int]] = (),
-    after: Iterable[tuple[int, int]] = (),
-) -> list[int]:
-    """Return the walk over part of an array of `shape`, between some other axes."""
+def _ranges(ranges: tuple[range, ...], shape: Shape, before: tuple[int, int]) -> list[int]:
+    """Return the walk over part of an array of `shape`, inside one other axis."""
     strides = strides_of(shape)
     axes = _scaled(ranges, tuple(r.step for r in ranges), strides)
-    return walk([*before, *axes, *after], dot([r.start for r in ranges], strides))
+    return walk([before, *axes], dot([r.start for r in ranges], strides))
 
 
-def _correlation(library: Library, layout: _Layout, chained: bool) -> NativeStep:
+def correlation(layout: Layout) -> Stages:
+    """Return the stages of the convolution, or of the input's cotangent."""
     outer, all_panels = layout.outer, layout.panels
     joined = layout.lane_axis == _SOURCES
     panels = all_panels if joined else parts(all_panels, parts(all_panels, 4))
@@ -154,36 +155,11 @@ def _correlation(library: Library, layout: _Layout, chained: bool) -> NativeStep
     stages = {"stage": layout.staged.chunks, "pack": outer * all_panels}
     stages["correlate"] = blocks * outer * parts(all_panels, panels)
     packed = outer * all_panels * layout.terms * layout.width
-    return library.step(stages, layout.numbers(0, chained, rows, panels, 0, layout.terms), layout.staged.size + packed)
+    return Stages(stages, layout.numbers(0, rows, panels, 0, layout.terms), layout.staged.size + packed)
 
 
-@functools.lru_cache(maxsize=256)
-def output(
-    x: Shape, weight: Shape, bias: Shape | None, *, windows: Windows, groups: int, dtype: numpy.dtype, **_: object
-) -> NativeStep | None:
-    """Plan the convolution."""
-    library = _native.library(dtype, *_FILES)
-    return library and _correlation(library, _Layout(library, x[0], weight, windows, groups, False), False)
-
-
-@functools.lru_cache(maxsize=256)
-def by_input(
-    g: Shape, weight: Shape, *, windows: Windows, groups: int, dtype: numpy.dtype, **_: object
-) -> NativeStep | None:
-    """Plan the input's cotangent, given the output's."""
-    library = _native.library(dtype, *_FILES)
-    return library and _correlation(library, _Layout(library, g[0], weight, windows, groups, True), True)
-
-
-@functools.lru_cache(maxsize=256)
-def by_weight(
-    g: Shape, x: Shape, *, windows: Windows, groups: int, shape: Shape, dtype: numpy.dtype, **_: object
-) -> NativeStep | None:
-    """Plan the weight's cotangent, given the output's."""
-    library = _native.library(dtype, *_FILES)
-    if library is None:
-        return None
-    layout = _Layout(library, x[0], shape, windows, groups, False)
+def matching(layout: Layout) -> Stages:
+    """Return the stages of the weight's cotangent."""
     outer, all_panels, all_terms = layout.outer, layout.panels, rounded(layout.terms, ROWS)
     shard = outer * all_panels * all_terms * layout.width
     shards = max(min(parts(layout.chunks, outer), layout.rows // (2 * TERMS), _MOST_IN_SHARDS // shard), 1)
@@ -196,11 +172,5 @@ def by_weight(
     terms = rounded(parts(all_terms, ranges), ROWS)
     stages = {"stage": layout.staged.chunks, "match": chunks * parts(layout.terms, terms)}
     stages["unpack"] = outer * (1 if layout.lane_axis == _IMAGES else all_panels)
-    numbers = layout.numbers(1, True, rows, panels, terms, all_terms)
-    return library.step(stages, numbers, layout.staged.size + shards * shard)
-
-
-def pays(*shapes: Shape | None, windows: Windows, groups: int, shape: Shape, **_: object) -> bool:
-    """Tell whether any of the three is large enough."""
-    pairs = math.prod(n for s in (*shapes[:2], shape) if s for n in s[:2])  # each length counts twice, and groups once
-    return math.isqrt(pairs // groups) * math.prod(windows.kernel + windows.grid) >= _LEAST_WORK
+    numbers = layout.numbers(1, rows, panels, terms, all_terms)
+    return Stages(stages, numbers, layout.staged.size + shards * shard)

@@ -14,6 +14,14 @@ from minipy.native.runtime import function_address
 _TYPES = {numpy.dtype("float32"): "float", numpy.dtype("float64"): "double"}
 
 
+class Stages(NamedTuple):
+    """A step before its functions are looked up."""
+
+    chunks: dict[str, int]  # of each function, in order
+    numbers: list[int]
+    workspace: int = 0  # elements
+
+
 class Library(NamedTuple):
     """Some files, built for one dtype."""
 
@@ -21,10 +29,10 @@ class Library(NamedTuple):
     lanes: int  # in a vector
     itemsize: int
 
-    def step(self, stages: dict[str, int], numbers: list[int], workspace: int = 0) -> steps.NativeStep:
-        """Return a step, given the chunks of each stage and the elements of its workspace."""
-        launches = tuple((function_address(self.functions[name]), chunks) for name, chunks in stages.items())
-        return steps.NativeStep(launches, tuple(map(int, numbers)), workspace * self.itemsize)
+    def step(self, stages: Stages) -> steps.NativeStep:
+        """Look the functions up."""
+        launches = tuple((function_address(self.functions[name]), chunks) for name, chunks in stages.chunks.items())
+        return steps.NativeStep(launches, tuple(map(int, stages.numbers)), stages.workspace * self.itemsize)
 
 
 @functools.cache

@@ -104,7 +104,8 @@ def _step(
         at_once = 1
     axes = [(1, 1, 1, 0, 1)] * (3 - len(windows.size))
     axes += zip(windows.size, windows.kernel, windows.stride, windows.padding, windows.grid, strict=True)
-    return library.step({f"pool_{form}": _native.parts(planes, at_once)}, [planes, at_once, *itertools.chain(*axes)])
+    chunks = {f"pool_{form}": _native.parts(planes, at_once)}
+    return library.step(_native.Stages(chunks, [planes, at_once, *itertools.chain(*axes)]))
 
 
 def _pays(*_shapes: Shape, windows: Windows, shape: Shape, **_: object) -> bool:

@@ -56,23 +56,25 @@ STAGE(stage) {
     clear(cell + from, (first + count < s.size ? places[count] : s.cell) - from);
   }
   T* const planes = call.operand<T>(s.operand) + (copy / s.between * s.across * s.between + copy % s.between) * s.size;
-  exchange<true>(planes + first, s.between * s.size, Every<1>(), cell, (const i64*)places, s.across, count);
+  exchange<true>(planes + first, s.between * s.size, Every<1>(), cell, places, s.across, count);
 }
 
-// `out[r] = start[r * start_pitch] + the sum over k of left[rows[r] + terms[k]] * right[k]`, on rows of a panel.
+// Sets each row `r` of the panel `out` to `start` plus the sum over `k` of `left[rows[r] + terms[k]] * right[k]`.
 struct Product {
   const T* left;
   const i64 *rows, *terms;
   i64 term_count;
-  const T *right, *start;
-  i64 start_pitch;
+  const T* right;
+  const T* start;  // one row for all, or `out` itself
   T* out;
   bool spread;   // whether `left` has a number for each lane, and not one for all
   bool chained;  // whether zero times inf or NaN is zero
+
+  const T* start_of(i64 row) const { return start == out ? start + row * kPanel : start; }
 };
 
-static OUTLINE void chained_tile(const Product& p, i64 first, int vectors) {
-  for (i64 r = first; r < first + kRows; ++r) {
+static OUTLINE void chained_tile(const Product& p, i64 first, int height, int vectors) {
+  for (i64 r = first; r < first + height; ++r) {
     for (int lane = 0; lane < vectors * kLanes; lane += kLanes) {
       Vector sum = {};
       for (i64 k = 0; k < p.term_count; ++k) {
@@ -80,16 +82,17 @@ static OUTLINE void chained_tile(const Product& p, i64 first, int vectors) {
         const Vector a = p.spread ? *(Vector*)(at + lane) : Vector{} + *at, b = *(Vector*)(p.right + k * kPanel + lane);
         sum += (a == 0) | (b == 0) ? Vector{} : a * b;
       }
-      *(Vector*)(p.out + r * kPanel + lane) = *(Vector*)(p.start + r * p.start_pitch + lane) + sum;
+      *(Vector*)(p.out + r * kPanel + lane) = *(Vector*)(p.start_of(r) + lane) + sum;
     }
   }
 }
 
-template <bool kSpread, int kVectors> static OUTLINE void tiles(const Product& p, i64 row_count) {
-  for (i64 first = 0; first < row_count; first += kRows) {
-    Vector sums[kRows][kVectors];
-    const T* rows[kRows];
-    UNROLLED for (int r = 0; r < kRows; ++r) {
+template <bool kSpread, int kVectors, int kHeight = kRows>
+static OUTLINE void tiles(const Product& p, i64 first, i64 stop) {
+  for (; first < stop; first += kHeight) {
+    Vector sums[kHeight][kVectors];
+    const T* rows[kHeight];
+    UNROLLED for (int r = 0; r < kHeight; ++r) {
       rows[r] = p.left + p.rows[first + r];
       asm("" : "+r"(rows[r]));  // or the compiler may add `left` anew at each term
       UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector{};
@@ -98,7 +101,7 @@ template <bool kSpread, int kVectors> static OUTLINE void tiles(const Product& p
     _Pragma("GCC unroll 2") for (const i64 *term = p.terms, *end = term + p.term_count; term < end; ++term) {
       Vector b[kVectors];
       UNROLLED for (int v = 0; v < kVectors; ++v) b[v] = ((const Vector*)right)[v];
-      UNROLLED for (int r = 0; r < kRows; ++r) UNROLLED for (int v = 0; v < kVectors; ++v) {
+      UNROLLED for (int r = 0; r < kHeight; ++r) UNROLLED for (int v = 0; v < kVectors; ++v) {
         if constexpr (kSpread) sums[r][v] += ((const Vector*)(rows[r] + *term))[v] * b[v];
         else sums[r][v] += rows[r][*term] * b[v];
       }
@@ -106,16 +109,16 @@ template <bool kSpread, int kVectors> static OUTLINE void tiles(const Product& p
     }
     if (p.chained) {  // a zero times inf or NaN shows as a NaN
       Vector all[kVectors] = {};
-      UNROLLED for (int r = 0; r < kRows; ++r) UNROLLED for (int v = 0; v < kVectors; ++v) all[v] += sums[r][v];
+      UNROLLED for (int r = 0; r < kHeight; ++r) UNROLLED for (int v = 0; v < kVectors; ++v) all[v] += sums[r][v];
       if (has_nan(all[0] + all[kVectors - 1])) {
-        chained_tile(p, first, kVectors);
+        chained_tile(p, first, kHeight, kVectors);
         continue;
       }
     }
-    const Vector* start = (const Vector*)(p.start + first * p.start_pitch);
+    const Vector* start = (const Vector*)p.start_of(first);
     Vector* const out = (Vector*)(p.out + first * kPanel);
-    const i64 pitch = p.start_pitch / kLanes;
-    UNROLLED for (int r = 0; r < kRows; ++r, start += pitch) {
+    const i64 pitch = p.start == p.out ? 2 : 0;
+    UNROLLED for (int r = 0; r < kHeight; ++r, start += pitch) {
       UNROLLED for (int v = 0; v < kVectors; ++v) out[2 * r + v] = start[v] + sums[r][v];
     }
   }
@@ -123,8 +126,12 @@ template <bool kSpread, int kVectors> static OUTLINE void tiles(const Product& p
 
 // `rows` and `out` must reach to a whole number of tiles.
 static void multiply(const Product& p, i64 row_count, i64 lanes) {
-  if (lanes > kLanes) (p.spread ? tiles<true, 2> : tiles<false, 2>)(p, row_count);
-  else (p.spread ? tiles<true, 1> : tiles<false, 1>)(p, row_count);
+  if (lanes <= kLanes) return (p.spread ? tiles<true, 1> : tiles<false, 1>)(p, 0, row_count);
+  if (p.spread) return tiles<true, 2>(p, 0, row_count);
+  // One or two lower tiles end on any even count, such as a power of two.
+  const i64 even = row_count + row_count % 2, lower = least(even, even % kRows == 2 ? 8 : even % kRows);
+  tiles<false, 2>(p, 0, even - lower);
+  if (lower) tiles<false, 2, 4>(p, even - lower, even);
 }
 
 static void fill_tiles(const Walk& walk, i64 first, i64 count, i64* rows) {

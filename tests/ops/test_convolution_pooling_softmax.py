@@ -12,7 +12,7 @@ import minipy.numpy as np
 from minipy import ops
 from minipy.native import toolchain
 from minipy.native.steps import NativeStep
-from minipy.ops import _direct, _native, _pooling
+from minipy.ops import _native, _plans, _pooling
 
 
 def plain_convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
@@ -152,9 +152,9 @@ def route(request, monkeypatch):
             toolchain.compiler()
         except toolchain.BuildError as error:
             pytest.skip(str(error))
-    monkeypatch.setattr(_direct, "_LEAST_WORK", 1)
+    monkeypatch.setattr(_plans, "_LEAST_WORK", 1)
     monkeypatch.setattr(_pooling, "_LEAST_WORK", 1)
-    caches = (_native.library, _direct.output, _direct.by_input, _direct.by_weight, _pooling._step)
+    caches = (_native.library, _plans._step, _pooling._step)
     for cache in caches:
         cache.cache_clear()
     runs, run = [], NativeStep.run
