@@ -12,6 +12,7 @@ import typing as _typing
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
 from minipy.basics.adoption import adopt
 from minipy.basics.stable_names import publish as _publish
+from minipy.compiler import recurring as _recurring  # noqa: F401
 from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop

@@ -22,7 +22,6 @@ from minipy.autodiff.writes import Scatter, gather, last_writes, write, write_ra
 from minipy.basics import layout
 from minipy.dispatch import monitor
 from minipy.dispatch.scope import current
-from minipy.native import large
 
 __all__: list[str] = []
 
@@ -367,7 +366,7 @@ def backward(
     sweep = _RawSweep() if raw and not any(is_tracked(seed) for _, seed in seeds) else _Sweep()
     # Infinities in branches that were not taken are routine here, and `chain` keeps them out of results.
     with numpy.errstate(all="ignore"):
-        if large.work != tape.work_before and sweep.raw:
+        if tape.work and sweep.raw:
             for other in LARGE_PASSES:
                 if (found := other(tape, seeds, variables, keep_tape)) is not None:
                     return found

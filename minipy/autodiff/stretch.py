@@ -74,9 +74,9 @@ def _is_within(place: Place, extent: Extent) -> bool:
     return low == high or (extent.low <= low and high <= extent.high)
 
 
-def _is_plain(x: object) -> bool:
+def is_plain(x: object) -> bool:
     if type(x) is tuple:
-        return all(map(_is_plain, x))
+        return all(map(is_plain, x))
     return type(x) in INERT or (isinstance(x, Value) and not isinstance(x, Stored))
 
 
@@ -85,7 +85,7 @@ def saved_by(entries: Sequence[Entry]) -> list[Stored]:
     found: list[Stored] = []
     for entry in entries:
         saved = [x for step in entry.steps for x in step.saved]
-        if not (entry.operation.repeatable and all(isinstance(x, Stored) or _is_plain(x) for x in saved)):
+        if not (entry.operation.repeatable and all(isinstance(x, Stored) or is_plain(x) for x in saved)):
             name = entry.operation.name if not entry.operation.repeatable else "checkpoint"
             raise Unrepeatable(f"the derivative of `{name}` needs what only an eager call leaves behind")
         found += [x for x in saved if isinstance(x, Stored)]
@@ -133,7 +133,7 @@ class Stretch:
             return place if node_at(place) in self._made else moved[node_at(place), _where(place)]
 
         self._entries = [
-            _remade(entry, move, lambda x: _Wanted(getter(x)) if isinstance(x, Stored) else x) for entry in entries
+            remade_entry(entry, move, lambda x: _Wanted(getter(x)) if isinstance(x, Stored) else x) for entry in entries
         ]
         for entry in self._entries:
             if isinstance(entry, Write) and node_at(entry.result) not in self._made:
@@ -156,7 +156,7 @@ class Stretch:
         try:
             record.recorder.nested = True  # keeps the sweep on minipy's arrays, as `kept` are
             record.entries += [
-                _remade(entry, lambda place: place, lambda x: x.get(kept) if type(x) is _Wanted else x)
+                remade_entry(entry, lambda place: place, lambda x: x.get(kept) if type(x) is _Wanted else x)
                 for entry in self._entries
             ]
             return backward(record, [(ends[k], part) for k, part in g.items()], [inlet.node for inlet in self.read])
@@ -187,7 +187,7 @@ def _inlet(
     return Inlet(first, flat, node)
 
 
-def _remade(entry: Entry, move: Callable[[Place], Place], convert: Callable[[object], object]) -> Entry:
+def remade_entry(entry: Entry, move: Callable[[Place], Place], convert: Callable[[object], object]) -> Entry:
     """Return a copy of an entry with other places and saved values."""
 
     def saved(values: Saved) -> Saved:

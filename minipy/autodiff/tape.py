@@ -65,7 +65,8 @@ class Tape:
         self.entries: list[Entry] = []
         self.recorder = recorder or Recorder()
         self._shared: list[Storage] = []
-        self.work_before = large.work
+        self.work = 0  # the elements of large calls while it was open
+        self._work_before = large.work
         self.forget_index()
         _tapes = (*(ref for ref in _tapes if ref() is not None), weakref.ref(self))
 
@@ -87,6 +88,8 @@ class Tape:
 
     def close(self) -> None:
         """Stop recording. What this tape tracked is ordinary again."""
+        if self.recorder.entries is not None:
+            self.work = large.work - self._work_before
         self.recorder.entries, self.recorder.direct = None, False
         self.recorder.snapshots.clear()
         self.recorder.keys.clear()

@@ -25,7 +25,8 @@ struct Pool {
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
   int workers = 0, sleeping = 0;
-  bool busy = false;
+  pthread_t handles[kMostThreads] = {};
+  bool busy = false, quitting = false;
   alignas(64) u64 round = 0;
   int threads = 0;
   Kernel kernel = nullptr;
@@ -77,6 +78,7 @@ void* worker(void* self) {
       pthread_mutex_unlock(&pool.mutex);
     }
     seen = __atomic_load_n(&pool.round, __ATOMIC_ACQUIRE);
+    if (__atomic_load_n(&pool.quitting, __ATOMIC_ACQUIRE)) return nullptr;
     work(int(i64(self)));
   }
 }
@@ -89,16 +91,23 @@ int grow(int threads) {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, 8 << 20);
-    pthread_t thread;
-    const int error = pthread_create(&thread, &attributes, worker, (void*)i64(pool.workers + 1));
+    const int error = pthread_create(&pool.handles[pool.workers], &attributes, worker, (void*)i64(pool.workers + 1));
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (error) return pool.workers + 1;
     ++pool.workers;
   }
   return threads;
+}
+
+void start_round() {
+  __atomic_add_fetch(&pool.round, 1, __ATOMIC_SEQ_CST);
+  if (__atomic_load_n(&pool.sleeping, __ATOMIC_SEQ_CST)) {
+    pthread_mutex_lock(&pool.mutex);
+    pthread_cond_broadcast(&pool.wake);
+    pthread_mutex_unlock(&pool.mutex);
+  }
 }
 
 void launch(Kernel kernel, i64* table, const i64* arguments, i64 chunks, int threads) {
@@ -116,12 +125,7 @@ void launch(Kernel kernel, i64* table, const i64* arguments, i64 chunks, int thr
     const u64 word = u64(chunks * t / threads) | u64(chunks * (t + 1) / threads) << 32;
     __atomic_store_n(&pool.ranges[t].word, word, __ATOMIC_RELEASE);
   }
-  __atomic_add_fetch(&pool.round, 1, __ATOMIC_SEQ_CST);
-  if (__atomic_load_n(&pool.sleeping, __ATOMIC_SEQ_CST)) {
-    pthread_mutex_lock(&pool.mutex);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.mutex);
-  }
+  start_round();
   work(0);
   for (int attempt = 0; __atomic_load_n(&pool.unfinished, __ATOMIC_ACQUIRE); attempt += attempt < kSpins) relax(attempt);
   __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
@@ -129,6 +133,18 @@ void launch(Kernel kernel, i64* table, const i64* arguments, i64 chunks, int thr
 
 void lock_blas() { pthread_mutex_lock(&blas.mutex); }
 void unlock_blas() { pthread_mutex_unlock(&blas.mutex); }
+
+// Python warns of a fork in a process with threads, so idle workers end first. The next launch starts new ones.
+void before_fork() {
+  if (!__atomic_exchange_n(&pool.busy, true, __ATOMIC_ACQUIRE)) {
+    __atomic_store_n(&pool.quitting, true, __ATOMIC_RELEASE);
+    start_round();
+    while (pool.workers) pthread_join(pool.handles[--pool.workers], nullptr);
+    pool.quitting = false;
+    __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
+  }
+  lock_blas();
+}
 
 // A forked child has this thread alone, whatever the others were doing.
 void forget_threads() {
@@ -201,7 +217,7 @@ extern "C" void minipy_product(i64* table, const i64* arguments, i64 chunk) {
 extern "C" void minipy_start(void* sgemm, void* dgemm, i64 wide, void* get_threads, void* set_threads) {
   blas.gemm[0] = sgemm, blas.gemm[1] = dgemm, blas.wide = wide;
   blas.get_threads = (int (*)())get_threads, blas.set_threads = (void (*)(int))set_threads;
-  pthread_atfork(lock_blas, unlock_blas, forget_threads);
+  pthread_atfork(before_fork, unlock_blas, forget_threads);
 }
 
 // `words` is: the count of launches, whether any is a product, the thread limit; then for each launch its

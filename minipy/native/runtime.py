@@ -19,11 +19,17 @@ _lock = threading.RLock()
 def thread_limit() -> int:
     """Return how many threads compiled code may use. A limit set on BLAS at run time lowers it further."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        text = os.environ.get(name, "").partition(",")[0].strip()
-        if text.isdigit() and int(text):
-            return min(int(text), cores)
+    if chosen := _first_count("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        return min(chosen, cores)
+    if ranks := _first_count("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"):
+        return max(min((os.cpu_count() or 1) // ranks, cores), 1)  # MPI's ranks on this machine share its cores
     return cores
+
+
+def _first_count(*variables: str) -> int:
+    """Return the number in the first of these variables that holds one, or 0."""
+    texts = (os.environ.get(name, "").partition(",")[0].strip() for name in variables)
+    return next((int(text) for text in texts if text.isdecimal() and int(text)), 0)
 
 
 class Blas(NamedTuple):

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Sequence
 
 from minipy.basics.stable_names import publish
-from minipy.native import cache
+from minipy.native import background, cache
 
 _loaded: dict[str, ctypes.CDLL] = {}  # the first to arrive stays, so that racing threads share one runtime
 _accepted: dict[str, bool] = {}
@@ -77,7 +77,10 @@ def is_clang_with(option: str) -> bool:
 
 
 def libraries(sources: Sequence[str], flags: Sequence[str]) -> list[ctypes.CDLL]:
-    """Return each source as a loaded library. Those that the cache lacks are built side by side."""
+    """Return each source as a loaded library. Those that the cache lacks are built side by side.
+
+    Inside `background.without_waiting`, it raises `background.Pending` where it would wait for the compiler.
+    """
     command = compiler()
     setting = repr(flags), _identity(command), _processor()
     names = [cache.key(source, *setting) for source in sources]
@@ -89,6 +92,11 @@ def libraries(sources: Sequence[str], flags: Sequence[str]) -> list[ctypes.CDLL]
                 missing[name] = source
             else:
                 _loaded.setdefault(name, _load(name, data))
+    if missing:
+        for name, data in background.collect(command, missing, flags):
+            cache.save(name, data)
+            _loaded.setdefault(name, _load(name, data))
+            del missing[name]
     if missing:
         for name, data in zip(missing, _build(command, list(missing.values()), flags), strict=True):
             cache.save(name, data)

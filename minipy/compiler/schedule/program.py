@@ -107,6 +107,10 @@ class Program(abc.ABC):
     def new_frame(self) -> Frame:
         """Return memory for one more concurrent call."""
 
+    def drop_memory(self) -> None:
+        """Let go of the scratch memory that is kept from call to call."""
+        self._frames.clear()
+
     def run(
         self, arrays: Sequence[Stored], floats: Sequence[float], trial: Trial | None = None, made: Made | None = None
     ) -> Any:

@@ -1,12 +1,15 @@
-"""Calls on large NumPy arrays, on all cores.
+"""Calls on large NumPy arrays, on all cores and in reused memory, with NumPy's results.
 
-Callers make one cheap test against `FROM` first. Each function here may decline, and NumPy then runs the call.
+Callers make one cheap test against `FROM` first. Each function here may decline, and NumPy then runs the call. All
+decline until `library.py` has its native code, which a program never waits for.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
+
+from minipy.native.large import library, pointwise, products, reductions, rows
 
 __all__: list[str] = []
 
@@ -16,14 +19,42 @@ FROM = 1 << 14
 work = 0
 """Elements that large calls have gone through. A tape tells by it whether its backward pass is large."""
 
-WAYS: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""For a function, one that takes it and its arguments, and gives its result or None."""
+WAYS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{getattr(numpy, name): pointwise.call for name in (*pointwise.EXACT, *pointwise.ROUNDED)},
+    **dict.fromkeys(pointwise.OPERATORS, pointwise.call),
+    numpy.copyto: pointwise.copy,
+    numpy.ufunc.reduce: reductions.reduce,
+    numpy.ufunc.at: rows.add_at,
+}
+"""For a function, one that takes the library, the function and its arguments, and gives its result or None."""
+
+_ndarray = numpy.ndarray
+_next_look = library.BUILD_AFTER
 
 
-def call(function: Callable[..., Any], *operands: object, **params: object) -> Any:
+def call(function: Callable[..., Any], *operands: Any, **params: object) -> Any:
     """Return what `function` gives for these raw operands, or None if the caller must call it."""
-    way = WAYS.get(function)
-    return None if way is None else way(function, *operands, **params)
+    global work
+    size, shape = 0, None
+    for x in operands:
+        if type(x) is _ndarray:
+            if x.size >= FROM:
+                size = x.size
+                break
+            if shape is not None and x.shape != shape and x.ndim + len(shape) > 2:
+                size = FROM  # as a column and a row, they may give a large result
+            shape = x.shape
+    if not size or (way := WAYS.get(function)) is None:
+        return None
+    work += size
+    loaded = library.loaded or (_look() if work >= _next_look else None)
+    return loaded and way(loaded, function, *operands, **params)
+
+
+def _look() -> library.Library | None:
+    global _next_look
+    _next_look = work + library.BUILD_AFTER // 8
+    return library.load(wait=False)
 
 
 def update(ufunc: numpy.ufunc, target: numpy.ndarray, other: object) -> bool:
@@ -36,3 +67,18 @@ def write(target: numpy.ndarray, value: object, index: Sequence[numpy.ndarray] =
     if len(index):
         return accumulate and call(numpy.ufunc.at, numpy.add, target, tuple(index), value) is not None
     return update(numpy.add, target, value) if accumulate else call(numpy.copyto, target, value) is not None
+
+
+def product(a: numpy.ndarray, b: numpy.ndarray) -> Any:
+    """Return `a @ b`, or None if the caller must compute it."""
+    return library.loaded and products.matmul(library.loaded, None, a, b)
+
+
+def reusing(function: Callable[[], Any]) -> Any:
+    """Call `function`, and let all the arrays that it makes reuse the memory of freed ones."""
+    return function() if library.loaded is None else library.loaded.reusing(function)
+
+
+def own_loop(function: Callable[..., Any], name: str) -> None:
+    """Declare that a pointwise function of minipy's computes what the loop `name` of kernels.cpp does."""
+    pointwise.OWN_LOOPS[function], WAYS[function] = name, pointwise.call

@@ -13,6 +13,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.kinds import BILINEAR, STACKED
 from minipy.autodiff.primitive import Primitive
 from minipy.dispatch.scope import current
+from minipy.native import large
 from minipy.numpy._arranging.joining import concatenate
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chained_form
@@ -20,6 +21,7 @@ from minipy.numpy._routing.registry import composite, pass_through, present, reh
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _BLOCK = 4096  # terms
+_LARGE = 1 << 18  # no product has more terms than its operands' sizes multiply to
 
 
 def _times_vector(g: AnyArray, vector: AnyArray) -> AnyArray:
@@ -45,11 +47,18 @@ def _by_right(g: AnyArray, a: AnyArray, *, ndims: tuple[int, int], chained: bool
     return chain_matmul(a.reshape(rows, a.shape[-1]).T, g.reshape((rows, *g.shape[ndims[0] - 1 :])))
 
 
+def _product(a: AnyArray, b: AnyArray, in_rule: bool = True) -> AnyArray:
+    """Return `a @ b`. On minipy's pool it may round otherwise, so outside `grad` BLAS shares it out itself."""
+    is_large = type(a) is type(b) is numpy.ndarray and a.size * b.size >= _LARGE
+    out = large.product(a, b) if is_large and (in_rule or tape.is_recording()) else None
+    return numpy.matmul(a, b) if out is None else out
+
+
 def _long_product(a: AnyArray, b: AnyArray) -> AnyArray:
     """Return `a @ b`. BLAS's single-precision sums drift by 2% over a million terms, so long ones go in blocks."""
     inner = a.shape[-1]
     if inner <= 4 * _BLOCK or (dtype := numpy.result_type(a.dtype, b.dtype)).char not in "fF":
-        return numpy.matmul(a, b)
+        return _product(a, b)
     blocks = (slice(start, start + _BLOCK) for start in range(0, inner, _BLOCK))
     parts = (numpy.matmul(a[..., block], b[block] if b.ndim == 1 else b[..., block, :]) for block in blocks)
     total: Any = sum(part.astype(numpy.promote_types(dtype, float)) for part in parts)
@@ -57,7 +66,7 @@ def _long_product(a: AnyArray, b: AnyArray) -> AnyArray:
 
 
 def _matmul(a: numpy.ndarray, b: numpy.ndarray, *, ndims: tuple[int, int], chained: bool = False) -> AnyArray:
-    return chained_form(_long_product, a, b) if chained else numpy.matmul(a, b)
+    return chained_form(_long_product, a, b) if chained else _product(a, b, in_rule=False)
 
 
 MATMUL = Primitive("matmul", STACKED | BILINEAR, _matmul, _by_left, _by_right)

@@ -16,12 +16,16 @@ from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE
 from minipy.autodiff.primitive import Primitive
 
 _vdot: Function = getattr(numpy.vdot, "__wrapped__", numpy.vdot)  # without the dispatch, which would double its cost
+_BLAS_THREADS_FROM = 10_000  # doubles; once woken, its threads spin for long, in the way of minipy's
 
 
 def _has_nan(x: numpy.ndarray | numpy.generic) -> bool:
     if x.ndim:
         line = x if x.ndim == 1 else x.ravel("K")
-        x = _vdot(line, line)  # one fast pass with no temporary; infinities alone cannot make it NaN
+        if line.size > _BLAS_THREADS_FROM and line.dtype == float:
+            x = line.max()
+        else:
+            x = _vdot(line, line)  # one fast pass with no temporary; infinities alone cannot make it NaN
     return x != x
 
 

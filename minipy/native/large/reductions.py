@@ -1,0 +1,102 @@
+"""Large sums and extremes. Each total takes its terms in NumPy's order, so it rounds as NumPy's does."""
+
+import math
+from typing import Any
+
+import numpy
+
+from minipy.basics import layout
+from minipy.native.large import float_errors, plans
+from minipy.native.large.library import DECLINED, Launch, Library, inner_loop
+from minipy.native.large.plans import Plan, code, is_plain, known
+
+__all__: list[str] = []
+
+UFUNCS = (numpy.add, numpy.maximum, numpy.minimum)
+
+_BLOCK = 8192  # elements that NumPy's buffers hold
+_SUMS_IN_BLOCKS = numpy.lib.NumpyVersion(numpy.__version__) < "2.3.0"  # even where nothing is cast
+_PER_CHUNK = 1 << 14
+_FEWEST_ELEMENTS = 1 << 15
+_SHORT_RUN = 8  # fewer terms than this are added one by one
+_FEWEST_COLUMNS = 128
+
+
+def reduce(
+    library: Library,
+    function: object,
+    ufunc: numpy.ufunc,
+    x: numpy.ndarray,
+    axis: int | tuple[int, ...] | None = 0,
+    dtype: numpy.dtype | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """Return `ufunc.reduce(x, axis, dtype, keepdims=keepdims)`, or None."""
+    if type(x) is not numpy.ndarray or x.size < _FEWEST_ELEMENTS:
+        return None
+    key = (ufunc, "reduce", x.shape, x.strides, x.dtype, axis, dtype, keepdims)
+    plan: Any = known.get(key, True)
+    if plan is True:
+        plan = plans.learn(key, x.size, _plan, library, ufunc, x, axis, dtype, keepdims)
+    if not plan:
+        return None
+    out = library.empty(plan.shape, plan.dtype, plan.strides)
+    raised = library.run(plan.words, x, out, numpy.empty(plan.parts, plan.dtype) if plan.parts else None, None)
+    if raised == DECLINED:
+        return None
+    if raised and plan.name:
+        float_errors.report(raised, plan.name)
+    return out if plan.shape else out[()]
+
+
+def _plan(
+    library: Library,
+    ufunc: numpy.ufunc,
+    x: numpy.ndarray,
+    axis: int | tuple[int, ...] | None,
+    dtype: numpy.dtype | None,
+    keepdims: bool,
+) -> Plan | None:
+    if ufunc not in UFUNCS or not is_plain(x.dtype) or not layout.is_dense(x.shape, x.strides, x.itemsize):
+        return None
+    model = numpy.asarray(ufunc.reduce(plans.corner(x), axis, dtype, keepdims=keepdims))
+    gone = range(x.ndim) if axis is None else [a % x.ndim for a in (axis if isinstance(axis, tuple) else (axis,))]
+    shape = tuple(1 if a in gone else n for a, n in enumerate(x.shape) if keepdims or a not in gone)
+    strides, dtype = plans.strides_like(model, shape), model.dtype
+    # In the order of memory, the axes must be kept ones, reduced ones and kept ones.
+    sizes, stage = [1, 1, 1], 0
+    for a in layout.axis_order(x.strides):
+        if x.shape[a] > 1:
+            if a in gone and stage == 2:
+                return None
+            stage = 1 if a in gone else 2 if stage else 0
+            sizes[stage] *= x.shape[a]
+    outer, n, width = sizes
+    loop, adds = inner_loop(ufunc, dtype, dtype), ufunc is numpy.add
+    cast = 0 if x.dtype == dtype else library.find(f"cast {code(x.dtype)}{code(dtype)}")
+    if strides is None or n == 1 or loop is None or dtype.char in "eFD" or set(loop.dtypes) != {dtype}:
+        return None
+    if x.dtype != dtype and not (cast and adds):
+        return None
+    in_blocks = bool(cast) or (_SUMS_IN_BLOCKS and adds)
+    if in_blocks and width == 1 and outer > 1 and n > _BLOCK and dtype.kind == "f":
+        return None  # where its blocks begin differs between NumPy's versions
+    own = 0
+    if adds and width > 1:
+        own = library.find(f"add_rows {code(x.dtype)}{code(dtype)}")
+    elif adds and n < _SHORT_RUN and not cast:
+        own = library.find(f"add_runs {code(dtype)}")
+    head = [*loop.words, cast, own, x.itemsize, dtype.itemsize, adds, outer, n, width, _BLOCK if in_blocks else x.size]
+    name = "reduce" if adds else ""
+    if outer == width == 1:
+        parts = -(-n // _BLOCK) if in_blocks else min(1 << (n // _PER_CHUNK).bit_length() - 1, plans.MOST_CHUNKS)
+        chunks, each = plans.share(parts, 1)
+        arguments = [*head, each, 1, parts, 0 if in_blocks else parts.bit_length() - 1]
+        launches = Launch("reduce_part", chunks, arguments), Launch("join_parts", 1, arguments)
+        return Plan(library.words([x.dtype, dtype, dtype], *launches), shape, dtype, strides, name, parts=parts)
+    chunks, each = plans.share(outer, math.ceil(_PER_CHUNK / (n * width)))
+    # Narrow strips of columns are slow to read, so there are no more of them than threads need.
+    least = max(_FEWEST_COLUMNS, _PER_CHUNK // n, width * chunks // (2 * library.threads))
+    parts, columns = plans.share(width, least, 16) if width > 1 else (1, 1)
+    launch = Launch("reduce", chunks * parts, [*head, each, columns, parts, 0])
+    return Plan(library.words([x.dtype, dtype], launch), shape, dtype, strides, name)
