@@ -184,3 +184,14 @@ def test_fields_of_packed_records():
             numpy.testing.assert_array_equal(a, b)
         assert records.tolist() == twin.tolist()
     assert "2 compiled calls" in jitted.explain()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("name", ["exp", "exp2"])
+def test_exponentials_from_underflow_to_overflow(name, dtype):
+    limits = numpy.finfo(dtype)
+    x = numpy.linspace(-1.2 * limits.maxexp, 1.2 * limits.maxexp, 100_001).astype(dtype)
+    got = numpy.asarray(compiled(lambda x: getattr(np, name)(x), x)[0])
+    expected = getattr(numpy, name)(x.astype(numpy.longdouble)).astype(dtype)
+    assert ((expected > 0) & (expected < limits.tiny)).any()
+    numpy.testing.assert_allclose(got, expected, rtol=3 * limits.eps, atol=2 * limits.smallest_subnormal)

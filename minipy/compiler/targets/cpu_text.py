@@ -53,7 +53,7 @@ def prelude() -> str:
         for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fabs"):
             lines.append(f"INLINE {kind} m_{name}({kind} x) {{ return __builtin_{name}{suffix}(x); }}")
         lines.append(f"INLINE {kind} m_copysign({kind} x, {kind} y) {{ return __builtin_copysign{suffix}(x, y); }}")
-    return "\n".join(lines) + "\n" + render.header()
+    return "\n".join(lines) + "\n" + render.header() + render.header("extremes.h")
 
 
 class CpuText(render.Text):
@@ -71,6 +71,7 @@ class CpuText(render.Text):
         if not self.rank:
             yield from self.body(0, per_row=False)
         else:
+            yield "WIDE_MATH"
             # In a single loop, chunks start on whole vectors.
             mask, chunks = " & ~63LL" * (self.rank == 1), f"n{self.rank}"
             yield f"const i64 begin = {chunks} == 1 ? 0 : (n0 * chunk / {chunks}){mask};"

@@ -55,7 +55,5 @@ INLINE f64 floor_remainder(f64 x, f64 y) { return real_remainder(x, y); }
 INLINE f32 floor_divide(f32 x, f32 y) { return real_quotient(x, y); }
 INLINE f64 floor_divide(f64 x, f64 y) { return real_quotient(x, y); }
 
-template <class T> INLINE T log_add_exp(T x, T y) {
-  const T gap = pick(x == y, T(0), m_fabs(x - y));  // equal infinities have no difference
-  return pick(x > y, x, y) + m_log1p(m_exp(-gap));
-}
+template <class T> INLINE T distance(T x, T y) { return pick(x == y, T(0), m_fabs(x - y)); }  // 0 for equal infinities
+template <class T> INLINE T log_add_exp(T x, T y) { return pick(x > y, x, y) + m_log1p(m_exp(-distance(x, y))); }

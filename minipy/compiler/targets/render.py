@@ -17,9 +17,9 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; type
 typedef float f32; typedef double f64;"""
 
 
-def header() -> str:
-    """Return the definitions that formulas use."""
-    return resources.files(__package__).joinpath("formulas.h").read_text()
+def header(name: str = "formulas.h") -> str:
+    """Return a file of C++ from this folder; by default, the definitions that formulas use."""
+    return resources.files(__package__).joinpath(name).read_text()
 
 
 def type_name(dtype: numpy.dtype) -> str:

@@ -26,7 +26,7 @@ _ALONE = 1 << 12  # for an addition that they do not share
 def _prelude() -> str:
     names = ("compiler/loops/routine/complex.h", "compiler/loops/routine/loops.h", "compiler/loops/card/routine.h")
     barriers, *headers = (resources.files("minipy").joinpath(name).read_text() for name in ("kernels/cuda.h", *names))
-    return f"#define MINIPY_THREADS {THREADS}\n{barriers}{cuda_text.prelude()}{''.join(headers)}"
+    return f"#define MINIPY_THREADS {THREADS}\n#define WIDE_MATH\n{barriers}{cuda_text.prelude()}{''.join(headers)}"
 
 
 def _slot(nbytes: int) -> int:

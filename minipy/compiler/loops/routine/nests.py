@@ -141,6 +141,7 @@ class NestText:
         return not any(k in registers for k in extremes)
 
     def _body(self, vector: bool, registers: dict[int, str]) -> Iterator[str]:
+        yield from ["WIDE_MATH"] * vector
         yield from map(self.places.declaration, self.places.in_registers.get(self.nest, ()))
         for k, s in enumerate(self.nest.members):
             yield assignment(s, self.places, self.at, vector, registers.get(k, ""))
