@@ -32,12 +32,13 @@ class Kind(enum.IntEnum):
     SCATTER = 5  # the same at the positions `args[1:]`, one after the other; `op` is "assign" or "add"
     MATMUL = 6  # the product of `args`, added to `previous` if there is one
     CALL = 7  # Python: `info` is a `HostStep`
-    RESULT = 8  # an array that the call before it fills
+    RESULT = 8  # an array that the call or the sweep before it fills
     INPUT = 9  # `info` is its position among the call's arrays
     FLOAT = 10  # `info` is its position among the call's Python floats
     CONSTANT = 11  # `info` is its data
     UNSET = 12  # memory that is yet to be written
     NATIVE = 13  # a primitive's own C++: `info` is a `NativeStep`, and `args` are in C order, or None
+    SWEEP = 14  # products and kernels, a tile at a time: `info` is a `Tiling`
 
 
 class GraphNode:

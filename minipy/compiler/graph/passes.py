@@ -20,9 +20,11 @@ from minipy.compiler.graph.nodes import (
     size_of,
 )
 from minipy.compiler.graph.recompute import recompute
+from minipy.compiler.graph.tiling import tile
+from minipy.compiler.graph.turning import turn_products
 
 _GIVEN = (Kind.INPUT, Kind.FLOAT, Kind.CONSTANT)
-_MAY_RAISE = (Kind.CHECK, Kind.CALL, Kind.RESULT, Kind.GATHER, Kind.SCATTER)
+_MAY_RAISE = (Kind.CHECK, Kind.CALL, Kind.RESULT, Kind.GATHER, Kind.SCATTER, Kind.SWEEP)
 _LONGEST_COVER = 64
 
 
@@ -40,6 +42,7 @@ def finish(
     results: Sequence[GraphNode],
     written: Sequence[tuple[GraphNode, GraphNode]],
     fixed_products: bool,
+    tiles: bool,
 ) -> tuple[list[GraphNode], list[GraphNode]]:
     """Return the nodes of a program, and for each of `results` a node whose memory can go to the caller.
 
@@ -60,7 +63,7 @@ def finish(
     for (given, _), last in zip(written, finals, strict=True):
         whole = copy_of_memory(given).where
         commits.append(GraphNode(Kind.WRITE, "commit", (View(last, whole),), whole, given.nbytes, None, given))
-    nodes = _optimize([*(_stage_inputs(nodes) if fixed_products else nodes), *commits], outputs + commits)
+    nodes = _optimize([*(_stage_inputs(nodes) if fixed_products else nodes), *commits], outputs + commits, tiles)
     if fixed_products:
         fixed = {x.memory for node in nodes if node.kind is Kind.MATMUL for x in (node, *sources(node))}
         outputs = [separate(node) if node.memory in fixed else node for node in outputs]
@@ -84,17 +87,26 @@ def _stage_inputs(nodes: list[GraphNode]) -> list[GraphNode]:
     return result
 
 
-def _optimize(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> list[GraphNode]:
+def _optimize(nodes: list[GraphNode], kept: Sequence[GraphNode], tiles: bool) -> list[GraphNode]:
     """Return the nodes that `kept` and the guards need, with every write made in place."""
-    nodes = _drop_dead(recompute(_drop_dead(_check_early(nodes), kept)), kept)
+    nodes = _drop_dead(_check_early(nodes), kept)
+    if any(node.kind is Kind.MATMUL for node in nodes):
+        turn_products(nodes, _users(nodes, kept))
+    nodes = _drop_dead(recompute(tile(nodes, kept) if tiles else nodes), kept)
+    users = _users(nodes, kept)
+    _skip_overwritten_fills(nodes, users)
+    return _place_writes(_accumulate_products(nodes, users), users)
+
+
+def _users(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> dict[GraphNode, list[GraphNode | None]]:
+    """Return the nodes that need each node, in order. None is the caller."""
     users: dict[GraphNode, list[GraphNode | None]] = defaultdict(list)
     for node in nodes:
         for source in sources(node):
             users[source].append(node)
     for node in kept:
         users[node].append(None)
-    _skip_overwritten_fills(nodes, users)
-    return _place_writes(_accumulate_products(nodes, users), users)
+    return users
 
 
 def _check_early(nodes: list[GraphNode]) -> list[GraphNode]:

@@ -10,7 +10,7 @@ from minipy.compiler.graph.nodes import GraphNode, Kind, View, size_of
 _SMALLEST = 4096  # elements
 _BUDGET = 4  # in additions. It rules out the C library's functions, whose vector and scalar forms round differently
 _SHARED = 8  # readers. One such array is worth keeping, to stand in for the many that are made from it
-_ENDS_A_KERNEL = (Kind.REDUCE, Kind.MATMUL, Kind.CALL, Kind.NATIVE)
+_ENDS_A_KERNEL = (Kind.REDUCE, Kind.MATMUL, Kind.CALL, Kind.NATIVE, Kind.SWEEP)
 _ALWAYS_THERE = (Kind.INPUT, Kind.CONSTANT)
 
 

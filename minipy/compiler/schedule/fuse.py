@@ -252,7 +252,7 @@ def fuse(nodes: list[GraphNode]) -> list[Group | GraphNode]:
     for node in nodes:
         if node.kind <= Kind.SCATTER:
             schedule.place(node)
-        elif node.kind in (Kind.MATMUL, Kind.CALL, Kind.NATIVE):
+        elif node.kind in (Kind.MATMUL, Kind.CALL, Kind.NATIVE, Kind.SWEEP):
             schedule.close()
             schedule.steps.append(node)
             for source in sources(node):

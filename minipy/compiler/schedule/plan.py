@@ -20,6 +20,7 @@ from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialize
 from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.schedule.provenance import Provenance, provenance_of, saved_bytes
+from minipy.compiler.schedule.tiles import Tiles
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.trace import Trace
@@ -28,7 +29,7 @@ from minipy.transforms.weak import is_weak
 # Positions in a call's table of addresses. The inputs follow, then the outputs, then the values of the floats.
 SCRATCH, CONSTANTS, TABLE, FIRST_INPUT = range(FAILED + 1, FAILED + 5)
 
-Step = Launch | Product | NativeLaunch | GraphNode
+Step = Launch | Product | NativeLaunch | Tiles | GraphNode
 
 
 class Input(NamedTuple):
@@ -96,6 +97,7 @@ class Plan:
             self._results,
             [(trace.originals[k], trace.inputs[k].node) for k in self.written],
             fixed_products,
+            trace.lowering.abilities.tiles,
         )
         del self._trace, self._arrays, self._known, self._results
         self.steps: list[Step] = []
@@ -105,13 +107,15 @@ class Plan:
                 self.steps += launches(step, divide)
             elif step.kind is Kind.NATIVE:
                 self.steps.append(NativeLaunch.of(step))
+            elif step.kind is Kind.SWEEP:
+                self.steps.append(Tiles(step))
             else:
                 self.steps.append(Product.of(step) if step.kind is Kind.MATMUL else step)
             self.provenance += [provenance_of(step)] * (len(self.steps) - len(self.provenance))
         self.saved = saved_bytes(nodes)
         self._place(nodes, results)
         by_kernel: dict[Any, list[Launch]] = {}
-        for launch in self.steps:
+        for launch in (x for step in self.steps for x in (step.steps if isinstance(step, Tiles) else (step,))):
             if isinstance(launch, Launch):
                 by_kernel.setdefault(launch.kernel, []).append(launch)
         self.kernels = {kernel: Specialized(kernel, uses) for kernel, uses in by_kernel.items()}

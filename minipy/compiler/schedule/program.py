@@ -22,6 +22,7 @@ from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.plan import Plan
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.schedule.provenance import Provenance
+from minipy.compiler.schedule.tiles import Tiles
 from minipy.compiler.tracing.host_step import HostStep
 from minipy.compiler.tracing.lower import Abilities
 from minipy.dispatch.monitor import monitors
@@ -185,6 +186,8 @@ def _describe(plan: Plan) -> list[str]:
         f"{len(plan.kernels)} kernels in {count} launches, {products} matrix products, "
         f"{calls.total()} calls of Python, {plan.scratch_size:,} bytes of scratch memory"
     ]
+    sweeps = Counter(step.description for step in plan.steps if isinstance(step, Tiles))
+    lines += [f"tiles, {n} times: {text}" for text, n in sweeps.items()]
     heaviest = sorted(enumerate(plan.kernels.values()), key=lambda k: -k[1].count * math.prod(k[1].largest))
     for number, kernel in sorted(heaviest[:_KERNELS_SHOWN], key=lambda k: k[0]):
         work = [s.how or s.op for s in kernel.kernel.statements if s.op not in ("number", "load", "store")]

@@ -26,7 +26,8 @@ from minipy.compiler.schedule.plan import (
 )
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.schedule.program import Frame, Program
-from minipy.compiler.targets import cpu_text
+from minipy.compiler.schedule.tiles import Tiles
+from minipy.compiler.targets import cpu_text, cpu_tiles
 from minipy.compiler.tracing.lower import Abilities
 from minipy.engines.base import Engine
 from minipy.native import toolchain
@@ -61,7 +62,7 @@ class CpuProgram(Program):
     def abilities() -> Abilities:
         """Say what this target can do, or raise `BuildError` if it can do nothing."""
         toolchain.compiler()
-        return Abilities(matmul=blas() is not None, ordered_scatter=True, native_steps=True)
+        return Abilities(matmul=blas() is not None, ordered_scatter=True, native_steps=True, tiles=True)
 
     def __init__(self, plan: Plan, engine: Engine | None) -> None:
         super().__init__(plan, engine)
@@ -82,7 +83,8 @@ class CpuProgram(Program):
         by_size = sorted(texts, key=lambda kernel: -len(texts[kernel]))
         files = [by_size[start::count] for start in range(count)]
         sources = [cpu_text.prelude() + "".join(texts[kernel] for kernel in file) for file in files]
-        self.runtime, *libraries = self._libraries(sources)
+        self.runtime, *libraries = self._libraries(sources + cpu_tiles.sources(plan))
+        self.sweeper = libraries.pop() if len(libraries) > len(files) else None
         numbers = {kernel: n for n, kernel in enumerate(plan.kernels)}
         pairs = zip(files, libraries, strict=True)
         return {kernel: function_address(library[f"k{numbers[kernel]}"]) for file, library in pairs for kernel in file}
@@ -99,6 +101,8 @@ class CpuProgram(Program):
             elif isinstance(step, NativeLaunch):
                 words[0] += len(step.step.stages) - 1
                 words += step.words(plan.places)
+            elif isinstance(step, Tiles):
+                words += cpu_tiles.words(step, plan, kernels, self.sweeper)
             else:
                 chunks, arguments = self._product(step, plan)
                 words += (function_address(self.runtime.minipy_product), chunks, len(arguments), *arguments)

@@ -113,7 +113,10 @@ class Text:
 
     def value(self, position: int, dtype: numpy.dtype) -> str:
         """Return the value of a statement, cast to `dtype`."""
-        return f"v{position}" if self.statements[position].dtype == dtype else f"{type_name(dtype)}(v{position})"
+        own, kind = self.statements[position].dtype, type_name(dtype)
+        if own.kind == "b" and dtype.kind == "f":  # g++ does not vectorise the conversion
+            return f"pick(v{position}, {kind}(1), {kind}(0))"
+        return f"v{position}" if own == dtype else f"{kind}(v{position})"
 
     def body(self, stage: int, per_row: bool, slot: str = "", among: Container[int] | None = None) -> Iterator[str]:
         """Yield the statements of one stage that run for each point, or once for each row.

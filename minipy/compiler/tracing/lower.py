@@ -51,6 +51,7 @@ class Abilities(NamedTuple):
     matmul: bool
     ordered_scatter: bool
     native_steps: bool = False
+    tiles: bool = False
 
 
 def _cast(x: Operand, dtype: numpy.dtype) -> Operand:
@@ -60,6 +61,11 @@ def _cast(x: Operand, dtype: numpy.dtype) -> Operand:
 def _castable(source: numpy.dtype, target: numpy.dtype) -> bool:
     """Tell whether C++ converts as NumPy does. From floats out of range, it does for wide signed integers."""
     return source.kind != "f" or target.kind in "bf" or (target.kind == "i" and target.itemsize >= 4)
+
+
+def _has_exact_reciprocal(x: Const) -> bool:
+    fraction, exponent = math.frexp(x.value)
+    return abs(fraction) == 0.5 and abs(exponent) < numpy.finfo(x.dtype).maxexp - 2
 
 
 class Lowering:
@@ -119,6 +125,8 @@ class Lowering:
                     name = "multiply"
         elif name == "chain_over" and type(args[1]) is Const and 0 < abs(args[1].value) < math.inf:
             name = "divide"
+        if name == "divide" and type(args[1]) is Const and _has_exact_reciprocal(args[1]):
+            name, args[1] = "multiply", Const.of(1 / args[1].value, compute)
         return self.graph.map(name, args, out, compute)
 
     def _constant_power(self, x: Operand, exponent: float, out: Geometry, is_scalar: bool) -> GraphNode | None:
