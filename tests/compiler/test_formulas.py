@@ -187,6 +187,13 @@ def test_fields_of_packed_records():
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_logistic_function(dtype):
+    expit = pytest.importorskip("scipy.special").expit
+    got, report = compiled(lambda x: expit(x), special(dtype))
+    assert not mismatch("exp", got, expit(special(dtype)), special(dtype)) and ", 0 calls of Python" in report
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("name", ["exp", "exp2"])
 def test_exponentials_from_underflow_to_overflow(name, dtype):
     limits = numpy.finfo(dtype)

@@ -46,6 +46,17 @@ def test_mask_assignment_holds_for_any_count():
     check(clip, [(UP,), (DOWN,), *vectors()])
 
 
+def test_so_does_a_mask_over_the_last_axes():
+    def blank(x):
+        x[..., x[0] < 0] = 0
+        x[:, x[1] > 1] = 1
+
+    check(blank, [(x.reshape(2, 3, 4),) for (x,) in vectors(n=24)])
+    x, y = numpy.arange(-9.0, 15).reshape(2, 3, 4), np.arange(-9.0, 15).reshape(2, 3, 4)
+    blank(x), blank(y)
+    numpy.testing.assert_array_equal(x, y)
+
+
 def test_mask_with_a_changing_count_soon_stays_eager():
     jitted = check(lambda x, t: x[x > t], [(np.arange(9.0), float(t)) for t in range(9)], because="count of a mask")
     assert counts(jitted)[1] <= 3

@@ -106,11 +106,11 @@ class Family:
                 theirs = Space.of(x.node)
                 yield x.node, Cut.find(theirs.shape, theirs.out, self.grid, self.cuts[node].along_grid(strides))
         for reader, k in self._uses.readers[node] if self._may_pass(node) else ():
-            if reader.kind in _ROW_WISE and reader not in self.cuts:
-                # What is small comes along only if it needs nothing else, or the whole program would.
-                if self.is_large(node) or (reader.kind is Kind.MAP and self._needs_only(reader, self.cuts)):
-                    theirs = Space.of(reader)
-                    yield reader, Cut.find(theirs.shape, theirs.reads[k], self.grid, self._strides(node))
+            # What is small comes along only if it needs nothing else, or the whole program would.
+            follows = self.is_large(node) or (reader.kind is Kind.MAP and self._needs_only(reader, self.cuts))
+            if follows and reader.kind in _ROW_WISE and reader not in self.cuts:
+                theirs = Space.of(reader)
+                yield reader, Cut.find(theirs.shape, theirs.reads[k], self.grid, self._strides(node))
 
     @staticmethod
     def _needs_only(node: GraphNode, among: Container[GraphNode]) -> bool:

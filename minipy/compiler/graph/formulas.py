@@ -51,6 +51,7 @@ FORMULAS = {
     "minimum": Formula("pick(({0} < {1}) | ({0} != {0}), {0}, {1})", "biuf"),
     "fmax": Formula("pick(({0} > {1}) | ({1} != {1}), {0}, {1})", "biuf"),
     "fmin": Formula("pick(({0} < {1}) | ({1} != {1}), {0}, {1})", "biuf"),
+    "expit": Formula("1 / (1 + m_exp(-{0}))", "f", 16),
     "logaddexp": Formula("log_add_exp({0}, {1})", "f", 28),
     **dict.fromkeys(("degrees", "rad2deg"), Formula("{0} * {T}(57.295779513082320877)", "f")),
     **dict.fromkeys(("radians", "deg2rad"), Formula("{0} * {T}(0.017453292519943295769)", "f")),

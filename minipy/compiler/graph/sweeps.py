@@ -96,7 +96,9 @@ class Sweep:
         results = [totals[end].node if end in totals else end for end in self.ends if end.kind is not Kind.CHECK]
         tiling = Tiling(family.grid, height, parts, full, last, results)
         inputs = tuple(dict.fromkeys(self.inputs(members)))
-        return Described(GraphNode(Kind.SWEEP, "sweep", inputs, dense((0,), BOOL), 0, tiling, None), totals)
+        node = GraphNode(Kind.SWEEP, "sweep", inputs, dense((0,), BOOL), 0, tiling, None)
+        node.site = self.ends[-1].site
+        return Described(node, totals)
 
     def _in_order(self, members: list[GraphNode]) -> list[GraphNode]:
         """Put products together, so that as few kernels as can be come between them."""
@@ -168,9 +170,11 @@ class _Builder:
 
     def tile(self, members: list[GraphNode]) -> Tile:
         for member in members:
-            space = Space.of(member)
+            space, start = Space.of(member), len(self.nodes)
             args = [self._operand(member, k, strides) for k, strides in enumerate(space.reads)]
             (self._product if member.kind is Kind.MATMUL else self._step)(member, args, space.out)
+            for node in self.nodes[start:]:
+                node.site = member.site
         return Tile(self.nodes, self.outside)
 
     def _where(self, member: GraphNode, row: int, strides: Shape, dtype: numpy.dtype) -> Geometry:

@@ -19,14 +19,22 @@ class Provenance(NamedTuple):
 
 
 def provenance_of(step: Group | GraphNode) -> Provenance:
-    """Describe a group of fused nodes, a matrix product or a Python call. The plan gives a kernel its number."""
-    if isinstance(step, GraphNode):
+    """Describe fused nodes, a sweep, a matrix product or a Python call. The plan gives a kernel its number."""
+    if isinstance(step, GraphNode) and step.kind is not Kind.SWEEP:
         return Provenance(_runner(step), {step.site: 1.0})
-    nodes = [member.node for member in step.members]
+    nodes = step.info.full.nodes if isinstance(step, GraphNode) else [member.node for member in step.members]
     costs: Counter[Site | None] = Counter()
     for node in [node for node in nodes if node.site] or nodes:  # the others are the compiler's own copies
-        costs[node.site] += 1 + (FORMULAS[node.op].cost if node.kind is Kind.MAP else 1)
-    return Provenance("kernel", {site: cost / costs.total() for site, cost in costs.items()})
+        costs[node.site] += _cost(node)
+    shares = {site: cost / costs.total() for site, cost in costs.items()}
+    return Provenance("tiles" if isinstance(step, GraphNode) else "kernel", shares)
+
+
+def _cost(node: GraphNode) -> int:
+    """Return the additions for each point; in a tile, for each element of a large value."""
+    if node.kind is Kind.MATMUL:
+        return min(*node.where.shape, node.args[0].where.shape[-1])
+    return 1 + (FORMULAS[node.op].cost if node.kind is Kind.MAP else 1)
 
 
 def saved_bytes(nodes: Sequence[GraphNode]) -> Counter[Site]:

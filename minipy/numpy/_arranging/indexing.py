@@ -211,15 +211,23 @@ def _assign(x: Array, key: Key, given: Any) -> None:
         elif isinstance(given, (list, tuple)) and value.ndim > picked.ndim:  # only an array sheds leading axes
             rehearse(operator.setitem, (numpy.empty_like(picked), ..., given), {})
         return write(with_layout(x, picked), value)
-    if (
-        (type(key) is Array or type(key) is numpy.ndarray)
-        and key.dtype == bool
-        and key.shape == data.shape
-        and not getattr(value, "ndim", 0)
-    ):
+    if (mask := _broadcast_mask(key, data.shape)) is not None and not getattr(value, "ndim", 0):
         # No count of the mask is needed, so a trace holds for any mask and a card is not waited for.
-        return write(x, select.apply(key, convert.stored(value, data.dtype), x))
+        return write(x, select.apply(mask, convert.stored(value, data.dtype), x))
     return scatter(x, key, value, accumulate=False)
+
+
+def _broadcast_mask(key: Key, shape: tuple[int, ...]) -> AnyArray | None:
+    """Return the mask in `x[mask]` if it has all the axes, or in `x[..., mask]` and `x[:, mask]` if it has several."""
+    *ahead, mask = key if type(key) is tuple and key else (key,)
+    if type(mask) not in (Array, numpy.ndarray) or mask.dtype != bool or (ahead and mask.ndim < 2):
+        return None
+    extra = len(shape) - mask.ndim
+    skips = len(ahead) == extra and all(
+        type(item) is slice and item.start is item.stop is item.step is None for item in ahead
+    )
+    fits = skips or (len(ahead) == 1 and ahead[0] is ...)
+    return mask if fits and extra >= 0 and mask.shape == shape[extra:] else None
 
 
 def scatter(x: Array, key: Key, value: Operand, accumulate: bool) -> None:

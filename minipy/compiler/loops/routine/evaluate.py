@@ -38,6 +38,7 @@ _OWN: dict[str, Callable[..., numpy.ndarray]] = {
     **dict.fromkeys(("cast", "detach", "take"), lambda x: x),
     **{f"{ufunc.__name__}_overflows": _overflows(ufunc) for ufunc in (numpy.add, numpy.subtract, numpy.multiply)},
     **{name: numpy.vectorize(getattr(math, name)) for name in ("erf", "erfc")},
+    "expit": lambda x: 1 / (1 + numpy.exp(-x)),
     "wrap": lambda i, n: i + n * (i < 0),
     "outside": lambda i, n: (i < 0) | (i >= n),
     "nonfinite": lambda x: ~numpy.isfinite(x),
