@@ -58,7 +58,8 @@ class Sweep:
 
     def missing(self, end: GraphNode) -> list[GraphNode]:
         """Return the nodes that a further end would bring along."""
-        found, waiting = {}, [end]
+        found: dict[GraphNode, None] = {}
+        waiting = [end]
         while waiting:
             node = waiting.pop()
             if node not in self.members and node not in found:
