@@ -20,6 +20,7 @@ from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_po
 from minipy.engines.mxnet.importing import import_mxnet
 from minipy.errors import EngineError, GradientWarning, JitWarning, NoGradientFuncError, PrimitivePolicyError
 from minipy.numpy._routing.ufuncs import RULES_ON_DEMAND as _RULES_ON_DEMAND
+from minipy.transforms.batching.mapping import vmap
 from minipy.transforms.checkpointing import checkpoint
 from minipy.transforms.derivatives import (
     elementwise_grad,
@@ -29,6 +30,7 @@ from minipy.transforms.derivatives import (
     stop_gradient,
     value_and_grad,
 )
+from minipy.transforms.forward.sweep import jvp
 from minipy.transforms.jacobians import deriv, hessian, hessian_vector_product, jacobian, make_hvp, make_jvp, make_vjp
 
 if _typing.TYPE_CHECKING:
@@ -60,6 +62,7 @@ __all__ = [
     "import_mxnet",
     "jacobian",
     "jit",
+    "jvp",
     "make_hvp",
     "make_jvp",
     "make_vjp",
@@ -67,6 +70,7 @@ __all__ = [
     "set_global_policy",
     "stop_gradient",
     "value_and_grad",
+    "vmap",
     "wrap_policy",
 ]
 

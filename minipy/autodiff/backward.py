@@ -345,6 +345,15 @@ class _RawSweep(_Sweep):
         return numpy.expand_dims(numpy.einsum(g, list(range(g.ndim)), kept), axes)
 
 
+def fitted(cotangent: Operand | Scatter, place: Place) -> Stored:
+    """Return what a rule gave as an array with the shape and dtype of `place`."""
+    if not isinstance(cotangent, Scatter):
+        return _Sweep().fit(hold(cotangent), place)
+    total = fill.apply(0, shape=place.shape, dtype=place.dtype, strides=None)
+    write(total, hold(cotangent.values), [hold(i) for i in cotangent.index], accumulate=True, private=True)
+    return total
+
+
 def _conjugate(g: AnyArray | None) -> Any:
     return numpy.conjugate(g) if g is not None and g.dtype.kind == "c" else g
 

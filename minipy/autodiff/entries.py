@@ -28,11 +28,24 @@ Saved: TypeAlias = list[Any]
 class Recorder:
     """The part of a tape that its nodes refer to. Once closed it holds nothing, so no array keeps a tape."""
 
-    __slots__ = ("direct", "entries", "keys", "missed", "nested", "paused", "refusal", "smooth", "snapshots", "thread")
+    __slots__ = (
+        "direct",
+        "entries",
+        "held",
+        "keys",
+        "missed",
+        "nested",
+        "paused",
+        "refusal",
+        "smooth",
+        "snapshots",
+        "thread",
+    )
 
     def __init__(self) -> None:
         self.entries: list[Entry] | None = None  # the tape's, while it is open
         self.direct = False  # whether any thread may simply add to `entries`, which is all that a fast path can do
+        self.held = 0  # how many readers count on `entries` to keep all that they are given
         self.paused: tuple[int, ...] = ()  # the threads whose calls it does not see for now
         self.keys: set[Node] = set()  # the scalars that were hashed
         self.refusal = ""  # an error that stands even if the library that met it goes on
@@ -48,6 +61,9 @@ class Recorder:
             if monitors():
                 entry.site = here(entry.operation.name)
             entries.append(entry)
+
+    def catch_up(self) -> None:
+        """Use up the entries so far, if this is a recorder that does so and none is `held`."""
 
 
 @final

@@ -1,6 +1,7 @@
 """Calling a function that knows only NumPy: arguments unwrapped on the way in, results wrapped on the way out."""
 
 import collections
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,7 @@ _SEQUENCES = (list, tuple, collections.deque)
 class Handle:
     """A Python object that one host call leaves for a later one. Under `jit`, each run makes its own."""
 
-    __slots__ = ("value",)
+    __slots__ = ("__weakref__", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -151,6 +152,14 @@ def _view_of_argument(raw: numpy.ndarray, original: Any) -> Any:
         raw = raw.view()
         raw.setflags(write=root.flags.writeable)
     return over(raw, original._storage)
+
+
+def name_of_call(function: Callable[..., Any]) -> str:
+    """Return what messages call the function of a host call."""
+    if isinstance(function, functools.partial):
+        owner = getattr(function.func, "__self__", function.func)
+        return getattr(owner, "__name__", "a custom operator")
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def call_on_host(

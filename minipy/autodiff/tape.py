@@ -110,6 +110,13 @@ class Tape:
         self.entries.clear()
         self.forget_index()
 
+    @holding(_lock)
+    def drop_first(self) -> None:
+        """Forget the oldest entry."""
+        del self.entries[0]
+        if self._indexed:
+            self.forget_index()
+
     def forget_index(self) -> None:
         """Drop the index of saved values, which would keep them alive while the entries are used up."""
         self._indexed = 0
@@ -161,6 +168,22 @@ def unseen_by(recorders: Sequence[Recorder], function: Callable[..., Result], *a
         return function(*args)
     finally:
         _set_paused(recorders, False)
+
+
+@contextlib.contextmanager
+def held() -> Iterator[None]:
+    """Make this thread's tapes keep their entries meanwhile, which forward mode otherwise uses up."""
+    recorders = [recorder for recorder in open_recorders() if recorder.thread == threading.get_ident()]
+    for recorder in recorders:
+        recorder.held += 1
+    try:
+        yield
+    finally:
+        for recorder in recorders:
+            recorder.held -= 1
+    for recorder in recorders:
+        if not recorder.paused:
+            recorder.catch_up()
 
 
 def _is_finished_here(tape: Tape) -> bool:
@@ -346,8 +369,13 @@ def record(
         wanted = tuple(place is not None for place in places)
         step = Step(places, rule, [wanted, *(keep(value, recorder) for value in saved)])
         recorder.append(Entry(operation, track_results(result, recorder), (step,)))
-        if (observer := scope.current().observer) is not None and not hasattr(operation, "apply"):
-            observer.recorded(operation.name, recorder, [*operands, *(result if type(result) is tuple else [result])])
+        announce(operation, recorder, [*operands, *(result if type(result) is tuple else [result])])
+
+
+def announce(operation: Operation, recorder: Recorder, values: Sequence[object]) -> None:
+    """Tell the observers of an entry, unless it is of a primitive, whose call they have heard of."""
+    if (observer := scope.current().observer) is not None and not hasattr(operation, "apply"):
+        observer.recorded(operation.name, recorder, values)
 
 
 def record_no_derivative(name: str, operands: Sequence[object], result: object) -> None:
@@ -372,12 +400,16 @@ def discarding(name: str, line: str) -> Iterator[None]:
     """Free what this thread's tapes save meanwhile. A result of those calls, which `name` names, has no derivative."""
     tapes = [found for ref in _tapes if (found := ref()) and found.recorder.thread == threading.get_ident()]
     starts = [(found, len(found.entries)) for found in tapes if is_open(found)]
-    yield
-    for found, start in starts:
-        recent = found.entries[start:]
-        nodes = {node for entry in recent if type(entry) is not Write or entry.first for node in entry.nodes}
-        # An entry with no result holds values for a checkpoint, and an older array's history must stay whole.
-        if recent and all(entry.nodes and nodes.issuperset(entry.nodes) for entry in recent):
-            step = Step([], _refusal(name, line), [()])
-            found.entries[start:] = [Entry(Repeatable(name), tuple(nodes), (step,))]
-            found._indexed, found.recorder.smooth = min(found._indexed, start), min(found.recorder.smooth, start)
+    with held():
+        yield
+        for found, start in starts:
+            _discard(found, start, _refusal(name, line), name)
+
+
+def _discard(found: Tape, start: int, refusal: Rule, name: str) -> None:
+    recent = found.entries[start:]
+    nodes = {node for entry in recent if type(entry) is not Write or entry.first for node in entry.nodes}
+    # An entry with no result holds values for a checkpoint, and an older array's history must stay whole.
+    if recent and all(entry.nodes and nodes.issuperset(entry.nodes) for entry in recent):
+        found.entries[start:] = [Entry(Repeatable(name), tuple(nodes), (Step([], refusal, [()]),))]
+        found._indexed, found.recorder.smooth = min(found._indexed, start), min(found.recorder.smooth, start)

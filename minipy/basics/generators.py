@@ -1,13 +1,19 @@
 """The state of random generators: put back when a guard fails, and watched for draws that minipy did not see."""
 
+import functools
+import gc
+import itertools
 import pickle
 import random
-from collections.abc import Iterable
+import types
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy
 
 Generator: TypeAlias = numpy.random.Generator | numpy.random.RandomState | numpy.random.BitGenerator | random.Random
+
+_MOST_OBJECTS, _MOST_MEMBERS = 500, 32
 
 
 def source_of(generator: Generator) -> Any:
@@ -32,6 +38,48 @@ def restore(generator: Generator, state: dict[str, Any]) -> None:
 
 def _fingerprint(generator: Generator) -> Any:
     return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(save(generator))
+
+
+def _held_by(x: object) -> Iterable[object]:
+    if isinstance(x, types.FunctionType):
+        named = (x.__globals__.get(name) for code in _codes(x.__code__) for name in code.co_names)
+        cells = gc.get_referents(*x.__closure__ or ())
+        return [*cells, *(x.__defaults__ or ()), *(x.__kwdefaults__ or {}).values(), *(() if _is_library(x) else named)]
+    if isinstance(x, (list, tuple, dict)):
+        return itertools.islice(x.values() if isinstance(x, dict) else x, _MOST_MEMBERS)
+    if isinstance(x, functools.partial):
+        return x.func, x.args, x.keywords
+    if isinstance(x, (types.MethodType, types.BuiltinMethodType)):
+        return x.__self__, getattr(x, "__func__", None)
+    if isinstance(x, (type, types.ModuleType)):
+        return ()
+    return [getattr(x, "__wrapped__", None)] if _is_library(type(x)) else [getattr(x, "__dict__", None)]
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _codes(inner)
+
+
+def _is_library(definition: object) -> bool:
+    return str(getattr(definition, "__module__", "")).partition(".")[0] in ("minipy", "numpy", "builtins")
+
+
+def near(*roots: object) -> list[Generator]:
+    """Return the generators among the nearest objects that `roots` refer to, other than minipy's own."""
+    seen, queue = set(map(id, roots)), list(roots)
+    for x in queue:
+        if len(queue) > _MOST_OBJECTS:
+            break
+        for member in () if isinstance(x, Generator) else _held_by(x):
+            if id(member) not in seen:
+                seen.add(id(member))
+                queue.append(member)
+    return [
+        x for x in queue if isinstance(x, Generator) and not hasattr(x, "_plain") and type(x) is not random.SystemRandom
+    ]
 
 
 class Watch:

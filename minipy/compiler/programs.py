@@ -12,6 +12,7 @@ from typing import Any
 from minipy.array.access import may_be_tracked
 from minipy.array.types import Args, Kwargs
 from minipy.array.values import Stored
+from minipy.autodiff import tape
 from minipy.autodiff.stretch import Stretch
 from minipy.compiler import histories, race, taping
 from minipy.compiler.capture import Outcome, Terms, capture, failing, inputs_of, run_eagerly, run_with_effects
@@ -146,7 +147,8 @@ class Compiled:
                 return self.call(args, kwargs)
             if scope.observer is not None:
                 return self._eagerly(args, kwargs, _WATCHED)
-            return self._miss(args, kwargs, signature, state, key, paths, arrays if tapes else None)
+            with tape.held():
+                return self._miss(args, kwargs, signature, state, key, paths, arrays if tapes else None)
         self._say(problem)
         return self._in_vain(args, kwargs, problem)
 

@@ -213,6 +213,7 @@ class TapedProgram:
         backward = [line for reverse in self._reverses for line in reverse.compiled.explain().splitlines()]
         return [f"under {len(self._reverses)} tapes, {first}", *rest, *(f"| {line}" for line in backward)]
 
+    @tape.held()
     def run(self, arrays: Sequence[Stored], floats: Sequence[float]) -> Any:
         """Return the function's result, or `MISSED`."""
         pending = []

@@ -79,10 +79,13 @@ class TracedOp(Operator):
         methods = [getattr(self._definition, name, None) for name in ("forward", "backward") if self._is_class]
         return self._definition, self._rules, *methods
 
+    @tape.held()
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         tracked = tracked_in(self._keyed(args, kwargs))
         recorders = tape.sources([*tracked.values()])
         nested = len(recorders) > 1
+        for recorder in recorders:
+            tape.announce(self._operation, recorder, stored_in((args, kwargs)))  # before the body can be batched
         args, kwargs = map_nested(lambda x: _given(x, bool(tracked), detach=not nested), (args, kwargs))
         inputs = stored_in((args, kwargs))
         starts = {recorder: len(recorder.entries or ()) for recorder in recorders if nested}

@@ -235,7 +235,8 @@ class _Replay:
 
 
 def _open_tapes() -> list[tape.Tape]:
-    tapes = [found for ref in tape._tapes if (found := ref())]
+    """Return the tapes that keep their entries, as forward mode's does not."""
+    tapes = [found for ref in tape._tapes if (found := ref()) and type(found.recorder) is tape.Recorder]
     return [t for t in tapes if t.recorder.entries is not None and t.recorder.thread == threading.get_ident()]
 
 

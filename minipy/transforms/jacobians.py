@@ -1,7 +1,7 @@
 """Jacobians and Hessians, whole or as products with a vector.
 
-There is no forward mode. A backward pass is linear in its cotangent, so the backward pass of that
-backward pass multiplies by the Jacobian from the other side.
+The function runs once. A backward pass gives a row, and is linear in its cotangent, so the backward pass of that
+backward pass gives a column. `vmap` does many of either at once.
 """
 
 import contextlib
@@ -12,19 +12,24 @@ import numpy
 
 from minipy.array.types import Function
 from minipy.array.values import Array, Value, fresh
+from minipy.autodiff import tape
 from minipy.basics import tree
 from minipy.basics.pickling import picklable
+from minipy.dispatch import scope
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._routing.convert import array
 from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import lift
+from minipy.transforms.batching.mapping import Mapping, results_of
 from minipy.transforms.derivatives import derived, grad, select
 from minipy.transforms.recording import Argnum, Recording, check_argnum, matching, numeric
 
 __all__: list[str] = []
 
 
-_COLUMNS_FROM = 8  # outputs per input above which a pass for each column pays for recording a second tape
+_COLUMNS_FROM = 3  # outputs per input above which passes for the columns pay for recording a second tape
+_CHUNK_BYTES = 64 << 20  # of cotangents, in one batch of passes
+_FEWEST_WATCHED, _FEWEST_RAW = 3, 24  # passes that repay a batch. One that nothing watches runs on bare arrays
 
 
 def _results(recording: Recording) -> list[Any]:
@@ -121,26 +126,43 @@ def deriv(fun: Function, argnum: Argnum = 0) -> Function:
     return derivative
 
 
-def _slices(recording: Recording) -> Iterator[list[list[Any]]]:
-    """For each leaf of a result, yield the leaves of the gradient of each of its elements."""
+def _rows(recording: Recording) -> Iterator[list[Any]]:
+    """For each leaf of a result, yield the gradients of its elements, stacked, by each leaf of the arguments."""
     results = _results(recording)
+    fewest = _FEWEST_WATCHED if scope.current().observed or tape.is_recording() else _FEWEST_RAW
+    most = _CHUNK_BYTES // max(recording.widest(), 1) if any(y is not None and y.size >= fewest for y in results) else 1
     for position, y in enumerate(results):
-        found = []
-        for element in range(0 if y is None else y.size):
-            unit = numpy.zeros(y.shape, y.dtype)
-            unit.flat[element] = 1
-            seeds = [fresh(unit) if n == position else None for n in range(len(results))]
-            found.append(tree.leaves(recording.pull(seeds, keep_tape=True)))
-        yield found
+
+        def row(seed: Array, position: int = position) -> list[Any]:
+            seeds = [seed if n == position else None for n in range(len(results))]
+            return tree.leaves(recording.pull(seeds, keep_tape=True))
+
+        size = 0 if y is None else y.size
+        step = -(-size // -(-size // most)) if min(size, most) >= fewest else 1
+        chunks = [_chunk(row, y, start, min(step, size - start)) for start in range(0, size, step)]
+        yield [
+            parts[0] if len(parts) == 1 or parts[0] is None else lift(numpy.concatenate)(parts)
+            for parts in zip(*chunks, strict=True)
+        ]
 
 
-def _block(parts: Sequence[Any], axis: int, y: Value | None, x: Value | None) -> Any:
-    """Return the derivative of the leaf `y` by the leaf `x`, from its rows (axis 0) or its columns (axis -1)."""
+def _chunk(row: Function, y: Value, start: int, count: int) -> list[Any]:
+    """Return the rows for some elements of `y`."""
+    units = numpy.zeros((count, *y.shape), y.dtype)
+    units.reshape(count, y.size)[:, start : start + count].flat[:: count + 1] = 1
+    if count == 1:
+        return [x if x is None else array(x)[None] for x in row(fresh(units[0, ...].copy()))]
+    seeds = fresh(units)
+    return results_of(Mapping(row, ((seeds,), {}), [seeds], count, trusted=True).parts(), 0, count)
+
+
+def _block(found: Sequence[Any], k: int, by_columns: bool, y: Value | None, x: Value | None) -> Any:
+    """Return the derivative of the leaf `y` by the leaf `x`, whose rows or columns are `found[k]`."""
     if x is None or y is None:
         return None
-    if not parts:
+    if not found:
         return filled(0, y.shape + x.shape, x.dtype)
-    joined = parts[0] if len(parts) == 1 else lift(numpy.stack)(parts, axis)
+    joined = found[k].reshape(x.size, y.size).T.copy() if by_columns else found[k]
     return array(joined, x.dtype).reshape(y.shape + x.shape)
 
 
@@ -148,16 +170,16 @@ def _blocks(recording: Recording, inputs: list[Any], outputs: list[Any]) -> list
     """Return the derivative of each leaf of the result by each leaf of the arguments."""
     width, height = (sum(x.size for x in side if x is not None) for side in (inputs, outputs))
     real = not any(x is not None and x.dtype.kind == "c" for x in inputs)
-    if real and height > _COLUMNS_FROM * width and recording.has_only_builtin_rules():
+    if real and height > _COLUMNS_FROM * width + _COLUMNS_FROM and recording.has_only_builtin_rules():
         with contextlib.suppress(NoGradientFuncError):  # a rule with no derivative still gives rows
-            columns = list(_slices(_transposed(recording)))
+            columns = list(_rows(_transposed(recording)))
             return [
-                [_block([c[i] for c in found], -1, y, x) for x, found in zip(inputs, columns, strict=True)]
+                [_block(found, i, True, y, x) for x, found in zip(inputs, columns, strict=True)]
                 for i, y in enumerate(outputs)
             ]
     return [
-        [_block([row[j] for row in rows], 0, y, x) for j, x in enumerate(inputs)]
-        for y, rows in zip(outputs, _slices(recording), strict=True)
+        [_block(found, j, False, y, x) for j, x in enumerate(inputs)]
+        for y, found in zip(outputs, _rows(recording), strict=True)
     ]
 
 

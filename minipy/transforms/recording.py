@@ -14,6 +14,7 @@ from minipy.array.values import Array, Scalar, Stored, Value, fresh, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.arguments import lent
 from minipy.autodiff.backward import backward
+from minipy.autodiff.entries import node_at
 from minipy.autodiff.host_call import Proxy, settle
 from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.basics import tree
@@ -102,19 +103,19 @@ def is_label(leaf: object) -> bool:
     )
 
 
-def _check_meaning(x: object) -> None:
+def check_meaning(x: object, how: str = "differentiated") -> None:
     """Be loud about an argument whose indexing or arithmetic differs from that of the array which replaces it."""
     if isinstance(x, Value) or type(x) in (numpy.ndarray, numpy.memmap):
         return
     kind = type(x).__name__
     if isinstance(x, (numpy.matrix, numpy.ma.MaskedArray)):
         raise TrackedValueError(
-            f"A {kind} cannot be differentiated: the function would get an array, whose arithmetic differs "
+            f"A {kind} cannot be {how}: the function would get an array, whose arithmetic differs "
             f"({user_line()}).\nPass np.asarray of it, and write `@` for a matrix product and np.where for a mask."
         )
     if hasattr(x, "__array_ufunc__") and type(x).__module__.partition(".")[0] not in ("cupy", "mxnet", "minipy"):
         warn(
-            f"A differentiated {kind} reaches the function as an array, without its labels, units or methods, so "
+            f"A {how} {kind} reaches the function as an array, without its labels, units or methods, so "
             "indexing, alignment and statistics may mean something else. Pass np.asarray of it."
         )
 
@@ -134,7 +135,7 @@ def _variables(argument: object, shared: bool) -> list[Stored | None]:
 
 
 def _variable(x: object, shared: bool) -> Any:
-    _check_meaning(x)
+    check_meaning(x)
     value = numeric(x, "The arguments that argnum names")
     floating = value.dtype.kind in "fc"
     if shared and floating and type(value) is Array:
@@ -157,11 +158,12 @@ class Recording:
         kwargs: Kwargs,
         argnums: Sequence[int],
         shared: bool = False,
+        record: tape.Tape | None = None,
     ) -> None:
         positions = positions_of(argnums, len(args))
         self._arguments = [args[n] for n in positions]
         # With a tape of its own, this thread's copies do not count as uses of what another thread differentiates.
-        self._tape = tape.Tape()
+        self._tape = record or tape.Tape()
         try:
             variables = [x for argument in self._arguments for x in _variables(argument, shared)]
             self._blanks = [None if x is None else (x.shape, x.dtype, type(x)) for x in variables]
@@ -240,6 +242,20 @@ class Recording:
     def has_only_builtin_rules(self) -> bool:
         """Tell whether the backward pass is known to be linear, and differentiable unless it raises."""
         return all(entry.operation.repeatable for entry in self._tape.entries)
+
+    def widest(self) -> int:
+        """Return the most bytes of cotangents that a backward pass holds at once."""
+        live: set[tape.Node] = set()
+        held = most = 0
+        for entry in reversed(self._tape.entries):
+            for node in (*entry.nodes, *(node_at(place) for step in entry.steps for place in step.places)):
+                if node not in live:
+                    live.add(node)
+                    held += node.size * node.dtype.itemsize
+            most = max(most, held)
+            if type(entry) is not tape.Write or entry.first:
+                held -= sum(node.size * node.dtype.itemsize for node in entry.nodes)
+        return most
 
     def release(self) -> None:
         """Let go of the record, after the last `pull` that kept it."""

@@ -60,6 +60,18 @@ def test_second_derivative(engine, program):
     assert numpy.linalg.norm(numpy.asarray(product) - expected) <= 1e-4 * numpy.linalg.norm(expected)
 
 
+def test_batches_and_tangents(program):
+    rng = numpy.random.default_rng(0)
+    x, *rest = program.inputs(rng)
+    loss, shared = partial(program.loss, np), [None] * len(rest)
+    xs, direction = numpy.stack([x, x * 1.01, x * 0.98]), rng.standard_normal(x.shape)
+    gradients = numpy.stack([minipy.grad(loss)(y, *rest) for y in xs])
+    size, batched = abs(gradients).max(), minipy.vmap(minipy.grad(loss), [0, *shared])(xs, *rest)
+    numpy.testing.assert_allclose(batched, gradients, rtol=1e-6, atol=1e-8 * size)
+    tangent = minipy.jvp(loss, [x, *rest], [direction, *shared])[1]
+    assert float(tangent) == pytest.approx(numpy.sum(gradients[0] * direction), rel=1e-7, abs=1e-8 * size)
+
+
 @pytest.mark.slow(engine="mxnet")
 def test_compiled(engine, program):
     compiled = minipy.jit(minipy.value_and_grad(partial(program.loss, np)))

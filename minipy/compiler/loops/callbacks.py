@@ -31,6 +31,7 @@ from minipy.compiler.loops.syntax.liveness import analysis
 from minipy.compiler.loops.syntax.source import source_of
 from minipy.compiler.tracing.trace import Trace
 from minipy.errors import NoGradientFuncError, user_line
+from minipy.transforms.weak import is_varying
 
 _MOST_RESTARTS = 64
 
@@ -54,7 +55,7 @@ class CompiledCallback:
         world, b, source = World(Inputs(algebra, lessons.spans)), algebra.builder, source_of(_outermost.__code__)
 
         def enclose(x: Stored) -> Symbol | None:
-            if is_foreign(x) and not (trace.varies(x) or tape.is_tracked(x)):
+            if is_foreign(x) and not (is_varying(x) or tape.is_tracked(x)):
                 return None
             return world.inputs.imported(whole(x) if type(x) is Array else x)  # type: ignore[return-value]
 

@@ -11,6 +11,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.kinds import OPAQUE
 from minipy.autodiff.primitive import Primitive
 from minipy.compiler.loops import checking
+from minipy.compiler.loops.batches import across_cores
 from minipy.compiler.loops.checkpoints import Checkpoints, run_whole
 from minipy.compiler.loops.routine.builder import Builder
 from minipy.compiler.loops.routine.ir import Buffer, Statement, Unrollable, influenced, used_in, written_in
@@ -60,6 +61,9 @@ class Routine(Primitive):
         return tuple(
             memory[buffer] if buffer in self.native.written else memory[buffer].copy() for buffer in self.outputs
         )
+
+    def over_batch(self, batched: tuple[bool, ...]) -> "BatchedRoutine":
+        return BatchedRoutine(self, batched)
 
     def active(self, wanted: Sequence[bool]) -> set[Buffer]:
         """Return the buffers that the gradient of some inputs flows through."""
@@ -119,6 +123,38 @@ class Routine(Primitive):
         self, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer], shadows: Shadows
     ) -> "Routine":
         return Routine(self.backward_name, statements, inputs, outputs)
+
+
+class BatchedRoutine(Routine):
+    """A routine for each example of a batch, across the cores. The `batched` operands have the examples in front."""
+
+    def __init__(self, each: Routine, batched: Sequence[bool]) -> None:
+        Primitive.__init__(self, f"{each.name}, for a batch", OPAQUE, self.compute)
+        self.differentiable, self._each, self._batched = True, each, tuple(batched)
+        self.outputs = each.outputs
+
+    def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
+        return across_cores(self._each.function, operands, self._batched)
+
+    def over_batch(self, batched: tuple[bool, ...]) -> None:  # type: ignore[override]
+        return None
+
+    def active(self, wanted: Sequence[bool]) -> set[Buffer]:
+        return self._each.active(wanted)
+
+    def saved(self, operands: Sequence[Given], results: Sequence[Stored]) -> Sequence[Given]:
+        return self._each.saved(operands, results)
+
+    def gradient(self, wanted: tuple[bool, ...]) -> tuple[Routine, list[int], list[int]]:
+        routine, seeded, reached = self._each.gradient(wanted)
+        counts_trips = isinstance(self._each, LoopRoutine)  # each example's sweep starts from its own count
+        batched = (self._batched[0] or counts_trips, *self._batched[1:], *[True] * len(seeded))
+        return BatchedRoutine(routine, batched), seeded, reached
+
+    def _rule(self, g: Sequence[AnyArray | None], wanted: tuple[bool, ...], *saved: Given) -> list[AnyArray | None]:
+        shaped = lambda c, x, batched: (c if batched else c.sum(axis=0)).reshape(x.shape)
+        found = zip(super()._rule(g, wanted, *saved), saved, self._batched, strict=True)
+        return [None if c is None else shaped(c, x, batched) for c, x, batched in found]
 
 
 def _conjugate(x: AnyArray | None) -> AnyArray | None:

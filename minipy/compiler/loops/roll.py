@@ -43,6 +43,7 @@ from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
 from minipy.errors import line_of
 from minipy.native.toolchain import BuildError
+from minipy.transforms.weak import is_varying
 
 FEWEST_TRIPS = 3
 MOST_UNROLLED_STEPS = 2500
@@ -121,7 +122,7 @@ class Roller:
 
     def _varying(self, plan: LoopPlan) -> set[Buffer]:
         """Return the buffers whose values may differ in another call."""
-        found = {buffer for buffer, x in plan.inputs.operands.items() if self._trace.varies(x) or tape.is_tracked(x)}
+        found = {buffer for buffer, x in plan.inputs.operands.items() if is_varying(x) or tape.is_tracked(x)}
         found |= {home.ref.buffer for home, x in plan.starts if x.ref.buffer in found}
         found |= {ref.buffer for pile in plan.piles.by_list.values() if pile.window for ref in pile.arrays}
         found |= {buffer for stream in plan.streams for buffer in stream.arrays.values()}

@@ -11,7 +11,7 @@ import numpy
 from minipy.array.access import is_foreign, layout_of, storage_behind
 from minipy.array.types import Args, Function, Kwargs, Operand
 from minipy.array.values import Array, Stored, geometry_of, host
-from minipy.autodiff.host_call import INERT, Handle, stored_in
+from minipy.autodiff.host_call import INERT, Handle, name_of_call, stored_in
 from minipy.autodiff.kinds import DATA_MOVEMENT, OPAQUE
 from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.writes import write_raw
@@ -283,7 +283,7 @@ class Trace(Observer):
         self._count()
         self.settle_types(self.doubts.behind((args, kwargs)))
         if effects is True and (self.output or self.has_changed_state()):
-            raise Untraceable(f"it calls {_name(function)} after it has printed or changed its state")
+            raise Untraceable(f"it calls {name_of_call(function)} after it has printed or changed its state")
         varying = [x for x in stored_in((args, kwargs)) if self.buffers.varies(x)]
         if effects is None and not varying:
             for x in made:
@@ -296,13 +296,13 @@ class Trace(Observer):
         if len(stored_in((result,))) > len(made):
             # Part of the result is a view of an argument, and which part may depend on the values.
             if made or effects is not None:
-                raise Untraceable(f"{_name(function)} returned a view of its argument")
+                raise Untraceable(f"{name_of_call(function)} returned a view of its argument")
             for x in varying:
                 self.peek(x)
             return None
         is_draw = effects not in (None, True) and not self.hides_types
         result = rebuilt(lambda x: weak(x) if type(x) is float or (is_draw and fits(x)) else x, result)
-        self._host_step(_name(function), function, args, kwargs, result, effects=effects is not None)
+        self._host_step(name_of_call(function), function, args, kwargs, result, effects=effects is not None)
         return result
 
     def _template(self, arguments: Any, views: list[View], values: list[numpy.ndarray] | None = None) -> Any:
@@ -405,13 +405,6 @@ def _dtype_may_vary(primitive: Primitive, operands: Sequence[Traced], out: Store
     scalars = [x.operand for x in operands if not x.shape and type(x.operand) is View]
     arrays = [x.operand.dtype for x in operands if x.shape and x.operand.dtype.kind in "iu"]
     return any(not numpy.can_cast(scalar.dtype, dtype) for scalar in scalars for dtype in arrays)
-
-
-def _name(function: Function) -> str:
-    if isinstance(function, functools.partial):
-        owner = getattr(function.func, "__self__", function.func)
-        return getattr(owner, "__name__", "a custom operator")
-    return getattr(function, "__name__", type(function).__name__)
 
 
 class _Bystander(Observer):

@@ -23,7 +23,7 @@ def _isin(x: AnyArray, members: AnyArray, *, invert: bool) -> AnyArray:
     return numpy.isin(x, members, invert=invert)
 
 
-_ISIN = Primitive("isin", WHOLE, _isin)
+ISIN = Primitive("isin", WHOLE, _isin)
 
 
 @composite(numpy.isin, verify=False)
@@ -38,7 +38,7 @@ def _contained(
     x, members = numeric(element), numeric(test_elements)
     if kind is not None:
         numpy.isin(numpy.zeros(1, x.dtype), numpy.zeros(1, members.dtype), kind=kind)
-    return _ISIN.apply(x, members, invert=bool(invert))
+    return ISIN.apply(x, members, invert=bool(invert))
 
 
 @composite("in1d", verify=False)

@@ -39,6 +39,10 @@ class _OnCard(Routine):
     def native(self) -> CardNative:
         return CardNative(self.statements, self._engine)
 
+    def over_batch(self, batched: tuple[bool, ...]) -> None:  # type: ignore[override]
+        """One example already fills the card, so a batch is one launch after another."""
+        return None
+
     def memory(self, operands: Sequence[Given], others: Sequence[Buffer] = ()) -> Memory:
         found: Memory = {}
         for buffer, x in zip(self.inputs, operands, strict=True):

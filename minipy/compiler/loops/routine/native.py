@@ -75,7 +75,8 @@ class Native:
         """Take the runtime, and what the compiler made of `source`."""
         self._run = _RUN(runtime.function_address(library.run))
         entries = map(runtime.function_address, (pool.minipy_run, pool.minipy_product))
-        self._host = [*_INTERPRETER, *entries, runtime.thread_limit(), id(self._callback)]
+        self._threads = runtime.thread_limit()
+        self._host = [*_INTERPRETER, *entries, self._threads, id(self._callback)]
 
     def free_bytes(self) -> int:
         """Return how much memory is unused where this runs."""
@@ -140,7 +141,7 @@ class Native:
                 for buffer, address in zip(self.given, table.tolist(), strict=False):
                     if buffer in places.swapped:
                         memory[buffer] = arrays[address]
-            if len(block) <= _KEPT_BYTES and not _spare:
+            if len(block) <= _KEPT_BYTES and len(_spare) < self._threads:
                 _spare.append(block)
         if status == _STACK_FULL:
             raise StackFull
