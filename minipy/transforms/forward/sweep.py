@@ -33,12 +33,12 @@ _MOST_ENTRIES, _MOST_BYTES = 32, 1 << 19  # that wait to be used up; each round 
 class _Forward(Recorder):
     """Carries tangents through its entries, a few steps behind the function."""
 
-    __slots__ = ("_bytes", "_doubts", "_observer", "_older", "_owned", "_raw", "_tangents", "tape")
+    __slots__ = ("_bytes", "_doubts", "_observer", "_older", "_owned", "_bare", "_tangents", "tape")
 
     def __init__(self) -> None:
         super().__init__()
         self._observer, self._older = scope.current().observer, set(tape.open_recorders())
-        self._raw = not (self._older or scope.current().observed)
+        self._bare = not (self._older or scope.current().observed)
         self._tangents: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
         self._owned: weakref.WeakSet[Node] = weakref.WeakSet()  # whose tangents are shared with nothing
         # A call with no derivative gives NaN, and its error is raised if a NaN reaches a result that depends on it.
@@ -92,7 +92,7 @@ class _Forward(Recorder):
         try:
             if not places:  # what a solver's callback computed
                 entry.steps[0].rule(numpy.ones(1), ())
-            found = tangents_of(entry, self.read, self._raw)
+            found = tangents_of(entry, self.read, self._bare)
         except NoGradientFuncError as error:
             found = [node.dtype.type(math.nan) for node in nodes]
             self._doubts.update(dict.fromkeys(nodes, str(error)))
@@ -106,16 +106,16 @@ class _Forward(Recorder):
 
     def set(self, node: Node, t: Tangent) -> None:
         """Give a node a tangent, which broadcasts to it."""
-        t = numpy.asarray(host(t)) if self._raw else hold(t)
+        t = numpy.asarray(host(t)) if self._bare else hold(t)
         if t.dtype != node.dtype:
             t = (t if node.dtype.kind == "c" else t.real).astype(node.dtype)
         if t.shape != node.shape:
             t = numpy.broadcast_to(t, node.shape)
-        self._tangents[node] = t if self._raw else hold(t)
+        self._tangents[node] = t if self._bare else hold(t)
 
     def _allocated(self, node: Node, value: Tangent) -> Any:
-        make = fill.function if self._raw else fill.apply
-        return make(host(value) if self._raw else value, shape=node.shape, dtype=node.dtype, strides=node.strides)
+        make = fill.function if self._bare else fill.apply
+        return make(host(value) if self._bare else value, shape=node.shape, dtype=node.dtype, strides=node.strides)
 
     def _writable(self, node: Node) -> Any:
         if node not in self._owned:
@@ -126,7 +126,7 @@ class _Forward(Recorder):
     def _window(self, t: Any, place: Place) -> Any:
         if isinstance(place, Node):
             return t
-        return layout.window(t, place.where) if self._raw else view_of(t, place.where)
+        return layout.window(t, place.where) if self._bare else view_of(t, place.where)
 
     def read(self, place: Place) -> Tangent:
         """Return the tangent of a place, which may be a view of its node's."""
@@ -142,7 +142,7 @@ class _Forward(Recorder):
         target = self._window(self._writable(node), entry.result)
         if t is not None and t.dtype.kind == "c" and target.dtype.kind != "c":
             t = t.real
-        if self._raw:
+        if self._bare:
             write_raw(target, 0 if t is None else t, [host(i) for i in entry.index], entry.accumulate)
         else:
             write(target, 0 if t is None else t, [hold(i) for i in entry.index], entry.accumulate)
@@ -162,7 +162,7 @@ class _Forward(Recorder):
         return [None if (t := tangents.get(p)) is None else self._new(t) for p in places]  # type: ignore[arg-type]
 
     def _new(self, t: Any) -> Stored:
-        return own(numpy.array(host(t))) if self._raw else copy_of(hold(t))
+        return own(numpy.array(host(t))) if self._bare else copy_of(hold(t))
 
     def _pull(self, places: Sequence[Place], given: Sequence[Stored]) -> Pairs:
         tangents = dict(self._tangents)
