@@ -10,8 +10,9 @@ from minipy.array.types import AnyArray, ArrayLike, Axes
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
+from minipy.numpy._linalg.spectra import eigh_rule
 from minipy.numpy._linalg.triangular import adjoint, hermitian_from, solve_triangular
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.registry import composite
 from minipy.scipy._solvers import cholesky, floating
 
@@ -23,6 +24,14 @@ def _signs(vectors: numpy.ndarray, a: numpy.ndarray, b: numpy.ndarray | None = N
 
 
 _SIGNS = Primitive("eigh_signs", WHOLE, _signs)
+
+_EIGH = Primitive(
+    "scipy_eigh",
+    WHOLE,
+    lambda a, *, lower, driver: linalg.eigh(a, lower=lower, driver=driver),
+    lambda g, out, *, lower, driver: eigh_rule(g, out, lower=lower),
+)
+"""All of a real spectrum by SciPy's own solver, which spares a second one for the signs."""
 
 
 @composite(linalg.eigh)
@@ -42,6 +51,9 @@ def _eigh(
 ) -> AnyArray | tuple[AnyArray, ...]:
     given = floating(a) if b is None else floating(a, b)
     standard, triangle = given[0], "L" if lower else "U"
+    is_whole = b is None and subset_by_index is None and subset_by_value is None and not eigvals_only
+    if is_whole and standard.dtype.kind == "f" and miniature.applies(given):
+        return _EIGH.apply(standard, lower=bool(lower), driver=driver)
     if b is not None:
         low = cholesky(given[1], True) if lower else adjoint(cholesky(given[1], False))
         full = hermitian_from(given[0], bool(lower))
@@ -157,3 +169,7 @@ def _pinv(
     if not return_rank:
         return inverse
     return inverse, (spectrum() > (cutoff * spectrum()[..., 0])[..., None]).sum(-1)
+
+
+miniature.suits(linalg.eigh, linalg.eigvalsh, linalg.eigvals, linalg.svd, linalg.svdvals, linalg.qr)
+miniature.suits(linalg.norm, linalg.pinv)

@@ -3,6 +3,7 @@
 Where SciPy reads one triangle of a matrix, so do these, and the other triangle's gradient is zero.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy
@@ -10,14 +11,16 @@ from numpy import tril, triu
 from scipy import linalg
 
 from minipy.array.types import AnyArray, ArrayLike
+from minipy.array.values import host
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.triangular import adjoint, broadcast_stacks, hermitian_from, solve_triangular, transposed
-from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing import convert, miniature
+from minipy.numpy._routing.registry import composite, rehearse
 
 _DEFINITE = ("pos", "positive definite")
+_CONDITION_MARGIN = 0.01
 
 
 def floating(*given: ArrayLike) -> list[AnyArray]:
@@ -71,12 +74,32 @@ def _solve(
     assume_a: str | None = None,
     transposed: bool = False,
 ) -> AnyArray:
+    given = a, b, lower, False, False, check_finite, assume_a, transposed
     a, b = floating(a, b)
     a = _structured(numpy.atleast_2d(a), assume_a, lower)
     a = a.swapaxes(-1, -2) if transposed else a
-    if assume_a in _DEFINITE:
-        return _cho_solve((cholesky(a, True), True), numpy.atleast_1d(b))
-    return by_columns(lambda b: numpy.linalg.solve(*broadcast_stacks(a, b)), numpy.atleast_1d(b))
+
+    def solve(b: AnyArray) -> AnyArray:
+        if assume_a in _DEFINITE:
+            return _cho_solve((cholesky(a, True), True), b)
+        return numpy.linalg.solve(*broadcast_stacks(a, b))
+
+    def solve_and_probe(b: AnyArray) -> AnyArray:
+        # The solution for a column with no pattern is about as large as the largest column of the inverse.
+        probe = numpy.sin(numpy.arange(1.0, b.shape[-2] + 1) ** 2).astype(b.dtype)[:, None]
+        x = solve(numpy.concatenate([b, numpy.broadcast_to(probe, (*b.shape[:-1], 1))], -1))
+        if _may_be_ill_conditioned(a, x[..., -1:]):
+            rehearse(linalg.solve, given, {})  # for its warning
+        return x[..., :-1].copy()
+
+    return by_columns(solve_and_probe if miniature.applies([a, b]) else solve, numpy.atleast_1d(b))
+
+
+def _may_be_ill_conditioned(a: AnyArray, inverse: AnyArray) -> bool:
+    """Tell whether a matrix comes near the condition number that SciPy warns of, given columns like its inverse's."""
+    with numpy.errstate(all="ignore"):
+        condition = math.prod(abs(host(x)).sum(-2).max(-1, initial=0) for x in (a, inverse))
+        return bool(numpy.any(condition * numpy.finfo(a.dtype).eps > _CONDITION_MARGIN))
 
 
 @composite(linalg.inv)
@@ -88,8 +111,11 @@ def _inv(
     assume_a: str | None = None,
     lower: bool = False,
 ) -> AnyArray:
-    a = _structured(floating(a)[0], assume_a, lower)
-    return _cho_solve((cholesky(a, True), True), _identity(a)) if assume_a in _DEFINITE else numpy.linalg.inv(a)
+    given, a = a, _structured(floating(a)[0], assume_a, lower)
+    inverse = _cho_solve((cholesky(a, True), True), _identity(a)) if assume_a in _DEFINITE else numpy.linalg.inv(a)
+    if miniature.applies([a]) and _may_be_ill_conditioned(a, inverse):
+        rehearse(linalg.inv, (given,), {"assume_a": assume_a, "lower": lower} if assume_a else {})  # for its warning
+    return inverse
 
 
 @composite(linalg.det)
@@ -210,3 +236,7 @@ def _lu_solve(
         return transposed(swaps) @ _triangular(lu, _triangular(lu, b, trans, False), trans, True, unit_diagonal=True)
 
     return by_columns(solve, b)
+
+
+miniature.suits(linalg.solve, linalg.inv, linalg.det, linalg.solve_triangular)
+miniature.suits(linalg.cholesky, linalg.cho_factor, linalg.cho_solve, linalg.lu_solve)

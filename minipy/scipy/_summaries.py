@@ -11,7 +11,7 @@ from scipy import special, stats
 from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function
 from minipy.autodiff import tape
 from minipy.errors import Unsupported
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.registry import composite
 from minipy.scipy._sample import Policy, Sample
 
@@ -317,3 +317,8 @@ def _entropy(
     s = Sample(p + q, axis, nan_policy, keepdims)
     terms = special.entr(p / s.sum(p)) if qk is None else special.rel_entr(p / s.sum(p), q / s.sum(q))
     return s.result(s.sum(terms) if base is None else s.sum(terms) / log(base))
+
+
+miniature.suits(stats.zmap, stats.zscore, stats.skew, stats.kurtosis, stats.moment, stats.sem, stats.variation)
+miniature.suits(stats.trim_mean, stats.iqr, stats.median_abs_deviation, stats.entropy)
+miniature.suits(stats.circmean, stats.circvar, stats.circstd)

@@ -12,7 +12,7 @@ from minipy.array.values import Value
 from minipy.autodiff import kinks
 from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE, SELECTION
 from minipy.autodiff.primitive import Primitive
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.chain import chain, chain_over, step
 from minipy.numpy._routing.convert import MISSING
 from minipy.numpy._routing.registry import composite, present
@@ -241,3 +241,6 @@ def _clip(
         if bound is not None and bound is not MISSING:
             result = lift_ufunc(ufunc)(result, bound)
     return lift_ufunc(numpy.positive)(result) if result is a else result
+
+
+miniature.suits(numpy.clip, looks_at_values=False)

@@ -14,7 +14,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.chain import chain
 from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import composite
@@ -98,3 +98,6 @@ def _kaiser(M: float | AnyArray, beta: ArrayLike) -> Any:
     positions = 2 * numpy.arange(length, dtype=float) / (length - 1) - 1
     peak = beta * beta / 4
     return BESSEL.apply(peak * convert.stored(1 - positions**2), order=0) / BESSEL.apply(peak, order=0)
+
+
+miniature.suits(numpy.sinc, looks_at_values=False)

@@ -38,7 +38,7 @@ def _eigh(a: AnyArray, *, lower: bool) -> Results:
     return w, v / _unit(v[..., 0 if lower else -1, None, :]) if _needs_phases(a) else v
 
 
-def _eigh_rule(g: Cotangents, out: Results, *, lower: bool) -> AnyArray | None:
+def eigh_rule(g: Cotangents, out: Results, *, lower: bool) -> AnyArray | None:
     (by_w, by_v), w, v = g, out[0], out[1].conj()
     if not v.size:
         return None
@@ -54,7 +54,7 @@ def _eigh_rule(g: Cotangents, out: Results, *, lower: bool) -> AnyArray | None:
     return triangle(v @ middle @ adjoint(v), lower=lower, diagonal=0.5)
 
 
-EIGH = Primitive("eigh", STACKED, _eigh, _eigh_rule)
+EIGH = Primitive("eigh", STACKED, _eigh, eigh_rule)
 EIGVALSH = Primitive("eigvalsh", STACKED, lambda a, *, lower: numpy.linalg.eigvalsh(a, "L" if lower else "U"))
 
 

@@ -10,7 +10,7 @@ from minipy.array.values import Array
 from minipy.numpy._reducing.reductions import root_of
 from minipy.numpy._reducing.sorting import numeric
 from minipy.numpy._reducing.ufunc_methods import reduce
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.convert import MISSING
 from minipy.numpy._routing.registry import composite
 
@@ -130,3 +130,6 @@ def _nanstd(
     a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, out: None = None, *args: Any, **kwargs: Any
 ) -> AnyArray:
     return root_of(_nanvar, a, axis, dtype, *args, **kwargs)
+
+
+miniature.suits(numpy.nanmax, numpy.nanmin, numpy.nanmean, numpy.nanvar, numpy.nanstd)

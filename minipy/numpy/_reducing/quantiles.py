@@ -13,7 +13,7 @@ from minipy.autodiff.host_call import stored_in
 from minipy.autodiff.tape import is_tracked
 from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SORT, numeric
 from minipy.numpy._reducing.statistics import aligned_weights
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.convert import MISSING
 from minipy.numpy._routing.registry import COMPOSITES, DIRECT, composite, lift
 
@@ -129,6 +129,7 @@ def _register(original: Function, implementation: Function) -> None:
         return original(*args, **kwargs)
 
     composite(original)(implementation)
+    miniature.suits(original)
     COMPOSITES[preserving] = COMPOSITES[original]
     DIRECT[original] = lift(preserving)
 

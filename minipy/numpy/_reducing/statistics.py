@@ -9,7 +9,7 @@ import numpy
 from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Missing
 from minipy.autodiff.primitive import copy_of
 from minipy.numpy._reducing.sorting import numeric
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.convert import MISSING
 from minipy.numpy._routing.creation import filled
 from minipy.numpy._routing.registry import composite
@@ -137,3 +137,6 @@ def _corrcoef(
     # Only rounding leaves [-1, 1], so the correction is kept out of the derivatives.
     fixed = copy_of(result, detach=True)
     return result + (numpy.minimum(numpy.maximum(fixed, -1), 1) - fixed)
+
+
+miniature.suits(numpy.corrcoef)

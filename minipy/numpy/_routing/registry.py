@@ -44,6 +44,7 @@ from minipy.errors import (
     no_derivative,
     user_line,
 )
+from minipy.numpy._routing import miniature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -117,7 +118,7 @@ def composite(
 
     - `verify`: also run NumPy's function, where that moves no data, to reject what NumPy rejects and to
       take the dtype and the scalar-or-array kind of each result. Turn it off for a hot function, or one
-      that calls user code, and make that exact on its own.
+      that calls user code, and make that exact on its own. `miniature.suits` makes it cheap.
     - `always`: run it even when nothing is tracked, as a function that calls user code must.
     - `creates`: an engine or a trace runs it even with no array among its arguments.
     """
@@ -225,9 +226,6 @@ def _observed(entry: Composite, found: list[Stored], args: Args) -> bool:
 
 
 def _run_composite(original: Function, entry: Composite, found: list[Stored], args: Args, kwargs: Kwargs) -> Any:
-    expected = None
-    if entry.verify and _cheap_on_host(found):
-        expected = rehearse(original, args, kwargs)
     out, own_args, own_kwargs = None, args, kwargs
     if entry.out_position is not None:
         if len(args) > entry.out_position:
@@ -238,6 +236,10 @@ def _run_composite(original: Function, entry: Composite, found: list[Stored], ar
         elif kwargs.get("out") is not None:
             out, own_kwargs = kwargs["out"], kwargs | {"out": None}
             out = out[0] if type(out) is tuple and len(out) == 1 else out
+    expected = model = None
+    if entry.verify and _cheap_on_host(found):
+        model = miniature.rehearsed(original, found, args, kwargs) if out is None else None
+        expected = rehearse(original, args, kwargs) if model is None else None
     try:
         result = entry.implementation(*own_args, **own_kwargs)
         if out is ...:  # asks for an array where there would be a scalar
@@ -258,6 +260,10 @@ def _run_composite(original: Function, entry: Composite, found: list[Stored], ar
         except TypeError:
             raise Unsupported(f"minipy does not know one of these arguments: {error}") from None
         raise
+    if model is not None:
+        if miniature.stands(original, result):
+            return _conform(result, model, same_shapes=False)
+        expected = rehearse(original, args, kwargs)
     return result if expected is None else _conform(result, expected)
 
 
@@ -299,14 +305,14 @@ def _scratch(x: Array | numpy.ndarray) -> numpy.ndarray:
     return copy
 
 
-def _conform(result: Any, expected: object) -> Any:
+def _conform(result: Any, expected: object, same_shapes: bool = True) -> Any:
     """Give a composite's result the container, the dtype and the scalar-or-array kind of NumPy's."""
     if isinstance(expected, (tuple, list)) and isinstance(result, (tuple, list)):
-        members = [_conform(a, b) for a, b in zip(result, expected, strict=True)]
+        members = [_conform(a, b, same_shapes) for a, b in zip(result, expected, strict=True)]
         return members if isinstance(expected, list) else tuple.__new__(type(expected), members)
     if not isinstance(result, Value) or not isinstance(expected, (numpy.ndarray, numpy.generic)):
         return result
-    if result.shape != expected.shape:
+    if same_shapes and result.shape != expected.shape:
         raise AssertionError(f"minipy computed shape {result.shape} where NumPy gives {expected.shape}.")
     is_array = isinstance(expected, numpy.ndarray)
     if result.dtype == expected.dtype and (type(result) is Array) == is_array:

@@ -7,7 +7,7 @@ import numpy
 
 from minipy.array.types import AnyArray, ArrayLike, Axes, Missing, Operand
 from minipy.numpy._elementwise.pointwise import select
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.chain import chain
 from minipy.numpy._routing.convert import MISSING, along
 from minipy.numpy._routing.registry import composite
@@ -187,3 +187,6 @@ def _interp(
     for outside, value, nearest in ((x < xp[:1], left, fp[:1]), (x > xp[-1:], right, fp[-1:])):
         result = select.apply(outside, nearest if value is None else _widened(value, dtype).reshape(()), result)
     return result if given.ndim else result[0]
+
+
+miniature.suits(numpy.ediff1d, numpy.unwrap, looks_at_values=False)

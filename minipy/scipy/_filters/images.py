@@ -13,7 +13,7 @@ from scipy import ndimage
 from minipy.array.types import AnyArray, ArrayLike, Function, Operand
 from minipy.array.values import Array
 from minipy.errors import Unsupported
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.registry import WRITTEN, store
 from minipy.scipy._arrays import lying_along, number, option, serves, whole_part
 from minipy.scipy._filters.correlation import correlated
@@ -26,6 +26,8 @@ Each: TypeAlias = T | Sequence[T]
 def image_function(original: Function, verify: bool = False) -> Callable[[Function], Function]:
     """Register a composite that takes an image `x` of floats, and SciPy's other arguments by name, `output` apart."""
     signature = inspect.signature(original)
+    if verify:
+        miniature.suits(original)
     WRITTEN[original] = (list(signature.parameters).index("output"), "output")
 
     def register(implementation: Function) -> Function:

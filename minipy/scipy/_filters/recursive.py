@@ -10,7 +10,7 @@ from minipy.array.types import AnyArray, ArrayLike, Cotangents
 from minipy.autodiff.kinds import WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.chain import chain
 from minipy.numpy._routing.registry import call
 from minipy.numpy._sequences.fft import resized
@@ -219,3 +219,6 @@ def _sosfiltfilt(
         return series
 
     return moved(_both_ways(run, moved(x, axis, -1), padtype, padlen), -1, axis)
+
+
+miniature.suits(signal.filtfilt, signal.sosfiltfilt)

@@ -5,7 +5,7 @@ from numpy.polynomial import polynomial
 from scipy import signal
 
 from minipy.array.types import AnyArray, ArrayLike, Operand
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.scipy._arrays import moved, number, serves
 from minipy.scipy._filters.images import convolve1d
 
@@ -64,3 +64,6 @@ def detrend(
     cuts = numpy.union1d(convert.plain(bp), [0, rows.shape[-1]]).astype(int).tolist()
     pieces = [_off_line(rows[..., start:stop]) for start, stop in zip(cuts, cuts[1:], strict=False)]
     return moved(numpy.concatenate(pieces, -1), -1, axis)
+
+
+miniature.suits(signal.savgol_filter, signal.detrend)

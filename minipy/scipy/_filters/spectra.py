@@ -9,7 +9,7 @@ from scipy import fft, signal
 
 from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._sequences.fft import resized
 from minipy.scipy._arrays import lying_along, moved, number, option, serves
 from minipy.scipy._filters import smoothing
@@ -191,3 +191,6 @@ def _coherence(
         _csd(u, v, fs, window, nperseg, noverlap, nfft, detrend, axis=axis) for u, v in ((x, y), (x, x), (y, y))
     )
     return frequencies, (cross * cross.conj()).real / first / second
+
+
+miniature.suits(signal.hilbert2, signal.csd, signal.welch, signal.periodogram, signal.coherence)

@@ -6,7 +6,7 @@ import numpy
 from scipy import integrate
 
 from minipy.array.types import AnyArray, ArrayLike, Operand
-from minipy.numpy._routing import convert
+from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.registry import composite
 
 
@@ -82,3 +82,6 @@ def _romb(y: ArrayLike, dx: Operand = 1.0, axis: int = -1, show: bool = False) -
     for order in range(1, len(table)):
         table = [fine + (fine - coarse) / (4**order - 1) for coarse, fine in zip(table, table[1:], strict=False)]
     return table[0] * dx
+
+
+miniature.suits(integrate.trapezoid, integrate.cumulative_trapezoid, integrate.simpson)
