@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ __all__: list[str] = []
 
 _MOST_APPROVALS = 4096
 _approvals: dict[tuple[Any, ...], Any] = {}
+_ndarray, _new_tuple = numpy.ndarray, tuple.__new__
+_float_settings: Any = getattr(sys.modules.get("numpy._core.umath"), "_extobj_contextvar", None)
+_harmless = object()
 _dense_strides = functools.lru_cache(maxsize=4096)(layout.dense_strides)
 
 
@@ -76,25 +80,52 @@ def _sketches(function: Callable[..., Any], operands: Sequence[Any], params: dic
     return _sketch(function, tuple(params.items()), *stand_ins)
 
 
-def _approved(engine: Engine, name: str, function: Function, operands: Sequence[Any], params: dict[str, Any]) -> Any:
-    """Raise if the engine declines a call, else describe its results. A loop asks the same again and again."""
-    key: list[Any] = [engine, function, *params.items()]
-    for x in operands:
-        kind = type(x)
-        if kind is Array or kind is Scalar:
-            key += (kind, x._raw.shape, x._raw.strides, x._raw.dtype)
-        else:
-            key += (kind, repr(host(x)))  # which tells -0.0 from 0.0
-    answer = _approvals.get(signature := tuple(key))
-    if answer is None:
+class _Approval:
+    """What is known of the calls of one signature that an engine takes. A loop makes the same again and again."""
+
+    __slots__ = ("dtypes", "order", "several", "shape", "sketches", "strides")
+
+    def __init__(self, engine: Engine, name: str, function: Function, operands: Sequence[Any], params: Kwargs) -> None:
+        """Raise if the engine declines the call."""
         if not engine.has(function):
             raise Unsupported(f"{engine.name} has no such function")
         engine.check(name, [_meta(x) for x in operands], params)
-        several, sketches = _sketches(function, operands, params)
+        self.several, self.sketches = _sketches(function, operands, params)
+        self.dtypes = tuple([sketch.dtype for sketch in self.sketches])
+        self.shape: layout.Shape | None = None  # of the first result, if there is just one
+
+    def adopt(self, engine: Engine, native: Any) -> Any:
+        """Return as stored values what the engine gave, which is then their only copy."""
+        if self.several:
+            return tuple([_adopt(engine, *pair) for pair in zip(native, self.sketches, strict=True)])
+        sketch = self.sketches[0]
+        if native.shape != self.shape:
+            result = _adopt(engine, native, sketch)
+            if self.shape is None:
+                self.strides, self.order = result.strides, layout.axis_order(result.strides)
+                self.shape = result.shape  # last, for other threads' sake
+            return result
+        root = _ndarray(self.shape, sketch.dtype, None, 0, self.strides)
+        storage = Storage(root)
+        storage.written_on(engine, engine.pack(native, self.order))
+        return over(root, storage, sketch.kind)
+
+
+def _approved(engine: Engine, name: str, function: Function, operands: Sequence[Any], params: Kwargs) -> _Approval:
+    key: list[Any] = [engine, function, *params.items()] if params else [engine, function]
+    for x in operands:
+        kind = type(x)
+        if kind is Array or kind is Scalar:
+            data = x._raw
+            key += (kind, data.shape, data.strides, data.dtype)
+        else:
+            key += (kind, x if kind is int or (kind is float and x) else repr(host(x)))  # which tells -0.0 from 0.0
+    approval = _approvals.get(signature := tuple(key))
+    if approval is None:
         if len(_approvals) >= _MOST_APPROVALS:
             _approvals.clear()
-        answer = _approvals[signature] = several, sketches, tuple(sketch.dtype for sketch in sketches)
-    return answer
+        approval = _approvals[signature] = _Approval(engine, name, function, operands, params)
+    return approval
 
 
 def _meta(x: Operand) -> Any:
@@ -112,13 +143,15 @@ def _call(
 ) -> Call:
     natives, on_host = [], []
     for x in operands:
-        if type(x) is Array or type(x) is Scalar:
-            natives.append(x._storage.view(engine, x._raw))
-            on_host.append(None if x._storage.stale else x._raw)
+        kind = type(x)
+        if kind is Array or kind is Scalar:
+            storage, data = x._storage, x._raw
+            natives.append(storage.view(engine, data))
+            on_host.append(None if storage.stale else data)
         else:
-            natives.append(host(x))
+            natives.append(x if kind is float else host(x))
             on_host.append(natives[-1])
-    return Call(name, function, natives, params, dtypes, on_host)
+    return _new_tuple(Call, (name, function, natives, params, dtypes, on_host))
 
 
 def _adopt(engine: Engine, native: Any, sketch: _Sketch) -> Any:
@@ -129,6 +162,18 @@ def _adopt(engine: Engine, native: Any, sketch: _Sketch) -> Any:
     storage = Storage(root)
     storage.written_on(engine, engine.pack(native, layout.axis_order(root.strides)))
     return over(root, storage, sketch.kind)
+
+
+def _raises_float_errors() -> bool:
+    """Tell whether `numpy.errstate` asks for an exception. NumPy 2 keeps its settings in one immutable object."""
+    global _harmless
+    settings = _float_settings and _float_settings.get()
+    if settings is _harmless:
+        return False
+    raises = "raise" in numpy.geterr().values()
+    if settings is not None and not raises:
+        _harmless = settings
+    return raises
 
 
 def _reason(error: Exception) -> str:
@@ -144,14 +189,10 @@ def run(
     engine = scope.engine
     assert engine is not None
     try:
-        if "raise" in numpy.geterr().values():
+        if _raises_float_errors():
             raise Unsupported("only NumPy raises floating-point errors")
-        several, sketches, dtypes = _approved(engine, name, function, operands, params)
-        natives = engine.run(_call(engine, name, function, operands, params, dtypes))
-        if several:
-            result = tuple(_adopt(engine, *pair) for pair in zip(natives, sketches, strict=True))
-        else:
-            result = _adopt(engine, natives, sketches[0])
+        approval = _approved(engine, name, function, operands, params)
+        result = approval.adopt(engine, engine.run(_call(engine, name, function, operands, params, approval.dtypes)))
     except MemoryError:
         raise
     except Exception as error:

@@ -68,9 +68,10 @@ class Storage:
 
     def view(self, engine: Engine, data: numpy.ndarray) -> Any:
         """Return the engine's version of `data`, which is a view of `root`."""
-        resident = self.copies is not None and engine in self.copies
+        copies = self.copies
+        resident = copies is not None and engine in copies
         if resident and data is self.root and layout.is_c_order(data.strides):
-            return self.buffer(engine)
+            return copies[engine]  # type: ignore[index]
         if resident or self.belongs_on(engine, data):
             try:
                 return engine.view(self.buffer(engine), layout.geometry(data, self.root))

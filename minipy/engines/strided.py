@@ -16,6 +16,8 @@ __all__: list[str] = []
 Strided = numpy.ndarray
 """One of the library's arrays, which is used through NumPy's interface alone."""
 
+_C_ORDERS = frozenset(tuple(range(ndim)) for ndim in range(8))
+
 
 class StridedEngine(Engine[Strided]):
     """Runs each primitive's own NumPy function on the library's arrays, except where `special` has another.
@@ -83,15 +85,20 @@ class StridedEngine(Engine[Strided]):
             raise Unsupported("NumPy casts each sum, not each term")
 
     def pack(self, native: Strided, order: layout.Shape) -> Strided:
-        native = native.transpose(order)
+        native = native if order in _C_ORDERS else native.transpose(order)
         return native if native.flags.c_contiguous else native.copy(order="C")
 
     def run(self, call: Call) -> Strided | tuple[Strided, ...]:
-        special = self.special.get(call.name)
-        if special is None:
-            result = call.numpy_function(*call.operands, **call.params)
+        name, function, operands, params, dtypes, _ = call
+        special = self.special.get(name)
+        if special is not None:
+            result = special(call, *operands, **params)
+        elif type(function) is numpy.ufunc and not params:
+            result = function(*operands)
+            if type(result) is self.xp.ndarray and result.dtype == dtypes[0]:
+                return result  # a ufunc's is always new
         else:
-            result = special(call, *call.operands, **call.params)
+            result = function(*operands, **params)
         if isinstance(result, tuple):
             return tuple(self._finish(call, *pair) for pair in zip(result, call.dtypes, strict=True))
         return self._finish(call, result, call.dtypes[0])

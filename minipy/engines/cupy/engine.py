@@ -162,6 +162,9 @@ class CuPyEngine(StridedEngine):
             return super().pack(native, order)
 
     def run(self, call: Call) -> CardArray:
+        if type(call.numpy_function) is numpy.ufunc or call.name in _FUSED:
+            with self.card():
+                return super().run(call)
         # Left alone, CuPy returns NaN for a singular or an indefinite matrix.
         with self.card(), self.errstate(linalg="raise"):
             return super().run(call)

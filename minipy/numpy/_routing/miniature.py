@@ -52,9 +52,7 @@ def rehearsed(original: Function, found: Sequence[Stored], args: Args, kwargs: K
     if not str(getattr(original, "__module__", "")).startswith("numpy") and not _are_finite(arrays):
         return None
     several = any(sum(n > _SHORT_AXIS for n in x.shape) > 1 for x in arrays)
-    counts = [
-        abs(x) for x in leaves if looks and isinstance(x, (int, numpy.integer))
-    ]  # to compare with lengths
+    counts = [abs(x) for x in leaves if looks and isinstance(x, (int, numpy.integer))]  # to compare with lengths
     short = max([_SHORT_AXIS if several else _SHORT_SIGNAL, *counts])
     long = sorted({n for x in arrays for n in x.shape if n > short})
     lengths = {n: short + 1 + _GAP * rank for rank, n in enumerate(long)}
