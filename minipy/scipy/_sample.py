@@ -76,5 +76,6 @@ class Sample:
         )
 
     def result(self, statistic: AnyArray) -> AnyArray:
-        """Return a statistic in the shape that the caller asked for."""
+        """Return a statistic in the shape and the precision that the caller asked for."""
+        statistic = statistic.astype(self.x.dtype, copy=False)
         return convert.as_result(statistic if self.keepdims else statistic.squeeze(self.axes))

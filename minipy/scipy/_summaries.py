@@ -24,7 +24,8 @@ def _zmap(
 ) -> AnyArray:
     s = Sample(compare, axis, nan_policy)
     z = (convert.inexact(scores) - s.mean(s.x)) / sqrt(s.variance(ddof))
-    return s.unless_constant(z) if scores is compare else z
+    dtype = numpy.result_type(convert.inexact(scores).dtype, s.x.dtype)
+    return (s.unless_constant(z) if scores is compare else z).astype(dtype, copy=False)
 
 
 @composite(stats.zscore)
@@ -126,7 +127,9 @@ def _pmean(
         raise Unsupported("its power is tracked, and zero")
     x = s.x * where(s.x < 0, math.nan, 1.0).astype(s.x.dtype)
     with numpy.errstate(divide="ignore"):
-        return s.result(exp(s.mean(log(x), weights)) if p == 0 else s.mean(x**p, weights) ** (1 / p))
+        mean = exp(s.mean(log(x), weights)) if p == 0 else s.mean(x**p, weights) ** (1 / p)
+    s.x = s.x if weights is None else s.x.astype(mean.dtype, copy=False)  # the weights may be wider
+    return s.result(mean)
 
 
 @composite(stats.gmean)

@@ -19,7 +19,7 @@ from minipy.numpy._random.draws import _EITHER
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 pytest.importorskip("scipy")
-from minipy.scipy import fft, linalg, ndimage, signal, special
+from minipy.scipy import fft, linalg, ndimage, optimize, signal, sparse, special
 from minipy.scipy.spatial import distance
 
 RANDOM = numpy.random.default_rng(0)
@@ -45,6 +45,7 @@ PROGRAMS = [
     lambda a: (special.lambertw(a), special.elliprd(a, a, a), special.spherical_jn(1, a), special.spherical_yn(1, a)),
     lambda a: (special.spherical_in(1, a), special.spherical_kn(1, a)),
     lambda a: (fft.dct(a), ndimage.spline_filter(a), distance.cdist(a, a.T)),
+    lambda a: (ndimage.correlate(a, a[:2, :2]), sparse.csr_array(a) @ a, optimize.fsolve(lambda x: a @ x - 1, a[0])),
     lambda a: ops.convolution(image(a), image(a)[..., :2, :2]),
     lambda a: (ops.pooling(image(a), 2, "max"), ops.pooling(image(a), 2, "avg")),
 ]

@@ -91,8 +91,8 @@ def test_callbacks_work_inside_grad():
         lambda a: sp.optimize.golden(lambda t: (t - a) ** 2),
         lambda a: sp.optimize.fmin(lambda t, a: (t[0] - a) ** 2, [0.0], args=(a,))[0],
         lambda a: sp.interpolate.KroghInterpolator([0, 1, 2], a * np.arange(3))(0.5),
-        lambda a: sp.ndimage.gaussian_filter(a * np.arange(3), 1.0),
-        lambda a: sp.signal.lfilter([1.0, a], [1.0], [1.0, 2.0]),
+        lambda a: sp.ndimage.median_filter(a * np.arange(3), 2),
+        lambda a: sp.signal.medfilt(a * np.arange(3)),
         lambda a: sp.special.struve(0, a),
         lambda a: sp.special.zeta(a),
         lambda a: a * sp.stats.mstats.idealfourths(a * np.arange(5))[0],  # a list of NumPy's scalars
