@@ -15,6 +15,7 @@ import numpy
 from minipy import math as our_math
 from minipy.array.values import Array, ScalarType
 from minipy.compiler.graph.nodes import BOOL, Const
+from minipy.compiler.loops.reading import sparse
 from minipy.compiler.loops.reading.copies import copied
 from minipy.compiler.loops.reading.derivatives import TRANSFORMS, Derivative, derivative_of, differentiate
 from minipy.compiler.loops.reading.draws import Draws, generator_of
@@ -267,6 +268,8 @@ class Calls(Expressions):
         return self.world.adopted(result)
 
     def _method(self, owner: object, name: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        if sparse.is_matrix(owner) and len(args) == 1 and not kwargs:
+            return self.operate(operator.matmul, owner, *args)
         if isinstance(owner, Symbol):
             if name == "item" and not args and set(owner.shape) <= {1}:
                 x = Symbol(self.builder.copy(owner.ref._replace(shape=(), strides=())), Form.SCALAR)

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from minipy.array.values import Scalar, host
 from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.loops.reading import sparse
 from minipy.compiler.loops.reading.objects import Objects, is_plain
 from minipy.compiler.loops.reading.world import Place, Scope, Unusable, container_kind
 from minipy.compiler.loops.routine.ir import Ref, Unrollable
@@ -172,6 +173,8 @@ class Expressions(Objects):
     # Operators
 
     def operate(self, function: Callable[..., object], *operands: object) -> object:
+        if any(map(sparse.is_matrix, operands)):
+            return sparse.operate(self.algebra, self.world, function, operands)
         if any(isinstance(x, Symbol) for x in operands):
             given = [self.world.resolved(x) for x in operands]
             if function is operator.matmul:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy
 
+from minipy.compiler.loops.reading import sparse
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.merging import is_same
 from minipy.compiler.loops.reading.paths import Paths
@@ -37,7 +38,7 @@ _MISSING = object()
 
 
 class Method(NamedTuple):
-    """A method of a symbol, a list or a dict."""
+    """A method of a symbol, a list, a dict or a sparse matrix."""
 
     owner: object
     name: str
@@ -84,6 +85,8 @@ class Objects(Paths, abc.ABC):
             return self._of_symbol(x, name)
         if container_kind(x):
             return Method(x, name)
+        if sparse.is_matrix(x):
+            return Method(x, name) if name == "dot" else sparse.attribute(self.algebra, x, name)
         if isinstance(x, (numpy.random.Generator, numpy.random.RandomState)) and not _is_users_class(type(x)):
             return self._got(x, name)
         if isinstance(x, Table):
