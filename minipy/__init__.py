@@ -16,6 +16,7 @@ from minipy.compiler import recurring as _recurring  # noqa: F401
 from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
+from minipy.dispatch.observer import CALLBACK_READERS as _CALLBACK_READERS
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
 from minipy.engines.mxnet.importing import import_mxnet
 from minipy.errors import EngineError, GradientWarning, JitWarning, NoGradientFuncError, PrimitivePolicyError
@@ -76,6 +77,7 @@ __all__ = [
 
 _publish(__name__, *(member for member in map(globals().get, __all__) if not isinstance(member, type)))
 _RULES_ON_DEMAND["scipy.special"] = "minipy.scipy.special"
+_CALLBACK_READERS.append(lambda *x: _importlib.import_module("minipy.compiler.loops.callbacks").read_callback(*x))
 
 _ON_FIRST_USE = ("nn", "distributed", "extend", "interop", "kernels", "math", "ops", "scipy", "testing")
 

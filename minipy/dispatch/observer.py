@@ -31,6 +31,10 @@ class PureFunction(Protocol):
         """Return it, or its margins, as a quick function of NumPy's arrays, for one thread."""
 
 
+CALLBACK_READERS: list[Callable[..., tuple[PureFunction, list[Stored]] | str]] = []
+"""The compiler's offer to the layers below it: what `Observer.compiled` gives after `caller`, or the reason why not."""
+
+
 class Observer:
     """Hears what one thread does with arrays while `scope.call` has it in force. Each hook does nothing by default."""
 
@@ -52,6 +56,10 @@ class Observer:
 
     def peek(self, x: Stored) -> None:
         """Python code is about to act on the value of `x`."""
+
+    def rules_out(self, failure: Stored) -> bool:
+        """Python would raise if a boolean were true. Tell whether this takes over the check, and wants no look."""
+        return False
 
     def saw_text(self, x: Stored) -> None:
         """`x` is about to be formatted."""

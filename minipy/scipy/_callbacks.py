@@ -21,6 +21,7 @@ from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer
 from minipy.errors import no_derivative, user_line
 from minipy.scipy._transcript import Closure, Given, OtherPath, Transcript
+from minipy.scipy._trials import trial
 
 _MOST_PATHS = 32  # through one callback
 
@@ -169,7 +170,7 @@ class _Call:
         if callback not in self._called:  # what a callback computes once and keeps, it computes now
             self._called.add(callback)
             return self._evaluate_on_tape(callback, arguments)
-        with tape.discarding(f"A value that the callback of {self.name} kept from one of its calls", self.line):
+        with trial(self.name, self.line):
             return self._evaluate_on_tape(callback, arguments)
 
     def _evaluate_on_tape(self, callback: Callback, arguments: Args) -> object:

@@ -21,7 +21,9 @@ from minipy.autodiff.backward import backward
 from minipy.autodiff.entries import Repeatable
 from minipy.autodiff.kinds import LINEAR, OPAQUE
 from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
+from minipy.dispatch.scope import current
 from minipy.errors import NoGradientFuncError, user_line
+from minipy.scipy._trials import trial
 
 Residual = Callable[[Value], Value]
 """From a vector of unknowns to a vector as long, which is zero at the solution."""
@@ -140,12 +142,8 @@ def with_derivative_of(value: Operand, formula: Operand) -> Any:
     return _SAME.apply(detached(value), numpy.reshape(formula, numpy.shape(value)))
 
 
-def _mark(tracked: Sequence[Stored]) -> Stored:
-    """Return a number that the tapes of these values track, and that passes them no gradient.
-
-    With it the rule runs even if only the first guess is tracked, and raises if that guess could matter.
-    """
-    mark = fresh(numpy.float64(0))
+def _marked(mark: Stored, tracked: Sequence[Stored]) -> Stored:
+    """Return a new value, which the tapes of others then track, and which passes them no gradient."""
     tape.record(Repeatable("implicit_mark"), tracked, (mark,), lambda g, wanted: [None] * len(wanted))
     return mark
 
@@ -163,9 +161,11 @@ def solution(
     `tracked` is from `Run`. With `elementwise`, each residual should depend on its own unknown alone.
     """
     line, start = user_line(), detached(found)
-    with tape.discarding(f"A value that the callback of {name} kept from one of its calls", line):
+    with trial(name, line):
         jacobian = detached(_jacobian(residual, start, elementwise))
-    r, bounded = residual(copy_of(start)), lambda x, r: r
+    # `minipy.math` makes a Python float of what is not tracked, and a trace would hold only for that value.
+    variable = copy_of(start) if current().observer is None else _marked(copy_of(start), tracked)
+    r, bounded = residual(variable), lambda x, r: r
     if box is not None:
         # Some methods never quite reach a bound. It holds an unknown if Newton's step would take that past it.
         slope, curvature = detached(r), abs(numpy.diagonal(jacobian))
@@ -175,7 +175,8 @@ def solution(
         low, high = low & (slope >= 0), high & (slope <= 0)
         jacobian = numpy.where((low | high)[:, None], numpy.eye(start.size), jacobian)
         bounded = lambda x, r: numpy.where(low, x - box.lower, numpy.where(high, x - box.upper, r))
-    x, r, mark = start, bounded(start, r), _mark(tracked)
+    # With the mark, the rule runs even if only the first guess is tracked, and raises if that guess could matter.
+    x, r, mark = start, bounded(start, r), _marked(fresh(numpy.float64(0)), tracked)
     at_start = jacobian, detached(r), start
     for order in range(len(tape.sources((r, mark)))):
         if order:

@@ -17,7 +17,7 @@ from minipy.autodiff.host_call import INERT, map_nested, stored_in
 from minipy.autodiff.primitive import Primitive, fill
 from minipy.autodiff.writes import write_raw
 from minipy.basics import layout
-from minipy.dispatch.observer import Observer
+from minipy.dispatch.observer import CALLBACK_READERS, Observer, PureFunction
 
 
 class OtherPath(Exception):
@@ -170,6 +170,14 @@ class Transcript(Observer):
             self._steps.append(_Step(_bytes, [reference], {}, self.path[-1:]))
 
     saw_text = peek
+
+    def compiled(self, caller: str, *request: Any) -> tuple[PureFunction, list[Stored]] | None:  # type: ignore[override]
+        if self._closure.problem:
+            return None
+        if isinstance(found := CALLBACK_READERS[0](*request), str):
+            self.abandon(f"a callback of {caller} cannot be compiled, because {found}")
+            return None
+        return found
 
     def inside_host_call(self) -> Observer:
         return _Bystander(self)

@@ -12,8 +12,10 @@ from minipy.errors import NoGradientFuncError
 pytest.importorskip("scipy")
 import scipy.integrate as scipy_integrate
 import scipy.interpolate as scipy_interpolate
+import scipy.optimize as scipy_optimize
 
-from minipy.scipy import integrate, interpolate, special
+from minipy.scipy import integrate, interpolate, optimize, sparse, special
+from minipy.scipy._integration import compiling
 
 pytestmark = pytest.mark.filterwarnings("error::minipy.errors.GradientWarning")
 
@@ -107,7 +109,41 @@ def stiff(p, si):
     return found.y[1, 0]
 
 
+CHAIN = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(20, 20)) * 400
+MODE = numpy.sin(numpy.arange(1, 21) * numpy.pi / 21)
+
+
+def diffused(p, si):
+    def rate(t, u):
+        return p[0] * CHAIN @ u - p[1] * u * (u @ u) / (MODE @ MODE)
+
+    return si.solve_ivp(rate, (0, 0.1), p[2] * MODE, "BDF", [0.1], **TIGHT).y[9] / MODE[9]
+
+
+def amplitude(p):
+    k = 800 * p[0] * (1 - math.cos(math.pi / 21))
+    return ((p[2] ** -2 + p[1] / k) * np.exp(0.2 * k) - p[1] / k) ** -0.5
+
+
+def tabled(p, si):
+    force = (interpolate if si is integrate else scipy_interpolate).interp1d(TIMES, p[0] * TIMES)
+    return si.solve_ivp(lambda t, y: force(t) + 0 * y, (0, 1), [p[1]], t_eval=[1], **TIGHT).y
+
+
+def shot(p, si):
+    def miss(speed):
+        return si.solve_ivp(lambda t, y: [y[1], -p[0] * y[0]], (0, 1), [0.0, speed], **TIGHT).y[0, -1] - p[1]
+
+    return (optimize if si is integrate else scipy_optimize).brentq(miss, 0, 5)
+
+
 ODES = {
+    "interp1d": (tabled, lambda p: p[1] + p[0] / 2),
+    "shooting": (shot, lambda p: p[1] * np.sqrt(p[0]) / np.sin(np.sqrt(p[0]))),
+    "only a switch moves": (
+        lambda p, si: si.solve_ivp(lambda t, y: [2.0 if t < p[2] else 0.0], (0, 1), [0.0], t_eval=[1], **TIGHT).y,
+        lambda p: 2 * p[2],
+    ),
     **{method: by_method(method) for method in ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")},
     "times": (
         lambda p, si: si.solve_ivp(logistic, (p[2], 2), [0.2], t_eval=p[1] + TIMES / 2, args=(p[0],), **TIGHT).y.sum(),
@@ -167,6 +203,7 @@ INTEGRALS = {
         lambda p, si: si.quad(lambda x: p[1] * x * (x < p[0]) + np.where(x >= p[0], 2.0, 0.0), 0, 1)[0],
         lambda p: p[1] * p[0] ** 2 / 2 + 2 * (1 - p[0]),
     ),
+    "only a jump moves": (lambda p, si: si.quad(lambda x: x if x < p[0] else 0.0, 0, 1)[0], lambda p: p[0] ** 2 / 2),
     "kink": (
         lambda p, si: si.quad(lambda x: abs(x - p[0]), 0, 1, points=[p[0]])[0],
         lambda p: (p[0] ** 2 + (1 - p[0]) ** 2) / 2,
@@ -189,9 +226,16 @@ INTEGRALS = {
     ),
     "fixed": (lambda p, si: si.fixed_quad(lambda x: p[0] * x**3, 0, p[1])[0], lambda p: p[0] * p[1] ** 4 / 4),
 }
-CASES = ODES | INTEGRALS
-SLOW = ("RK23", "BDF", "LSODA", "equilibrium", "table of steps", "spline")
+CASES = ODES | INTEGRALS | {"sparse": (diffused, amplitude)}  # which is too long for Python
+SLOW = {"RK23", "BDF", "LSODA", "equilibrium", "table of steps", "spline", "interp1d", "singular end", "slow tail"}
+SLOW |= {"shooting", "sparse", "branch on time", "double"}
 DIRECTION = numpy.array([1.0, -0.6, 0.8])
+
+
+@pytest.fixture(autouse=True)
+def in_python(monkeypatch):
+    """Whether an eager solve compiles its callback must not depend on the tests before."""
+    monkeypatch.setattr(compiling, "_WORTH_BUILDING", math.inf)
 
 
 def total(program, module=integrate):
@@ -202,7 +246,7 @@ def close(found, expected, tolerance=2e-4):
     numpy.testing.assert_allclose(numpy.asarray(found), numpy.asarray(expected), rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ODES | INTEGRALS)
 def test_value_and_gradient(name):
     program, exact = CASES[name]
     value, gradient = minipy.value_and_grad(total(program))(P)
@@ -217,7 +261,7 @@ def test_second_derivative(name):
     close(found, minipy.hessian_vector_product(lambda p: np.sum(exact(p)))(P, DIRECTION), 1e-3)
 
 
-COMPILED = ["RK45", "dense", "event", "spline", "stiff", "jump", "double"]
+COMPILED = ["RK45", "dense", "event", "spline", "sparse", "jump", "double", "interp1d", "shooting"]
 
 
 @pytest.mark.parametrize("name", COMPILED)
@@ -229,6 +273,41 @@ def test_one_program_serves_any_number_of_steps(name):
         close(value, np.sum(exact(P * scale)))
         close(gradient, minipy.grad(exact)(P * scale))
     assert compiled.counts == (2, 1, 0), compiled.explain()
+
+
+@pytest.mark.compilers
+@pytest.mark.parametrize("name", ["dense", "sparse", "jump"])
+def test_a_long_eager_solve_compiles_its_callback(name, monkeypatch):
+    monkeypatch.setattr(compiling, "_WORTH_BUILDING", 0)
+    monkeypatch.setattr(compiling, "_WORTH_READING", 5)
+    native, run = [], compiling.Compiled.__call__
+    monkeypatch.setattr(compiling.Compiled, "__call__", lambda *args: native.append(1) or run(*args))
+    program, exact = CASES[name]
+    close(minipy.grad(total(program))(P), minipy.grad(exact)(P))
+    assert native
+
+
+@pytest.mark.compilers
+def test_such_a_callback_raises_as_python_does(monkeypatch):
+    monkeypatch.setattr(compiling, "_WORTH_BUILDING", 0)
+    monkeypatch.setattr(compiling, "_WORTH_READING", 1)
+
+    def past_the_table(p):
+        force = interpolate.interp1d(TIMES, p[0] * TIMES)
+        return integrate.solve_ivp(lambda t, y: force(t) + 0 * y, (0, 2), [p[1]], t_eval=[1], **TIGHT).y
+
+    with pytest.raises(ValueError, match="interpolation range"):
+        minipy.grad(past_the_table)(P)
+
+
+def test_a_result_that_a_callback_keeps_raises():
+    def root(k):
+        kept = []
+        optimize.brentq(lambda x: kept.append(integrate.quad(lambda t: k * t, 0, x)[0]) or kept[-1] - 1, 0, 3)
+        return kept[3]
+
+    with pytest.raises(NoGradientFuncError, match="kept"):
+        minipy.grad(root)(1.0)
 
 
 def test_branches_in_a_loop_of_a_compiled_callback():

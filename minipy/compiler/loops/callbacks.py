@@ -45,7 +45,6 @@ class CompiledCallback:
 
     def __init__(
         self,
-        trace: Trace,
         function: Function,
         examples: Sequence[Operand],
         margins: Mapping[Function, Function],
@@ -110,6 +109,7 @@ class CompiledCallback:
         routine = self._branches if margins else self._routine
         memory = routine.memory([*[None] * len(self._arguments), *closure])  # type: ignore[list-item]
         places = [memory.setdefault(x.buffer, numpy.zeros(x.buffer.size, x.dtype)) for x in self._arguments]
+        places = [place.reshape(bounds(x.shape)) for place, x in zip(places, self._arguments, strict=True)]
         for buffer in (memory.keys() & routine.native.written) - {x.buffer for x in self._arguments}:
             memory[buffer] = memory[buffer].copy()
         run, shape = routine.native.bound(memory), (-1,) if margins else bounds(self._result.shape)
@@ -124,25 +124,20 @@ class CompiledCallback:
         return call
 
 
-def compiled_callback(
-    trace: Trace,
-    caller: str,
+def read_callback(
     function: Function,
     examples: Sequence[Operand],
     moving: Sequence[bool],
     margins: Mapping[Function, Function],
-) -> tuple[CompiledCallback, list[Stored]] | None:
-    """Answer `Observer.compiled`. If the function cannot be read, the call goes on eagerly."""
-    if trace.problem is not None:
-        return None
-    profiler, reason = sys.getprofile(), "it uses too many overlapping arrays"
-    lessons = Lessons()
+) -> tuple[CompiledCallback, list[Stored]] | str:
+    """Return a function's routine and the arrays that it reads, or the reason why it has none."""
+    profiler, lessons = sys.getprofile(), Lessons()
     try:
         if hasattr(profiler, "spares_primitives"):  # none of the user's code runs here
             sys.setprofile(None)
         for _ in range(_MOST_RESTARTS):
             try:
-                found = CompiledCallback(trace, function, examples, margins, lessons)
+                found = CompiledCallback(function, examples, margins, lessons)
             except ReadAgain:
                 continue
             if lines := found.lines_of_math() - lessons.tracked_math:
@@ -150,17 +145,26 @@ def compiled_callback(
                 continue
             closure, found.closure = found.closure, []
             if found.drops_gradient([*moving, *map(tape.is_tracked, closure)]):
-                raise Unrollable("it drops a gradient by float() or the math module, of which Python must warn")
-            trace.note_loop(f"the callbacks of {caller} at {user_line()} are compiled")
+                return "it drops a gradient by float() or the math module, of which Python must warn"
             return found, closure
+        return "it uses too many overlapping arrays"
     except Unrollable as error:
-        reason = str(error) + f" ({error.line})" * bool(error.line)
+        return str(error) + f" ({error.line})" * bool(error.line)
     except (TooLong, RecursionError):
-        reason = "it is too long"
+        return "it is too long"
     except Exception as error:  # Python can still run the function, so a fault here must not fail the call
-        reason = f"the compiler failed: {error!r}"
+        return f"the compiler failed: {error!r}"
     finally:
         if hasattr(profiler, "spares_primitives"):
             sys.setprofile(profiler)
-    trace.abandon(f"a callback of {caller} cannot be compiled, because {reason}")
-    return None
+
+
+def compiled_callback(trace: Trace, caller: str, *request: Any) -> tuple[CompiledCallback, list[Stored]] | None:
+    """Answer `Observer.compiled`. If the function cannot be read, the call goes on eagerly."""
+    if trace.problem is not None:
+        return None
+    if isinstance(found := read_callback(*request), str):
+        trace.abandon(f"a callback of {caller} cannot be compiled, because {found}")
+        return None
+    trace.note_loop(f"the callbacks of {caller} at {user_line()} are compiled")
+    return found

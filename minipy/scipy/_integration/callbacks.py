@@ -1,7 +1,7 @@
 """A user's function as a solver calls it, on the tapes or for its values alone."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy
@@ -10,6 +10,7 @@ import minipy.numpy as np
 from minipy.array.types import AnyArray, ArrayLike, Function, Kwargs, Operand
 from minipy.array.values import Stored, Value, fresh
 from minipy.autodiff import tape
+from minipy.autodiff.entries import Recorder
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.autodiff.kinds import OPAQUE
 from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
@@ -17,6 +18,7 @@ from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 from minipy.numpy._reducing.sorting import SEARCHSORTED
+from minipy.scipy._trials import trial
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -111,25 +113,51 @@ class Callback:
     """A function of arrays and numbers that Python runs. What it closes over is on the tapes as ever."""
 
     may_branch = True
+    is_native = False
 
     def __init__(self, function: Function) -> None:
         self._function, self._line = function, ""
-        self.met_tracked = False
-        """Whether a gradient could have flowed through one of the results of `values`."""
+        self._met: dict[Recorder, Stored] = {}
 
-    def __call__(self, *args: Operand) -> Any:
+    @property
+    def sources(self) -> Sequence[AnyArray]:
+        """For each tape that could have followed `values` or its choices, something that it tracks."""
+        return list(self._met.values())
+
+    @property
+    def met_tracked(self) -> bool:
+        """Whether there is such a tape."""
+        return any_tracked(self.sources)
+
+    def _meet(self, x: Any) -> None:
+        self._met = dict.fromkeys(tape.sources((x,)), x) | self._met
+
+    def _run(self, *args: Operand) -> Any:
         # The function may write a tracked value to a copy of its argument.
         return self._function(*[fresh(x.copy()) if type(x) is numpy.ndarray else x for x in args])
+
+    __call__ = _run
 
     def values(self, *args: numpy.ndarray | float) -> Any:
         """Return the result as NumPy's."""
         # What a callback computes once and keeps, it computes in its first call.
-        kept = "A value that a solver's callback kept from one of its calls"
-        with tape.discarding(kept, self._line) if self._line else contextlib.nullcontext():
-            result = self(*args)
-            self.met_tracked = self.met_tracked or tape.is_tracked(result)
+        with trial("a solver", self._line) if self._line else contextlib.nullcontext():
+            result = self._run(*args)
+            self._meet(result)
         self._line = self._line or user_line()
         return values_of(result)
+
+    def switches_with_tracked(self, points: Iterable[Sequence[numpy.ndarray | float]]) -> bool:
+        """Tell whether a gradient could flow through where it changes branch, although no result is tracked."""
+        for point in points if tape.is_recording() and self.may_branch else ():
+            self._meet(self.margins(*point))
+            if self.met_tracked:
+                return True
+        return False
+
+    def at_each(self, points: numpy.ndarray) -> Any:
+        """Return its results at many values of its one argument; or None, if that is no quicker than one by one."""
+        return None
 
     def margin_values(self, *args: numpy.ndarray | float) -> Any:
         """Return `margins` as NumPy's."""

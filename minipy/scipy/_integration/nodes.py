@@ -55,8 +55,12 @@ def _nodes(edges: Sequence[float], rule: Rule) -> Iterator[tuple[float, float]]:
 
 
 def _sum(integrand: Callback, edges: Sequence[float], sampled: tuple[float, float], rule: Rule) -> Any:
+    nodes = list(_nodes(edges, rule))
+    points, all_weights = numpy.array(nodes).reshape(-1, 2).T
+    if nodes and (found := integrand.at_each(points)) is not None and numpy.isfinite(values_of(found)).all():
+        return all_weights @ found
     terms, weights = [], []
-    for x, weight in _nodes(edges, rule):
+    for x, weight in nodes:
         # Nearer to the ends than SciPy went, a formula may overflow although the integrand is negligible.
         is_new = not sampled[0] <= x <= sampled[1]
         try:

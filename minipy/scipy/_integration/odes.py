@@ -3,7 +3,7 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -13,12 +13,14 @@ import minipy.numpy as np
 from minipy.array.types import AnyArray, ArrayLike, Function, Kwargs, Operand
 from minipy.autodiff import tape
 from minipy.dispatch import scope
-from minipy.scipy._integration import steps
+from minipy.scipy._integration import steps, stiff
 from minipy.scipy._integration.callbacks import Callback, any_tracked, as_floats, pinned, readable, values_of
-from minipy.scipy._integration.refining import refused
+from minipy.scipy._integration.compiling import Call
+from minipy.scipy._integration.refining import KEPT, refused
 from minipy.scipy._integration.results import LazyResult
-from minipy.scipy._integration.sealing import Call, Memo, Solve
-from minipy.scipy._integration.trajectory import NODES, Mesh, Trajectory, interpolated
+from minipy.scipy._integration.sealing import Memo, Solve
+from minipy.scipy._integration.trajectory import NODES, STEPPERS, Mesh, Trajectory, interpolated
+from minipy.scipy._trials import is_trial
 
 _EXPLICIT = {name: getattr(scipy.integrate, name) for name in ("RK23", "RK45", "DOP853")}
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -53,6 +55,7 @@ def _calls(rate: Function, method: object, y0: AnyArray, times: Sequence[object]
     return [
         Call(rate, (0.0, blank), (timed, moves)),
         Call(marching, steps.blank_march(blank), (moves, timed, False, False, False), branches=False),
+        Call(functools.partial(stiff.sample, rate), stiff.blank_sample(blank), (timed, moves, False), branches=False),
     ]
 
 
@@ -78,6 +81,10 @@ def _mesh_of(solution: Any, rtol: ArrayLike, atol: ArrayLike) -> Mesh:
     return Mesh(dense.ts, dense(dense.ts).T, lambda: dense, solution.nlu + solution.njev > 0, *_tolerances(rtol, atol))
 
 
+def _points(mesh: Callable[[], Mesh]) -> Iterator[tuple[float, numpy.ndarray]]:
+    yield from zip(*mesh()[:2], strict=True)
+
+
 class _Problem:
     """All of a call of `solve_ivp` but its arrays and callbacks."""
 
@@ -97,10 +104,10 @@ class _Problem:
         span, y0, t_eval = values_of(list(arrays[:3]))
         options: dict[str, Any] = self.options | {"t_eval": t_eval if self.sampled else None}
         if self.marks is not None:
-            options["events"] = [functools.partial(event.values) for event in callbacks[2 : 2 + len(self.marks)]]
+            options["events"] = [functools.partial(event.values) for event in callbacks[STEPPERS:][: len(self.marks)]]
             for event, marks in zip(options["events"], self.marks, strict=True):
                 vars(event).update(marks)
-        if len(callbacks) > 2 + len(self.marks or ()):
+        if len(callbacks) > STEPPERS + len(self.marks or ()):
             options["jac"] = callbacks[-1].values
         solve = functools.partial(scipy.integrate.solve_ivp, callbacks[0].values, span, y0, **options)
         tolerances = options.get("rtol", 1e-3), options.get("atol", 1e-6)
@@ -122,11 +129,12 @@ class _Problem:
         events = [x for pair in zip(found.t_events or (), found.y_events or (), strict=True) for x in pair]
         values = [numpy.asarray(x) for x in (found.t, found.y, *events)]
         memo["nodes"] = None
-        if not (any_tracked(arrays[:3]) or any(x.met_tracked for x in callbacks)):
+        moves = any_tracked(arrays[:3]) or any(x.met_tracked for x in callbacks)
+        if not (moves or callbacks[0].switches_with_tracked(_points(mesh))):
             return [counts, *values]
-        if not found.success:
-            sources = [*arrays, callbacks[0](values_of(arrays[0][0]), arrays[1])]
-            reason = _FAILED.format("solve_ivp", found.message)
+        if not found.success or is_trial():
+            sources = [*arrays, *(source for x in callbacks for source in x.sources)]
+            reason = KEPT.format("solve_ivp") if found.success else _FAILED.format("solve_ivp", found.message)
             values = [refused(x, sources, reason) for x in values]
             memo["nodes"] = lambda times: values[1].sum() + np.zeros((len(times), len(arrays[1])))
             return [counts, *values]
@@ -137,7 +145,7 @@ class _Problem:
         self, callbacks: Sequence[Callback], arrays: Sequence[AnyArray], found: Any, mesh: Mesh, memo: Memo
     ) -> list[Any]:
         span, y0, t_eval = arrays[:3]
-        trajectory = Trajectory("solve_ivp", callbacks[0], callbacks[1], mesh, span[0], y0)
+        trajectory = Trajectory("solve_ivp", callbacks, mesh, span[0], y0)
         if self.sampled:
             t = t_eval[: len(found.t)]
         else:
@@ -148,7 +156,9 @@ class _Problem:
         states = trajectory.states(times) if len(times) and len(y0) else np.zeros((len(times), len(y0)))
         memo["nodes"] = functools.partial(interpolated, edges, states[len(times) - len(nodes) :])
         y, position, events = states[: len(t)], len(t), []
-        for event, moments, places in zip(callbacks[2:], found.t_events or (), found.y_events or (), strict=False):
+        for event, moments, places in zip(
+            callbacks[STEPPERS:], found.t_events or (), found.y_events or (), strict=False
+        ):
             crossings = []
             for moment, place in zip(moments, places, strict=True):
                 reach = numpy.abs(numpy.diff(edges))[numpy.abs(edges[1:] - moment).argmin()]
@@ -254,7 +264,7 @@ def solve_ivp(
 
 def _odeint(options: Kwargs, callbacks: Sequence[Callback], arrays: Sequence[AnyArray], memo: Memo) -> list[Any]:
     """Return the states, whether the solver succeeded, and the numbers that it reports."""
-    (rate, marching, *jac), (y0, t) = callbacks, arrays
+    rate, jac, (y0, t) = callbacks[0], callbacks[STEPPERS:], arrays
     state, times = values_of(list(arrays))
     if "solved" not in memo:
         given = options | {"Dfun": jac[0].values if jac else None, "tfirst": True, "full_output": True}
@@ -265,8 +275,11 @@ def _odeint(options: Kwargs, callbacks: Sequence[Callback], arrays: Sequence[Any
         numpy.array(succeeded),
         *(x for name, x in report.items() if name != "message" and options["full_output"]),
     ]
-    if not (any_tracked(arrays) or rate.met_tracked) or not value.size:
+    moves = any_tracked(arrays) or rate.met_tracked or rate.switches_with_tracked(zip(times, value, strict=True))
+    if not (moves and value.size):
         return [value, *numbers]
+    if is_trial():
+        return [refused(value, [*arrays, *rate.sources], KEPT.format("odeint")), *numbers]
     if succeeded and "mesh" not in memo:
         # `odeint` keeps its steps to itself, so the same method runs again where they show.
         rtol, atol = (_ODEINT_TOLERANCE if options.get(name) is None else options[name] for name in ("rtol", "atol"))
@@ -278,8 +291,8 @@ def _odeint(options: Kwargs, callbacks: Sequence[Callback], arrays: Sequence[Any
         memo["mesh"] = _mesh_of(again, rtol, atol) if again.success else None
     if not succeeded or memo["mesh"] is None:
         reason = _FAILED.format("odeint", "its steps cannot be repeated" if succeeded else report["message"])
-        return [refused(value, [*arrays, rate(times[0], y0)], reason), *numbers]
-    return [pinned(Trajectory("odeint", rate, marching, memo["mesh"], t[0], y0).states(t), value), *numbers]
+        return [refused(value, [*arrays, *rate.sources], reason), *numbers]
+    return [pinned(Trajectory("odeint", callbacks, memo["mesh"], t[0], y0).states(t), value), *numbers]
 
 
 def odeint(*given: Any, **named: Any) -> Any:

@@ -1,10 +1,11 @@
 """`quad`, and the functions that nest it or give it vectors."""
 
+import collections
 import functools
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -17,18 +18,30 @@ from minipy.autodiff import tape
 from minipy.autodiff.host_call import stored_in
 from minipy.dispatch import scope
 from minipy.scipy._integration.callbacks import Callback, any_tracked, as_floats, pinned, readable, values_of
+from minipy.scipy._integration.compiling import Call
 from minipy.scipy._integration.nodes import followed
-from minipy.scipy._integration.refining import refused
-from minipy.scipy._integration.sealing import Call, Memo, Solve
+from minipy.scipy._integration.refining import KEPT, refused
+from minipy.scipy._integration.sealing import Memo, Solve
 from minipy.scipy._namespace import lift_function
+from minipy.scipy._trials import is_trial
 
 _TOLERANCE = 1.49e-8
+_MOST_SAMPLES = 10_000  # of a multiple integral, at which its integrand is asked about its branches
+_POINTS_AT_ONCE = 128
 _WORST = 1e-6  # relative error, up to which a missed tolerance is put down to rounding
 
 
 @readable
 def _value(func: Function, args: tuple[object, ...], *x: Operand) -> Any:
     return np.array(func(*x, *args)) * 1.0
+
+
+@readable
+def _values(function: Function, points: AnyArray, count: int, *fixed: Operand) -> Any:
+    found = np.zeros(len(points))
+    for i in range(count):
+        found[i] = function(points[i], *fixed).reshape(-1)[0]
+    return found
 
 
 @readable
@@ -52,20 +65,56 @@ def _call(function: Function, count: int, branches: bool = True) -> Call:
     return Call(function, (0.0,) * count, (tape.depth() > 1,) * count, branches)
 
 
-class _Section(Callback):
-    """A function of one variable, made of another by fixing the later ones, or by a weight."""
+def _call_at_many(function: Function, count: int) -> Call:
+    """Return a real function of `count` variables as one of many values of the first."""
+    examples = numpy.zeros(_POINTS_AT_ONCE), 0, *(0.0,) * (count - 1)
+    moving = False, False, *(tape.depth() > 1,) * (count - 1)
+    return Call(functools.partial(_values, function), examples, moving, branches=False)
 
-    def __init__(self, whole: Callback, fixed: Sequence[Operand] = (), weight: Function | None = None) -> None:
+
+class _Section(Callback):
+    """A function of one variable, made of another by fixing the later ones, or by a weight.
+
+    `many` is that other one as `_call_at_many` gives it.
+    """
+
+    def __init__(
+        self,
+        whole: Callback,
+        fixed: Sequence[Operand] = (),
+        weight: Function | None = None,
+        many: Callback | None = None,
+    ) -> None:
         self._whole, self._fixed, self._plain, self._weight = whole, fixed, values_of(list(fixed)), weight
-        self.may_branch = whole.may_branch
+        self._many = many
 
     @property
-    def met_tracked(self) -> bool:  # type: ignore[override]
-        return self._whole.met_tracked or any_tracked(self._fixed, getattr(self._weight, "args", ()))
+    def may_branch(self) -> bool:  # type: ignore[override]
+        return self._whole.may_branch
+
+    @property
+    def sources(self) -> Sequence[AnyArray]:
+        return [*self._whole.sources, *stored_in((self._fixed, getattr(self._weight, "args", ())))]
+
+    def switches_with_tracked(self, points: Iterable[Sequence[numpy.ndarray | float]]) -> bool:
+        return self._whole.switches_with_tracked((*x, *self._plain) for x in points)
 
     def __call__(self, *x: Operand) -> Any:
         found = self._whole(*x, *self._fixed)
         return found if self._weight is None else found * self._weight(*x)
+
+    def at_each(self, points: numpy.ndarray) -> Any:
+        if self._weight is not None:
+            return None if (found := self._whole.at_each(points)) is None else found * self._weight(points)
+        if self._many is None or not self._many.is_native:
+            return None
+        parts = []
+        for part in numpy.split(points, range(_POINTS_AT_ONCE, len(points), _POINTS_AT_ONCE)):
+            try:
+                parts.append(self._many(numpy.resize(part, _POINTS_AT_ONCE), len(part), *self._fixed)[: len(part)])
+            except Exception:  # one by one, it shows whether the point matters
+                return None
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
     def values(self, *x: numpy.ndarray | float) -> Any:
         found = self._whole.values(*x, *self._plain)
@@ -110,7 +159,8 @@ def _integral(
     """Return SciPy's value with its derivatives."""
     (value, error, *_), samples = solved
     kind, wvar = options.get("weight"), options.get("wvar")
-    if not (integrand.met_tracked or any_tracked(limits, wvar)):
+    moves = integrand.met_tracked or integrand.switches_with_tracked(zip(samples))
+    if not (moves or any_tracked(limits, wvar)):
         return value
     size = float(numpy.linalg.norm(numpy.ravel(value)))
     rtol, atol = options.get("epsrel", _TOLERANCE), options.get("epsabs", _TOLERANCE)
@@ -119,8 +169,10 @@ def _integral(
         reason = f"{name} did not converge, so its result has no derivative. Raise `limit`, or give `points`"
     elif kind == "cauchy" or (kind and not finite) or (str(kind).startswith("alg") and any_tracked(limits)):
         reason = f"{name} has no derivative with weight={kind!r} and these limits. Put the weight in the integrand"
+    elif is_trial():
+        reason = KEPT.format(name)
     if reason:
-        return refused(value, [*limits, *([] if wvar is None else [as_floats(wvar)]), *map(integrand, samples)], reason)
+        return refused(value, [*limits, *([] if wvar is None else [as_floats(wvar)]), *integrand.sources], reason)
     if kind:
         integrand = _Section(integrand, weight=functools.partial(_weight, kind, limits, as_floats(wvar)))
     if kind in ("cos", "sin"):  # SciPy needs no nodes for the waves
@@ -137,7 +189,8 @@ def _single(
     options |= {name: x[()] for name, x in zip(("points", "wvar"), arrays[1:], strict=True) if x.size}
     if "solved" not in memo:
         memo["solved"] = _solved(solver, callbacks[0], limits, options)
-    return [_integral(solver.__name__, callbacks[0], limits, options, memo["solved"]), memo["solved"][0][1]]
+    integrand = _Section(callbacks[0], many=callbacks[1]) if callbacks[1:] else callbacks[0]
+    return [_integral(solver.__name__, integrand, limits, options, memo["solved"]), memo["solved"][0][1]]
 
 
 def _integrated(solver: Function, func: Function, args: object, options: dict[str, Any]) -> tuple[Any, ...]:
@@ -146,7 +199,8 @@ def _integrated(solver: Function, func: Function, args: object, options: dict[st
     if options.get("full_output") and (observer := scope.current().observer) is not None:
         observer.abandon(f"it asks {solver.__name__} for a full output, which follows the solver's steps")
     function = functools.partial(_value, func, args if isinstance(args, tuple) else (args,))
-    solve = Solve(solver.__name__, [_call(function, 1)], [limits, *others])
+    is_real = solver is scipy.integrate.quad and not options.get("complex_func")
+    solve = Solve(solver.__name__, [_call(function, 1), *[_call_at_many(function, 1)] * is_real], [limits, *others])
     value, error = solve.run(functools.partial(_single, solver, options))
     return _scalar(value), _scalar(error), *solve.memo["solved"][0][2:]
 
@@ -175,16 +229,21 @@ def quad_vec(*given: Any, **named: Any) -> Any:
 class _Inner(Callback):
     """The integral of a function over its first variable, as a function of the others."""
 
-    def __init__(self, name: str, whole: Callback, limits: Callback, options: Callable[..., Kwargs]) -> None:
-        self._name, self._whole, self._limits, self._options = name, whole, limits, options
+    def __init__(
+        self, name: str, whole: Callback, limits: Callback, options: Callable[..., Kwargs], many: Callback | None
+    ) -> None:
+        self._name, self._whole, self._limits, self._options, self._many = name, whole, limits, options, many
         self.may_branch = whole.may_branch or limits.may_branch
 
     @property
-    def met_tracked(self) -> bool:  # type: ignore[override]
-        return self._whole.met_tracked or self._limits.met_tracked
+    def sources(self) -> Sequence[AnyArray]:
+        return [*self._whole.sources, *self._limits.sources]
+
+    def switches_with_tracked(self, points: object) -> bool:
+        return False  # `_nested` has asked the integrand, which then has `sources`
 
     def __call__(self, *x: Operand) -> Any:
-        section, limits, options = _Section(self._whole, x), list(self._limits(*x)), self._options(*x)
+        section, limits, options = _Section(self._whole, x, many=self._many), list(self._limits(*x)), self._options(*x)
         return _integral(self._name, section, limits, options, _solved(scipy.integrate.quad, section, limits, options))
 
     def values(self, *x: numpy.ndarray | float) -> Any:
@@ -201,14 +260,21 @@ class _Inner(Callback):
 def _nested(
     name: str, options: Sequence[Function], callbacks: Sequence[Callback], arrays: Sequence[AnyArray], memo: Memo
 ) -> list[Any]:
-    integrand, *ranges = callbacks
+    integrand, many, *ranges = callbacks
     if "solved" not in memo:
         plain = [lambda *x, f=f: {key: values_of(value) for key, value in f(*x).items()} for f in options]
-        memo["solved"] = scipy.integrate.nquad(integrand.values, [x.values for x in ranges], None, plain, True)
+        samples = memo["samples"] = collections.deque(maxlen=_MOST_SAMPLES)
+        values = integrand.values
+
+        def noting(*x: float) -> Any:
+            samples.append(x)
+            return values(*x)
+
+        memo["solved"] = scipy.integrate.nquad(noting, [x.values for x in ranges], None, plain, True)
     value, error, report = memo["solved"]
-    if any(x.met_tracked for x in callbacks):
-        for limits, chosen in zip(ranges, options, strict=True):
-            integrand = _Inner(name, integrand, limits, chosen)
+    if integrand.met_tracked or integrand.switches_with_tracked(memo["samples"]) or any(x.met_tracked for x in ranges):
+        for level, (limits, chosen) in enumerate(zip(ranges, options, strict=True)):
+            integrand = _Inner(name, integrand, limits, chosen, None if level else many)
         with warnings.catch_warnings(action="ignore", category=scipy.integrate.IntegrationWarning):
             value = pinned(integrand(), value)
     return [value, error, report["neval"]]
@@ -222,7 +288,8 @@ def _multiple(name: str, func: Function, ranges: Sequence[Any], args: Sequence[o
         varies = any(callable(x) or any(map(observer.varies, stored_in((x,)))) for x in listed)
         if varies:
             observer.abandon(f"the options of {name} are computed")
-    calls = [_call(functools.partial(_value, func, args), count)]
+    integrand = functools.partial(_value, func, args)
+    calls = [_call(integrand, count), _call_at_many(integrand, count)]
     for k, limits in enumerate(ranges):
         function = limits if callable(limits) else functools.partial(_limits, limits[0], limits[1], (False, False), 0)
         calls.append(_call(functools.partial(_range, function, args), count - 1 - k))

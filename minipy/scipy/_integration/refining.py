@@ -42,6 +42,9 @@ def refused(result: AnyArray, sources: Sequence[object], reason: str) -> Any:
     return out
 
 
+KEPT = "A solver's callback kept a result of {} from one of its calls, and that has no derivative"
+
+
 def _probe(result: AnyArray, starts: dict[tape.Tape, int]) -> Probe:
     """Return the gradient of an arbitrary, fixed sum of `result` by all that the entries after `starts` read."""
     weights = 1.5 + numpy.sin(numpy.arange(result.size, dtype=float) ** 2).reshape(result.shape)

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
 
-from minipy.array.types import AnyArray, Function, Kwargs, Operand
+from minipy.array.types import AnyArray, Function, Kwargs
 from minipy.array.values import Stored, fresh, host
 from minipy.autodiff import tape
 from minipy.autodiff.backward import backward
@@ -15,7 +15,8 @@ from minipy.autodiff.primitive import Primitive, copy_of, hold
 from minipy.dispatch import scope
 from minipy.dispatch.observer import PureFunction
 from minipy.dispatch.policy import OnlyNumPyPolicy
-from minipy.scipy._integration.callbacks import Callback, any_tracked, margin_formulas
+from minipy.scipy._integration.callbacks import Callback
+from minipy.scipy._integration.compiling import Call, Compiled, in_python
 
 Memo = dict[str, Any]
 """What a body has worked out from the values of its operands, for its next run on the same ones."""
@@ -24,40 +25,9 @@ Body = Callable[[Sequence[Callback], Sequence[AnyArray], Memo], Sequence[Any]]
 _policy = functools.cache(OnlyNumPyPolicy)  # its own, so that these calls stay out of the user's statistics
 
 
-class Call(NamedTuple):
-    """A function that a body calls, with arguments like those it will get, and which of them may be tracked."""
-
-    function: Function
-    examples: tuple[numpy.ndarray | float, ...]
-    moving: tuple[bool, ...]
-    branches: bool = True  # whether its margins will be asked for
-
-
 def on_host(function: Function, *args: object) -> Any:
     """Call a function on NumPy, out of the observers' sight."""
     return scope.call(function, args, {}, policy=_policy(), alone=True)
-
-
-class _Compiled(Callback):
-    """A callback as native code, which takes what the function closed over as further operands."""
-
-    def __init__(self, pure: PureFunction, closure: Sequence[AnyArray]) -> None:
-        self._pure, self._closure = pure, closure
-        self.may_branch, self.met_tracked = pure.may_branch, any_tracked(closure)
-
-    def __call__(self, *args: Operand) -> Any:
-        return self._pure(*args, *self._closure)
-
-    @functools.cached_property
-    def values(self) -> Function:  # type: ignore[override]
-        return self._pure.bound([host(x) for x in self._closure])
-
-    @functools.cached_property
-    def margin_values(self) -> Function:  # type: ignore[override]
-        return self._pure.bound([host(x) for x in self._closure], margins=True)
-
-    def margins(self, *args: Operand) -> Any:
-        return self._pure.margins(*args, *self._closure)
 
 
 class _Sealed(Primitive):
@@ -115,7 +85,7 @@ class Solve:
         self._last: list[tuple[list[bytes], Memo]] = [([], {})]
         observer = scope.current().observer
         for call in calls if observer is not None else ():
-            found = observer.compiled(name, *call[:3], margin_formulas() if call.branches else {})  # type: ignore[union-attr]
+            found = observer.compiled(name, *call.request())  # type: ignore[union-attr]
             if found is None:
                 self._pure = []
                 break
@@ -134,7 +104,7 @@ class Solve:
 
             def opened(operands: Sequence[AnyArray], memo: Memo) -> Sequence[Any]:
                 supply = iter(operands)
-                return body([_Compiled(f, [next(supply) for _ in range(f.closed)]) for f in pure], list(supply), memo)
+                return body([Compiled(f, [next(supply) for _ in range(f.closed)]) for f in pure], list(supply), memo)
 
             sealed = _Sealed(self._name, opened, count + len(self._arrays), self._last)
             try:
@@ -143,7 +113,7 @@ class Solve:
                 if more:
                     raise
                 self._pure, self._last = [], [([], {})]  # Python raises the user's own exception, or does better
-        return body([Callback(call.function) for call in self._calls], [*self._arrays, *more], self.memo)
+        return body(in_python(self._calls), [*self._arrays, *more], self.memo)
 
     @property
     def memo(self) -> Memo:

@@ -9,10 +9,13 @@ import numpy
 import minipy.numpy as np
 from minipy.array.types import AnyArray, Operand
 from minipy.autodiff import tape
-from minipy.scipy._integration import steps
+from minipy.scipy._integration import steps, stiff
 from minipy.scipy._integration.callbacks import Callback, pinned, values_of
 from minipy.scipy._integration.refining import refined
 from minipy.scipy._integration.switches import Switch, find_switches, matters, shift_of_switch, shift_of_zero
+
+STEPPERS = 3
+"""How many callbacks a trajectory takes: the rate, `steps.march` and `stiff.sample`."""
 
 _MOST_STEPS = 4096  # to which a short mesh is refined
 _MOST_PARTS = 8  # that each step of a long one is cut into
@@ -32,8 +35,9 @@ class Mesh(NamedTuple):
 class Trajectory:
     """One solution, from the state `y0` at the time `t0`."""
 
-    def __init__(self, name: str, rate: Callback, marching: Callback, mesh: Mesh, t0: Operand, y0: AnyArray) -> None:
-        self._name, self._rate, self._marching, self._mesh, self._t0, self._y0 = name, rate, marching, mesh, t0, y0
+    def __init__(self, name: str, callbacks: Sequence[Callback], mesh: Mesh, t0: Operand, y0: AnyArray) -> None:
+        self._name, self._mesh, self._t0, self._y0 = name, mesh, t0, y0
+        self._rate, self._marching, self._sampling = callbacks[:STEPPERS]
         self._direction = -1.0 if mesh.times[-1] < mesh.times[0] else 1.0
 
     def states(self, times: AnyArray) -> Any:
@@ -82,7 +86,7 @@ class Trajectory:
             fine = span[:-1, None] + (span[1:] - span[:-1])[:, None] * (numpy.arange(parts) / parts)
             fine = numpy.concatenate([fine.reshape(-1), span[-1:]])
             if mesh.stiff:
-                path = steps.implicit_path(self._rate, self._jacobians, mesh.dense(), y, fine)
+                path = stiff.implicit_path(self._sampling, self._jacobians, mesh.dense(), y, fine)
             else:
                 marks = (known[start + 1 : end + 1, None] & (numpy.arange(parts) == parts - 1)).ravel()
                 path = steps.explicit_path(self._marching, y, fine, marks, states[start + 1 : end + 1].repeat(parts, 0))
@@ -92,8 +96,8 @@ class Trajectory:
         return np.concatenate(found)[wanted]
 
     @functools.cached_property
-    def _jacobians(self) -> steps.Jacobians:
-        return steps.Jacobians(self._rate.values, self._mesh.states)
+    def _jacobians(self) -> stiff.Jacobians:
+        return stiff.Jacobians(self._sampling.values, self._mesh.states)
 
     def _nudged(self, t: Operand, y: AnyArray, shift: Operand) -> Any:
         """Return the state after a time whose value is zero."""

@@ -13,7 +13,7 @@ from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import rehearse
 from minipy.scipy._interpolate import basis
 from minipy.scipy._interpolate.bsplines import BSpline, held_within, make_interp_spline, padded, spline_of
-from minipy.scipy._interpolate.objects import Interpolant, double, insist_on_samples, version_of
+from minipy.scipy._interpolate.objects import Interpolant, double, fails, insist_on_samples, version_of
 
 Tck = tuple[AnyArray, AnyArray, int]
 """Knots, coefficients and a degree."""
@@ -83,7 +83,7 @@ def splev(x: ArrayLike, tck: Tck | interpolate.BSpline, der: int = 0, ext: int =
     q, spline = double(x), spline_of(t, c, k)
     low, high = spline.t[k], spline.t[-k - 1]
     outside = (q < low) | (q > high)
-    if not 0 <= der <= k or ext not in range(4) or not q.size or (ext == 2 and outside.any()):
+    if not 0 <= der <= k or ext not in range(4) or not q.size or (ext == 2 and fails(outside.any())):
         rehearse(interpolate.splev, (x, tck, der, ext), {})
     if ext == 3 and der:
         raise Unsupported("`ext=3` for a derivative")

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy
 
 from minipy.array.types import AnyArray, Args, Function, Kwargs
-from minipy.array.values import Value, wrap
+from minipy.array.values import Stored, Value, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.dispatch.scope import current
@@ -54,7 +54,13 @@ def placed(values: AnyArray, shape: tuple[int, ...], axis: int) -> AnyArray:
 def insist(valid: AnyArray | numpy.bool_) -> None:
     """Make a compiled function check values that SciPy has just accepted. If they differ, SciPy is asked again."""
     if current().observer is not None:
-        bool(valid)
+        fails(numpy.logical_not(valid))
+
+
+def fails(failure: AnyArray | numpy.bool_) -> bool:
+    """Tell whether a call must raise. In a compiled loop or callback, that is checked as it runs."""
+    observer = current().observer
+    return not (observer is not None and isinstance(failure, Stored) and observer.rules_out(failure)) and bool(failure)
 
 
 def insist_on_samples(x: AnyArray, *values: AnyArray) -> None:

@@ -19,6 +19,7 @@ from minipy.scipy._interpolate.fitpack import RectBivariateSpline
 from minipy.scipy._interpolate.objects import (
     Interpolant,
     double,
+    fails,
     insist,
     insist_on_samples,
     per_row,
@@ -93,7 +94,7 @@ class interp1d(Interpolant, interpolate.interp1d):
         values = self._inside(points, q)
         if not isinstance(self.fill_value, str):
             below, above = q < points[0], q > points[-1]
-            if self.bounds_error and (below | above).any():
+            if self.bounds_error and fails((below | above).any()):
                 rehearse(lambda x, q: interpolate.interp1d(x, x)(q), (points, q), {})
             if not self.bounds_error:
                 fill = self.fill_value
@@ -203,7 +204,7 @@ class RegularGridInterpolator(Interpolant, interpolate.RegularGridInterpolator):
             numpy.logical_and, ((p >= x[0]) & (p <= x[-1]) for x, p in zip(grid, columns, strict=False))
         )
         unusual = method != self.method or (nu is not None and (method not in _DEGREES or numpy.min(nu) < 0))
-        if unusual or q.shape[-1:] != (len(grid),) or (self.bounds_error and not within.all()):
+        if unusual or q.shape[-1:] != (len(grid),) or (self.bounds_error and fails(~within.all())):
             options = (grid, self.values, "linear", self.bounds_error)
             rehearse(lambda o, *a, **k: self._original(*o)(*a, **k), (options, xi, method), {"nu": nu})
         values = self._inside(grid, columns, method, nu)

@@ -237,6 +237,11 @@ class Bridge(Observer):
 
     saw_text = peek
 
+    def rules_out(self, failure: Stored) -> bool:
+        if self.varies(failure):
+            self.builder.check(self._ref(failure), "a function refuses its argument")
+        return self.varies(failure)
+
     @_guarded
     def before_host_call(self, effects: object) -> None:
         if effects is not None:
