@@ -21,9 +21,12 @@ from minipy.ops._native import preferring
 from minipy.ops._windows import Windows, result, spatial_size
 
 
-def _output(x: AnyArray, weight: AnyArray, bias: AnyArray | None, windows: Windows, groups: int) -> AnyArray:
+def _output(
+    x: AnyArray, weight: AnyArray, bias: AnyArray | None, windows: Windows, groups: int, chained: bool = True
+) -> AnyArray:
+    """In a rule, one factor is a cotangent and there is no bias. The products are then `chained`."""
     shape = (x.shape[0], weight.shape[0], *windows.grid)
-    return _OUTPUT(x, weight, bias, windows=windows, groups=groups, **result(shape, x))
+    return _OUTPUT(x, weight, bias, windows=windows, groups=groups, chained=chained, **result(shape, x))
 
 
 def _by_input(g: AnyArray, weight: AnyArray, *, windows: Windows, groups: int, **_: object) -> AnyArray:
@@ -40,10 +43,15 @@ def _chained(form: Callable[..., Any]) -> Callable[..., Any]:
     return lambda g, other, **params: chained_form(functools.partial(form, **params), g, other)
 
 
+def _by_columns(x: numpy.ndarray, weight: numpy.ndarray, bias: numpy.ndarray | None, **params: Any) -> numpy.ndarray:
+    form = functools.partial(_columns.output, bias=bias, **params)
+    return chained_form(form, x, weight) if params["chained"] else form(x, weight)
+
+
 _OUTPUT = Primitive(
     "convolution",
     WHOLE | BILINEAR,
-    preferring(_plans.output, _plans.pays, _columns.output),
+    preferring(_plans.output, _plans.pays, _by_columns),
     _by_input,
     _by_weight,
     lambda g, **_: g.sum(axis=tuple(range(2, g.ndim))),  # the backward pass sums over the batch
@@ -103,4 +111,5 @@ def convolution(
     bias = rest[0] if rest else None
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"The bias must have shape {weight.shape[:1]}, one number for each filter, not {bias.shape}.")
-    return _output(x, weight, bias, Windows.over(size, weight.shape[2:], stride, padding, dilation), groups)
+    windows = Windows.over(size, weight.shape[2:], stride, padding, dilation)
+    return _output(x, weight, bias, windows, groups, chained=False)

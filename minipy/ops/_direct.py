@@ -123,9 +123,9 @@ class Layout:
         work = self.rows * self.terms * self.outer * self.panels * self.width
         self.chunks = min(max(work // _LEAST_CHUNK, 1), CHUNKS)
 
-    def numbers(self, source: int, rows: int, panels: int, terms: int, all_terms: int) -> list[int]:
+    def numbers(self, source: int, chained: bool, rows: int, panels: int, terms: int, all_terms: int) -> list[int]:
         """`source` is an operand's position. `rows`, `panels` and `terms` are how many a chunk takes."""
-        head = [source, *self.staged.numbers, self.staged.size, self.lanes, self.backwards, *self.steps]
+        head = [source, *self.staged.numbers, self.staged.size, self.lanes, chained, *self.steps]
         return [*head, rows, panels, terms, all_terms, len(self.phases), *itertools.chain(*self.phases)]
 
 
@@ -140,7 +140,7 @@ def _ranges(ranges: tuple[range, ...], shape: Shape, before: tuple[int, int]) ->
     return walk([before, *axes], dot([r.start for r in ranges], strides))
 
 
-def correlation(layout: Layout) -> Stages:
+def correlation(layout: Layout, chained: bool) -> Stages:
     """Return the stages of the convolution, or of the input's cotangent."""
     outer, all_panels = layout.outer, layout.panels
     joined = layout.lane_axis == _SOURCES
@@ -155,7 +155,7 @@ def correlation(layout: Layout) -> Stages:
     stages = {"stage": layout.staged.chunks, "pack": outer * all_panels}
     stages["correlate"] = blocks * outer * parts(all_panels, panels)
     packed = outer * all_panels * layout.terms * layout.width
-    return Stages(stages, layout.numbers(0, rows, panels, 0, layout.terms), layout.staged.size + packed)
+    return Stages(stages, layout.numbers(0, chained, rows, panels, 0, layout.terms), layout.staged.size + packed)
 
 
 def matching(layout: Layout) -> Stages:
@@ -172,5 +172,5 @@ def matching(layout: Layout) -> Stages:
     terms = rounded(parts(all_terms, ranges), ROWS)
     stages = {"stage": layout.staged.chunks, "match": chunks * parts(layout.terms, terms)}
     stages["unpack"] = outer * (1 if layout.lane_axis == _IMAGES else all_panels)
-    numbers = layout.numbers(1, rows, panels, terms, all_terms)
+    numbers = layout.numbers(1, True, rows, panels, terms, all_terms)
     return Stages(stages, numbers, layout.staged.size + shards * shard)

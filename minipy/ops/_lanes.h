@@ -57,6 +57,8 @@ static OUTLINE void exchange(T* planes, i64 pitch, InPlane in_plane, T* rows, In
         continue;
       }
       T* const corner = planes + lane * pitch + in_plane[p];
+      // The runs in each plane are too short for the processor to see them coming.
+      __builtin_prefetch(corner + (kShort + p / 4 % kShort) * pitch, !kToRows);
       Short v[kShort];
       UNROLLED for (int k = 0; k < kShort; ++k) {
         v[k] = *(Short*)(kToRows ? corner + k * pitch : rows + lane + in_rows[p + k]);

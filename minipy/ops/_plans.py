@@ -15,7 +15,7 @@ _LEAST_WORK = 2**21  # multiplications; a smaller eager call is not worth a buil
 
 @functools.lru_cache(maxsize=256)
 def _step(
-    result: str, batch: int, weight: Shape, windows: Windows, groups: int, dtype: numpy.dtype
+    result: str, chained: bool, batch: int, weight: Shape, windows: Windows, groups: int, dtype: numpy.dtype
 ) -> NativeStep | None:
     library = _native.library(dtype, "_products.h", "_direct.cpp", "_winograd.cpp")
     if library is None:
@@ -23,28 +23,36 @@ def _step(
     in_patches = _winograd.suits(batch, weight, windows, groups)
     layout = _direct.Layout(library, batch, weight, windows, groups, result == "input", in_patches)
     method = _winograd if in_patches else _direct
-    return library.step(method.matching(layout) if result == "weight" else method.correlation(layout))
+    return library.step(method.matching(layout) if result == "weight" else method.correlation(layout, chained))
 
 
 def output(
-    x: Shape, weight: Shape, bias: Shape | None, *, windows: Windows, groups: int, dtype: numpy.dtype, **_: object
+    x: Shape,
+    weight: Shape,
+    bias: Shape | None,
+    *,
+    windows: Windows,
+    groups: int,
+    chained: bool,
+    dtype: numpy.dtype,
+    **_: object,
 ) -> NativeStep | None:
     """Plan the convolution."""
-    return _step("output", x[0], weight, windows, groups, dtype)
+    return _step("output", chained, x[0], weight, windows, groups, dtype)
 
 
 def by_input(
     g: Shape, weight: Shape, *, windows: Windows, groups: int, dtype: numpy.dtype, **_: object
 ) -> NativeStep | None:
     """Plan the input's cotangent, given the output's."""
-    return _step("input", g[0], weight, windows, groups, dtype)
+    return _step("input", True, g[0], weight, windows, groups, dtype)
 
 
 def by_weight(
     g: Shape, x: Shape, *, windows: Windows, groups: int, shape: Shape, dtype: numpy.dtype, **_: object
 ) -> NativeStep | None:
     """Plan the weight's cotangent, given the output's."""
-    return _step("weight", g[0], shape, windows, groups, dtype)
+    return _step("weight", True, g[0], shape, windows, groups, dtype)
 
 
 def pays(a: Shape, b: Shape, *_bias: Shape | None, windows: Windows, groups: int, shape: Shape, **_: object) -> bool:

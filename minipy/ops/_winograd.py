@@ -49,7 +49,7 @@ def _before(direct: Stages, layout: Layout, stages: dict[str, int], at_once: lis
     return Stages({"stage": direct.chunks["stage"], **stages, **again}, direct.numbers + numbers, size)
 
 
-def correlation(layout: Layout) -> Stages:
+def correlation(layout: Layout, chained: bool) -> Stages:
     """Return the stages of the convolution, or of the input's cotangent."""
     total, channels = _patches(layout), layout.terms // 9
     most = min(max(_HELD // channels // ROWS, 8) * ROWS, _MOST_PATCHES)
@@ -57,7 +57,7 @@ def correlation(layout: Layout) -> Stages:
     blocks = parts(total, patches) * layout.outer
     panels = max(layout.panels // parts(_CHUNKS, blocks), min(layout.panels, 4))
     stages = {"patch_pack": layout.outer * layout.panels, "patch_correlate": blocks * parts(layout.panels, panels)}
-    return _before(_direct.correlation(layout), layout, stages, [patches, 0, panels], 1)
+    return _before(_direct.correlation(layout, chained), layout, stages, [patches, 0, panels], 1)
 
 
 def matching(layout: Layout) -> Stages:

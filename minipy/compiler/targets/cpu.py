@@ -47,7 +47,8 @@ def _divide(work: Work) -> Division:
     outermost = work.lengths[0] // 256 if len(work.lengths) == 1 else work.lengths[0]
     chunks = min(math.prod(work.lengths) * work.cost // _WORK_PER_CHUNK, outermost, _MOST_CHUNKS)
     if work.reduced[0] and len(work.lengths) > 1:
-        chunks = min(chunks, outermost // 16, _MOST_PARTIAL_CHUNKS)
+        terms = math.prod(n for n, is_reduced in zip(work.lengths, work.reduced, strict=True) if is_reduced)
+        chunks = min(chunks, terms // 16, _MOST_PARTIAL_CHUNKS)  # each chunk has results of its own to fill and join
     chunks = 1 << max(chunks, 1).bit_length() - 1
     return Division(chunks, work.reduced[0] and chunks > 1)
 
