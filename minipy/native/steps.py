@@ -13,12 +13,16 @@ from minipy.basics import layout
 from minipy.native import runtime, toolchain
 
 _ALIGNMENT = 64
+_Table = ctypes.c_int64 * 2
+
+ABSENT = (-1, 0)
+"""The slot and offset of an operand that is None."""
 
 
 class NativeStep(NamedTuple):
     """Functions of `steps.h`'s form, each run for all its chunks before the next, that fill one new array.
 
-    Each gets the operands and the result, all in C order, then the workspace, and then `numbers`. A step cannot fail.
+    Each gets the operands and the result, all in C order, then the workspace, and then `numbers`.
     """
 
     stages: tuple[tuple[int, int], ...]  # the address of a function, and its count of chunks
@@ -34,12 +38,12 @@ class NativeStep(NamedTuple):
         """Fill `out`, and return it."""
         arrays = [x if x is None or (x.flags.c_contiguous and x.flags.aligned) else x.copy() for x in operands]
         workspace = numpy.empty(self.workspace + _ALIGNMENT, numpy.uint8)
-        addresses = [0 if x is None else layout.address(x) for x in (*arrays, out)]
-        addresses.append(-(-layout.address(workspace) // _ALIGNMENT) * _ALIGNMENT)
-        # The table is one slot that holds zero, so an offset is an address.
-        words = self.words([number for address in addresses for number in (0, address)])
+        # The table has the flag of failure and a zero, from which an offset is an address.
+        places = [word for x in (*arrays, out) for word in (ABSENT if x is None else (1, layout.address(x)))]
+        words = self.words([*places, 1, -(-layout.address(workspace) // _ALIGNMENT) * _ALIGNMENT])
         pool, threads = _pool()
-        pool.minipy_run(struct.pack(f"{3 + len(words)}q", len(self.stages), 0, threads, *words), bytes(8))
+        if pool.minipy_run(struct.pack(f"{3 + len(words)}q", len(self.stages), 0, threads, *words), _Table()):
+            raise MemoryError("There is no memory for an operator's working arrays.")
         return out
 
 

@@ -15,11 +15,15 @@ struct Steps {
   i64 at(i64 point, i64 panel) const { return outer[point] + panel * kPanel * lane; }
 };
 
+// How a chunk stages its own images, where they are not all staged beforehand.
+struct Rounds { i64 images, at_once, image_size, parts_of_image; };
+
 struct Layout {
   Staging staging;
+  Rounds rounds;
   i64 staged_size, lanes, chained;
   Steps staged, weight, target, bias;
-  i64 rows_at_once, panels_at_once, terms_at_once, all_terms, phase_count;
+  i64 rows_at_once, panels_at_once, terms_at_once, shards, all_terms, phase_count;
   Phase phases[1];
 
   i64 outer() const { return staged.outer.size(); }
@@ -76,53 +80,86 @@ static void join_lanes(T* rows, i64 count, i64 lanes) {
   for (Vector* row = (Vector*)rows; count--; row += 2) *(T*)row = sum_of(lanes > kLanes ? row[0] + row[1] : row[0]);
 }
 
-STAGE(correlate) {
+// Calls `work(staged, first, stop)` for a chunk's images, a few at a time, which it stages in memory of its own.
+template <class Work> static void in_rounds(Call call, const Layout& l, i64 chunk, const Work& work) {
+  const Rounds& r = l.rounds;
+  T* const room = allocate(r.at_once * r.image_size);
+  if (!room) return call.starve();
+  const i64 end = r.images * (chunk + 1) / l.shards;
+  for (i64 first = r.images * chunk / l.shards; first < end; first += r.at_once) {
+    const i64 stop = least(first + r.at_once, end);
+    T* const staged = room - first * r.image_size;
+    for (i64 part = first * r.parts_of_image; part < stop * r.parts_of_image; ++part) stage_part(call, part, staged);
+    work(staged, first, stop);
+  }
+  free(room);
+}
+
+// Computes `count` rows of a phase, at most `rows_at_once`.
+static OUTLINE void correlate_part(Call call, const T* staged, const Part& part, const Phase& phase, i64 first_row,
+                                   i64 count) {
   const Layout& l = call.numbers<Layout>();
-  const Part part(l, l.panels_at_once, chunk);
   const bool joins_lanes = !l.target.lane;
-  alignas(64) T sums[kHeld * kPanel], start[kPanel];
+  alignas(64) T sums[kHeld * kPanel], bias[kPanel];
   i64 rows[kHeld], terms[kTerms];
-  const i64 first_row = part.block * l.rows_at_once, apart = joins_lanes ? 0 : l.rows_at_once * kPanel;
+  const i64 apart = joins_lanes ? 0 : l.rows_at_once * kPanel, total = phase.terms.size(), run = run_of(total);
   const auto sums_of = [&](i64 panel) { return sums + (panel - part.first_panel) * apart; };
-  for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
-    const i64 count = least(l.rows_at_once, phase->rows.size() - first_row);
-    if (count <= 0) continue;
-    fill_tiles(phase->rows, first_row, count, rows);
-    const i64 total = phase->terms.size(), run = run_of(total);
-    for (i64 first = 0; first < most(total, 1); first += run) {
-      const i64 term_count = least(run, total - first);
-      phase->terms.fill(first, term_count, terms);
-      for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
-        const bool is_new = !first && !(joins_lanes && panel);
-        if (is_new) start_at_bias(call, l, part.point, panel, joins_lanes ? 1 : l.lanes_in(panel), start);
-        const T* const left = call.workspace<T>() + l.staged.at(part.point, panel);
-        const T* const right = l.panel(call, part.point, panel) + phase->packed.start + first * kPanel;
-        T* const out = sums_of(panel);
-        multiply({left, rows, terms, term_count, right, is_new ? start : out, out, bool(l.staged.lane), bool(l.chained)},
-                 count, l.lanes_in(panel));
-      }
+  fill_tiles(phase.rows, first_row, count, rows);
+  for (i64 first = 0; first < most(total, 1); first += run) {
+    const i64 term_count = least(run, total - first);
+    phase.terms.fill(first, term_count, terms);
+    for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
+      const bool is_new = !first && !(joins_lanes && panel);
+      if (is_new) start_at_bias(call, l, part.point, panel, joins_lanes ? 1 : l.lanes_in(panel), bias);
+      const T* const left = staged + l.staged.at(part.point, panel);
+      const T* const right = l.panel(call, part.point, panel) + phase.packed.start + first * kPanel;
+      T* const out = sums_of(panel);
+      multiply({left, rows, terms, term_count, right, is_new ? bias : out, out, bool(l.staged.lane), bool(l.chained)},
+               count, l.lanes_in(panel));
     }
-    phase->targets.fill(first_row, count, rows);
-    if (joins_lanes) join_lanes(sums, count, l.lanes);
-    for (i64 panel = part.first_panel; panel < (joins_lanes ? 1 : part.last_panel); ++panel) {
-      exchange<false>(call.result<T>() + l.target.at(part.point, panel), l.target.lane, rows, sums_of(panel),
-                      Every<kPanel>(), joins_lanes ? 1 : l.lanes_in(panel), count);
-    }
+  }
+  phase.targets.fill(first_row, count, rows);
+  if (joins_lanes) join_lanes(sums, count, l.lanes);
+  for (i64 panel = part.first_panel; panel < (joins_lanes ? 1 : part.last_panel); ++panel) {
+    exchange<false>(call.result<T>() + l.target.at(part.point, panel), l.target.lane, rows, sums_of(panel),
+                    Every<kPanel>(), joins_lanes ? 1 : l.lanes_in(panel), count);
   }
 }
 
-// The same product with rows and terms changing places. Each block of the target's points is a shard of the sum.
-STAGE(match) {
+STAGE(correlate) {
+  const Layout& l = call.numbers<Layout>();
+  const Part part(l, l.panels_at_once, chunk);
+  for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
+    const i64 first = part.block * l.rows_at_once, count = least(l.rows_at_once, phase->rows.size() - first);
+    if (count > 0) correlate_part(call, call.workspace<T>(), part, *phase, first, count);
+  }
+}
+
+STAGE(correlate_in_rounds) {
+  const Layout& l = call.numbers<Layout>();
+  in_rounds(call, l, chunk, [&](const T* staged, i64 first_image, i64 stop_image) {
+    for (i64 k = 0; k < l.outer() * parts(l.panels(), l.panels_at_once); ++k) {
+      for (const Phase* phase = l.phases; phase < l.phases + l.phase_count; ++phase) {
+        const i64 per_image = phase->rows.size() / l.rounds.images, end = stop_image * per_image;
+        for (i64 first = first_image * per_image; first < end; first += l.rows_at_once) {
+          correlate_part(call, staged, Part(l, l.panels_at_once, k), *phase, first, least(l.rows_at_once, end - first));
+        }
+      }
+    }
+  });
+}
+
+// The same product with rows and terms changing places. It adds the target's points up to `end` to a shard of the sum.
+static OUTLINE void match_part(Call call, const T* staged, i64 chunk, i64 shard, i64 begin, i64 end, bool is_new) {
   const Layout& l = call.numbers<Layout>();
   const Phase& phase = l.phases[0];
-  const i64 entries = phase.terms.size(), ranges = parts(entries, l.terms_at_once);
-  const i64 first_entry = chunk % ranges * l.terms_at_once, count = least(l.terms_at_once, entries - first_entry);
+  const i64 ranges = parts(phase.terms.size(), l.terms_at_once), first_entry = chunk % ranges * l.terms_at_once;
+  const i64 count = least(l.terms_at_once, phase.terms.size() - first_entry);
   const Part part(l, l.panels_at_once, chunk / ranges);
   alignas(64) T seeds[kTerms * kPanel];
   i64 rows[kHeld], terms[kTerms], places[kTerms];
   fill_tiles(phase.terms, first_entry, count, rows);
-  const i64 begin = part.block * l.rows_at_once, end = least(begin + l.rows_at_once, phase.rows.size());
-  for (i64 first = begin, run = run_of(end - begin); first < end; first += run) {
+  for (i64 first = begin, run = run_of(end - begin); first < end; first += run, is_new = false) {
     const i64 term_count = least(run, end - first);
     phase.rows.fill(first, term_count, terms);
     phase.targets.fill(first, term_count, places);
@@ -131,12 +168,31 @@ STAGE(match) {
       if (lanes % kLanes) clear(seeds, term_count * kPanel);
       T* const g = call.operand<T>(0) + l.target.at(part.point, panel);
       exchange<true>(g, l.target.lane, places, seeds, Every<kPanel>(), lanes, term_count);
-      T* const out = l.panel(call, part.point, panel, part.block) + first_entry * kPanel;
-      const T* const left = call.workspace<T>() + l.staged.at(part.point, panel);
-      multiply({left, rows, terms, term_count, seeds, first == begin ? kZeros : out, out, bool(l.staged.lane), true},
-               count, lanes);
+      T* const out = l.panel(call, part.point, panel, shard) + first_entry * kPanel;
+      multiply({staged + l.staged.at(part.point, panel), rows, terms, term_count, seeds, is_new ? kZeros : out, out,
+                bool(l.staged.lane), true}, count, lanes);
     }
   }
+}
+
+static i64 parts_of_shard(const Layout& l) {
+  return l.outer() * parts(l.panels(), l.panels_at_once) * parts(l.phases[0].terms.size(), l.terms_at_once);
+}
+
+STAGE(match) {
+  const Layout& l = call.numbers<Layout>();
+  const i64 shard = chunk / parts_of_shard(l), begin = shard * l.rows_at_once;
+  match_part(call, call.workspace<T>(), chunk, shard, begin, least(begin + l.rows_at_once, l.phases[0].rows.size()), true);
+}
+
+STAGE(match_in_rounds) {
+  const Layout& l = call.numbers<Layout>();
+  const i64 per_image = l.phases[0].rows.size() / l.rounds.images;
+  bool is_new = true;
+  in_rounds(call, l, chunk, [&](const T* staged, i64 first, i64 stop) {
+    for (i64 k = 0; k < parts_of_shard(l); ++k) match_part(call, staged, k, chunk, first * per_image, stop * per_image, is_new);
+    is_new = false;
+  });
 }
 
 // Adds the shards up, into the weight's layout.
@@ -144,9 +200,9 @@ STAGE(unpack) {
   const Layout& l = call.numbers<Layout>();
   const bool joins_lanes = !l.weight.lane;
   const i64 panels = joins_lanes ? 1 : l.panels(), point = chunk / panels, own = chunk % panels;
-  const i64 shards = parts(l.phases[0].rows.size(), l.rows_at_once), count = l.phases[0].terms.size();
+  const i64 count = l.phases[0].terms.size();
   Vector* const sums = (Vector*)l.panel(call, point, own);
-  for (i64 shard = 0; shard < shards; ++shard) {
+  for (i64 shard = 0; shard < l.shards; ++shard) {
     for (i64 panel = own + !shard; panel < (joins_lanes ? l.panels() : own + 1); ++panel) {
       const Vector* const more = (const Vector*)l.panel(call, point, panel, shard);
       for (i64 k = 0, skip = l.lanes_in(panel) > kLanes ? 1 : 2; k < 2 * count; k += skip) sums[k] += more[k];

@@ -4,6 +4,8 @@ Each relates a *source*, a *target* and the weight, over four axes: images, grou
 and in the target. One of the four goes along the lanes of vectors, in panels of two vectors: the target's channels if
 there are enough, and else whichever fills the lanes best. The source is *staged*, with that axis last and with its
 padding. An element of a window then lies at the offset of a row plus that of a term, and the work is a matrix product.
+
+Where a batch has enough small images, each chunk stages its own in *rounds*, so that they never leave the cache.
 """
 
 import itertools
@@ -18,6 +20,8 @@ from minipy.ops._windows import Windows
 _IMAGES, _GROUPS, _SOURCES, _TARGETS = range(4)
 _LEAST_CHUNK = 2**17  # multiplications
 _MOST_IN_SHARDS = 2**20  # elements
+_ROUND_ROWS, _ROUND_BYTES = 192, 2**21  # at least, and at most
+_LEAST_ROUNDS = 8  # or some threads would have none
 
 
 class _Run(NamedTuple):
@@ -65,7 +69,7 @@ def _lane_axis(lengths: Shape, lanes: int) -> int:
 
 
 class Layout:
-    """What the three steps share. `numbers` gives the `Layout` of `_direct.cpp`."""
+    """What the three steps share. `stages` gives the `Layout` of `_direct.cpp`."""
 
     def __init__(
         self,
@@ -122,11 +126,28 @@ class Layout:
             self.terms += math.prod(counts)
         work = self.rows * self.terms * self.outer * self.panels * self.width
         self.chunks = min(max(work // _LEAST_CHUNK, 1), CHUNKS)
+        self.image_size = staged.copies // batch * staged.cell
+        self.per_round = parts(_ROUND_ROWS * batch, self.rows)
+        fits = self.per_round * self.image_size * library.itemsize <= _ROUND_BYTES
+        self.rounds = batch // self.per_round if fits and lane != _IMAGES and not in_patches else 0
 
-    def numbers(self, source: int, chained: bool, rows: int, panels: int, terms: int, all_terms: int) -> list[int]:
-        """`source` is an operand's position. `rows`, `panels` and `terms` are how many a chunk takes."""
-        head = [source, *self.staged.numbers, self.staged.size, self.lanes, chained, *self.steps]
-        return [*head, rows, panels, terms, all_terms, len(self.phases), *itertools.chain(*self.phases)]
+    def stages(self, chunks: dict[str, int], source: int, chained: bool, split: "_Split", all_terms: int) -> Stages:
+        """Return a step whose operand number `source` is staged, and whose panels have `all_terms` rows."""
+        staged = self.staged
+        size = staged.size if "stage" in chunks else 0
+        numbers = [source, *staged.numbers, self.batch, self.per_round, self.image_size, staged.chunks // self.batch]
+        numbers += (size, self.lanes, chained, *self.steps, *split, all_terms, len(self.phases))
+        size += self.outer * self.panels * all_terms * self.width * (split.shards if "unpack" in chunks else 1)
+        return Stages(chunks, [*numbers, *itertools.chain(*self.phases)], size)
+
+
+class _Split(NamedTuple):
+    """How many rows, panels and terms are taken at once, and into how many shards the images or rows are cut."""
+
+    rows: int
+    panels: int
+    terms: int
+    shards: int
 
 
 def _scaled(ranges: tuple[range, ...], steps: Shape, strides: Shape) -> list[tuple[int, int]]:
@@ -140,37 +161,44 @@ def _ranges(ranges: tuple[range, ...], shape: Shape, before: tuple[int, int]) ->
     return walk([before, *axes], dot([r.start for r in ranges], strides))
 
 
+def _equal_rows(rows: int, blocks: int) -> int:
+    return rounded(parts(rows, blocks), 2 * ROWS)  # whole tiles, and whole squares to transpose
+
+
 def correlation(layout: Layout, chained: bool) -> Stages:
     """Return the stages of the convolution, or of the input's cotangent."""
-    outer, all_panels = layout.outer, layout.panels
-    joined = layout.lane_axis == _SOURCES
+    outer, all_panels, joined = layout.outer, layout.panels, layout.lane_axis == _SOURCES
+    chunks = {"pack": outer * all_panels}
+    if layout.rounds >= _LEAST_ROUNDS:
+        rows, shards = layout.rows // layout.batch * layout.per_round, min(layout.rounds, layout.chunks)
+        split = _Split(_equal_rows(rows, parts(rows, HELD // 2)), all_panels if joined else 1, 0, shards)
+        return layout.stages({**chunks, "correlate_in_rounds": shards}, 0, chained, split, layout.terms)
     panels = all_panels if joined else parts(all_panels, parts(all_panels, 4))
-    most = HELD // (1 if joined else panels) // (2 * ROWS) * (2 * ROWS)
-    blocks = parts(layout.chunks, outer * parts(all_panels, panels))
-    blocks = max(parts(layout.rows, most), min(blocks, parts(layout.rows, 8 * ROWS)))
-    rows = rounded(parts(layout.rows, blocks), 2 * ROWS)
+    blocks = min(parts(layout.chunks, outer * parts(all_panels, panels)), parts(layout.rows, 8 * ROWS))
+    rows = _equal_rows(layout.rows, max(blocks, parts(layout.rows, HELD // (1 if joined else panels) - 2 * ROWS)))
     blocks = parts(layout.rows, rows)
     while not joined and panels > 1 and blocks * outer * parts(all_panels, panels) < layout.chunks:
         panels = parts(panels, 2)
-    stages = {"stage": layout.staged.chunks, "pack": outer * all_panels}
-    stages["correlate"] = blocks * outer * parts(all_panels, panels)
-    packed = outer * all_panels * layout.terms * layout.width
-    return Stages(stages, layout.numbers(0, chained, rows, panels, 0, layout.terms), layout.staged.size + packed)
+    chunks |= {"stage": layout.staged.chunks, "correlate": blocks * outer * parts(all_panels, panels)}
+    return layout.stages(chunks, 0, chained, _Split(rows, panels, 0, 1), layout.terms)
 
 
 def matching(layout: Layout) -> Stages:
     """Return the stages of the weight's cotangent."""
     outer, all_panels, all_terms = layout.outer, layout.panels, rounded(layout.terms, ROWS)
-    shard = outer * all_panels * all_terms * layout.width
-    shards = max(min(parts(layout.chunks, outer), layout.rows // (2 * TERMS), _MOST_IN_SHARDS // shard), 1)
-    rows = rounded(parts(layout.rows, shards), 4)
-    shards = parts(layout.rows, rows)
+    most_shards = min(layout.rows // (2 * TERMS), _MOST_IN_SHARDS // (outer * all_panels * all_terms * layout.width))
     ranges = parts(all_terms, HELD)
-    panels = max(all_panels // parts(layout.chunks, shards * outer * ranges), 1)
-    chunks = shards * outer * parts(all_panels, panels)
-    ranges = max(ranges, min(layout.chunks // chunks, all_terms // (16 * ROWS)))
-    terms = rounded(parts(all_terms, ranges), ROWS)
-    stages = {"stage": layout.staged.chunks, "match": chunks * parts(layout.terms, terms)}
-    stages["unpack"] = outer * (1 if layout.lane_axis == _IMAGES else all_panels)
-    numbers = layout.numbers(1, True, rows, panels, terms, all_terms)
-    return Stages(stages, numbers, layout.staged.size + shards * shard)
+    if min(layout.rounds, most_shards) >= _LEAST_ROUNDS:
+        shards = min(layout.rounds, most_shards, layout.chunks)
+        split = _Split(0, all_panels, rounded(parts(all_terms, ranges), ROWS), shards)
+        chunks = {"match_in_rounds": shards}
+    else:
+        rows = rounded(parts(layout.rows, max(min(parts(layout.chunks, outer), most_shards), 1)), 4)
+        shards = parts(layout.rows, rows)
+        panels = max(all_panels // parts(layout.chunks, shards * outer * ranges), 1)
+        count = shards * outer * parts(all_panels, panels)
+        ranges = max(ranges, min(layout.chunks // count, all_terms // (16 * ROWS)))
+        split = _Split(rows, panels, rounded(parts(all_terms, ranges), ROWS), shards)
+        chunks = {"stage": layout.staged.chunks, "match": count * parts(layout.terms, split.terms)}
+    chunks["unpack"] = outer * (1 if layout.lane_axis == _IMAGES else all_panels)
+    return layout.stages(chunks, 1, True, split, all_terms)

@@ -1,5 +1,7 @@
 // Vectors, and the transposition that puts an axis of an array along their lanes. `T` is defined before this.
 
+#include <stdlib.h>
+
 #if defined(__AVX512F__)
 constexpr int kBytes = 64;
 #elif defined(__AVX__)
@@ -22,6 +24,7 @@ static INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 static INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 static INLINE i64 parts(i64 whole, i64 part) { return (whole + part - 1) / part; }
 static INLINE void clear(T* start, i64 count) { __builtin_memset(start, 0, count * sizeof(T)); }
+static INLINE T* allocate(i64 count) { return (T*)aligned_alloc(64, parts(count * sizeof(T), 64) * 64); }
 
 template <class S> static INLINE void transpose(S (&v)[2]) {
   const S a = v[0], b = v[1];

@@ -1,7 +1,5 @@
 // Pooling and its derivatives. Each lane of a vector is one plane, so windows of any shape run in vectors.
 
-#include <stdlib.h>
-
 enum Form { kSum, kSpread, kMax, kShare, kCollect };
 
 struct Axis {
@@ -71,7 +69,7 @@ template <Form form> static void pool(Call call, i64 chunk) {
   const i64 begin = chunk * p.planes_at_once, end = least(begin + p.planes_at_once, p.planes);
   const i64 room = (sizes[0] + sizes[1] + sizes[2] + sizes[3]) * kLanes;
   // A lone plane needs no buffer, and any can do without one.
-  T* const buffer = end - begin > 1 ? (T*)aligned_alloc(kBytes, room * sizeof(T)) : nullptr;
+  T* const buffer = end - begin > 1 ? allocate(room) : nullptr;
   for (i64 first = begin; first < end; first += buffer ? kLanes : 1) {
     const i64 lanes = least(kLanes, end - first);
     T *rows[4], *next = buffer;

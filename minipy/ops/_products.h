@@ -37,18 +37,18 @@ struct Walk {
   }
 };
 
-// An operand, seen as (before, across, between, size), is copied to the workspace as (before, between, cell).
+// An operand, seen as (before, across, between, size), is copied as (before, between, cell).
 // A cell has a row of `across` numbers at each of `places`, and zeros in the gaps.
 struct Staging {
   i64 operand, across, between, size, cell, block, has_gaps;
   Walk places;
 };
 
-STAGE(stage) {
+static OUTLINE void stage_part(Call call, i64 chunk, T* staged) {
   const Staging& s = call.numbers<Staging>();
   const i64 blocks = parts(s.size, s.block), copy = chunk / blocks;
   const i64 first = chunk % blocks * s.block, count = least(s.block, s.size - first);
-  T* const cell = call.workspace<T>() + copy * s.cell;
+  T* const cell = staged + copy * s.cell;
   i64 places[kTerms + 1];
   s.places.fill(first, count + 1, places);
   if (s.has_gaps) {
@@ -58,6 +58,8 @@ STAGE(stage) {
   T* const planes = call.operand<T>(s.operand) + (copy / s.between * s.across * s.between + copy % s.between) * s.size;
   exchange<true>(planes + first, s.between * s.size, Every<1>(), cell, places, s.across, count);
 }
+
+STAGE(stage) { stage_part(call, chunk, call.workspace<T>()); }
 
 // Sets each row `r` of the panel `out` to `start` plus the sum over `k` of `left[rows[r] + terms[k]] * right[k]`.
 struct Product {

@@ -44,9 +44,10 @@ class Staged:
         pitch = used if used % (4 * line) else used + line  # rows at a power of two would evict each other
         self.strides = strides_of(padded, pitch)
         self.cell = math.prod(padded) * pitch
-        self.size = rounded(before * between * self.cell, line)
+        self.copies = before * between
+        self.size = rounded(self.copies * self.cell, line)
         points = math.prod(size)
         block = min(max(_STAGED_AT_ONCE // across // 16 * 16, 64), TERMS)
-        self.chunks = before * between * parts(points, block)
+        self.chunks = self.copies * parts(points, block)
         self.numbers = [across, between, points, self.cell, block, padded != size or used != across]
         self.numbers += walk(zip(size, self.strides, strict=True), dot(lead, self.strides))

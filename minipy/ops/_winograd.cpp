@@ -1,7 +1,5 @@
 // A 3 x 3 convolution in 16 products for each 2 x 2 patch of results, in the place of 36. See _winograd.py.
 
-#include <stdlib.h>
-
 constexpr int kMostPatches = 192, kMostChannels = 48;  // in a chunk
 constexpr int kRun = 96;                               // patches at a time, in the sums of the weight's cotangent
 
@@ -17,7 +15,7 @@ struct Winograd {
   Layout l;
   Patches w;
 
-  // Set where the direct way must do the work again: its sums keep inf and NaN apart, and it needs no memory.
+  // Set where the direct way must do the work again, since only its sums keep inf and NaN apart.
   bool* failed(Call call) const { return (bool*)(call.workspace<T>() + w.flag); }
   void fail(Call call) const { __atomic_store_n(failed(call), true, __ATOMIC_RELAXED); }
   // 16 matrices, with a row for each channel.
@@ -112,8 +110,8 @@ STAGE(patch_correlate) {
   const i64 first = part.block * w.patches_at_once, count = least(w.patches_at_once, w.corners.size() - first);
   const i64 channels = w.channels, pitch = spaced(channels), apart = spaced(count * pitch);
   const i64 sums_apart = spaced(w.patches_at_once * kPanel);
-  T* const sums = (T*)aligned_alloc(64, (20 * sums_apart + 16 * apart) * sizeof(T));
-  if (!sums) return all.fail(call);
+  T* const sums = allocate(20 * sums_apart + 16 * apart);
+  if (!sums) return call.starve();
   T *const results = sums + 16 * sums_apart, *const source = results + 4 * sums_apart;
   transform_source(w, call.workspace<T>() + l.staged.at(part.point, 0), first, count, channels, source, pitch, apart);
   i64 rows[kMostPatches], terms[kTerms], places[4 * kMostPatches], held[4 * kMostPatches];
@@ -161,8 +159,8 @@ STAGE(patch_match) {
   const i64 begin = part.block * w.patches_at_once, end = least(begin + w.patches_at_once, w.corners.size());
   const i64 run = parts(end - begin, parts(end - begin, kRun)), apart = spaced(run * pitch);
   const i64 seeds_apart = spaced(run * kPanel);
-  T* const seeds = (T*)aligned_alloc(64, (20 * seeds_apart + 16 * apart) * sizeof(T));
-  if (!seeds) return all.fail(call);
+  T* const seeds = allocate(20 * seeds_apart + 16 * apart);
+  if (!seeds) return call.starve();
   T *const given = seeds + 16 * seeds_apart, *const source = given + 4 * seeds_apart;
   i64 rows[kMostChannels], terms[kRun], places[4 * kRun], held[4 * kRun];
   for (i64 c = 0; c < kMostChannels; ++c) rows[c] = c < channels ? c : 0;

@@ -1,47 +1,14 @@
 """Convolution, pooling and the softmax, against loops in plain NumPy, central differences and PyTorch."""
 
-import itertools
-
 import jit_oracle
 import numpy
 import pytest
 from oracle import Case, assert_same, check_derivatives, check_values, cplx, real, reseed
+from plain_layers import plain_convolution, plain_pooling
 
 import minipy
 import minipy.numpy as np
 from minipy import ops
-from minipy.native import toolchain
-from minipy.native.steps import NativeStep
-from minipy.ops import _native, _plans, _pooling
-
-
-def plain_convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
-    stride, padding, dilation = (numpy.broadcast_to(v, x.ndim - 2) for v in (stride, padding, dilation))
-    x = numpy.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)])
-    span = dilation * (numpy.array(weight.shape[2:]) - 1) + 1
-    count = (x.shape[2:] - span) // stride + 1
-    out = numpy.zeros((len(x), len(weight), *count), numpy.result_type(x, weight))
-    for f, at in itertools.product(range(len(weight)), numpy.ndindex(*count)):
-        first = f // (len(weight) // groups) * weight.shape[1]
-        window = x[:, first : first + weight.shape[1], *map(slice, at * stride, at * stride + span, dilation)]
-        out[:, f, *at] = (window * weight[f]).sum(tuple(range(1, x.ndim))) + (0 if bias is None else bias[f])
-    return out
-
-
-def plain_pooling(x, kernel=None, kind="max", stride=None, padding=0, convention="valid", count_include_pad=True):
-    size = numpy.array(x.shape[2:])
-    kernel = size if kernel is None else kernel
-    kernel, stride, padding = (numpy.broadcast_to(v, len(size)) for v in (kernel, stride or kernel, padding))
-    rounded = {"valid": numpy.floor, "full": numpy.ceil}[convention]
-    count = rounded((size + 2 * padding - kernel) / stride).astype(int) + 1
-    out, axes = numpy.zeros((*x.shape[:2], *count), x.dtype), tuple(range(2, x.ndim))
-    for at in numpy.ndindex(*count):
-        start = at * stride - padding
-        window = x[..., *map(slice, start.clip(0), (start + kernel).clip(0))]
-        lengths = numpy.minimum(start + kernel, size + padding) - start if count_include_pad else window.shape[2:]
-        divisor = max(numpy.prod(lengths), 1) if kind == "avg" else 1
-        out[..., *at] = window.max(axes, initial=-numpy.inf) if kind == "max" else window.sum(axes) / divisor
-    return out
 
 
 def plain_softmax(x, axis=-1):
@@ -140,57 +107,6 @@ def test_jit(engine):
 
     calls = [[np.array(real(*shape)) for shape in ((2, 2, 4, 4), (3, 2, 3, 3), (3,))] for _ in range(3)]
     jit_oracle.check(with_gradients(network), calls)
-
-
-@pytest.fixture(params=["kernels", "no compiler"])
-def route(request, monkeypatch):
-    """Send calls of any size to the compiled kernels; or let the attempt to build those fail."""
-    if request.param == "no compiler":
-        monkeypatch.setenv("CXX", "no-such-compiler")
-    else:
-        try:
-            toolchain.compiler()
-        except toolchain.BuildError as error:
-            pytest.skip(str(error))
-    monkeypatch.setattr(_plans, "_LEAST_WORK", 1)
-    monkeypatch.setattr(_pooling, "_LEAST_WORK", 1)
-    caches = (_native.library, _plans._step, _pooling._step)
-    for cache in caches:
-        cache.cache_clear()
-    runs, run = [], NativeStep.run
-    monkeypatch.setattr(NativeStep, "run", lambda *args: runs.append(1) or run(*args))
-    yield
-    for cache in caches:
-        cache.cache_clear()
-    assert bool(runs) == (request.param == "kernels")
-
-
-@pytest.mark.parametrize(
-    "x_shape, weight_shape, options",
-    [
-        ((7, 12, 19, 40), (11, 12, 3, 3), {"padding": 1}),
-        ((70, 16, 9, 9), (2, 16, 3, 3), {"padding": 1}),
-        ((5, 6, 23, 21), (9, 2, 3, 2), {"stride": (2, 3), "padding": (1, 2), "dilation": (2, 1), "groups": 3}),
-        ((3, 4, 12, 12), (4, 1, 3, 3), {"stride": 2, "groups": 4}),
-        ((3, 3, 50), (8, 3, 1), {"stride": 2, "padding": 3}),
-        ((2, 2, 5, 6, 7), (3, 2, 3, 1, 2), {"padding": 1}),
-    ],
-)
-def test_large_convolutions_by_either_route(route, x_shape, weight_shape, options):
-    x, u, weight, v, bias = (real(*s).astype("f") for s in (x_shape, x_shape, *[weight_shape] * 2, weight_shape[:1]))
-    pull, out = minipy.make_vjp(lambda inputs: ops.convolution(*inputs, bias, **options))((x, weight))
-    assert_same(out, plain_convolution(x, weight, bias, **options))
-    g = real(*out.shape)
-    # Convolution is linear in each argument, so these inner products are exact.
-    for gradient, direction, inputs in zip(pull(g), (u, v), ((u, weight), (x, v)), strict=True):
-        expected = (plain_convolution(*inputs, **options) * g).sum()
-        assert (gradient.asnumpy() * direction.astype(float)).sum() == pytest.approx(expected, rel=1e-4, abs=1e-2)
-
-
-@pytest.mark.parametrize("route", ["kernels"], indirect=True)
-def test_jit_around_the_kernels(route):
-    calls = [[np.array(real(*shape), "float32") for shape in ((2, 2, 8, 8), (3, 2, 3, 3))] for _ in range(3)]
-    jit_oracle.check(minipy.grad(lambda x, w: ops.convolution(x, w) ** 2, (0, 1)), calls)
 
 
 def test_third_derivative(engine):

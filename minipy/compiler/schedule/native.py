@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from minipy.compiler.graph.nodes import BYTE, GraphNode, Kind, dense
-from minipy.compiler.schedule.kernel import FAILED
-from minipy.native.steps import NativeStep
+from minipy.native.steps import ABSENT, NativeStep
 
 
 class NativeLaunch(NamedTuple):
@@ -31,6 +30,5 @@ class NativeLaunch(NamedTuple):
         """Return its launches, given the slot and offset of each block of memory."""
         places: list[int] = []
         for place in self.arrays:
-            # Steps run only while the flag of failure is zero, so that slot serves as a null pointer.
-            places += (located[place[0]][0], located[place[0]][1] + place[1]) if place else (FAILED, 0)
+            places += (located[place[0]][0], located[place[0]][1] + place[1]) if place else ABSENT
         return self.step.words(places)
