@@ -8,7 +8,9 @@ struct Call {
   const i64* words;
 
   // An operand that is None, or past the last, is null.
-  template <class T> T* operand(i64 k) const { return k < words[0] - 2 && words[1 + 2 * k] >= 0 ? array<T>(k) : nullptr; }
+  template <class T> T* operand(i64 k) const {
+    return k < words[0] - 2 && words[1 + 2 * k] >= 0 ? array<T>(k) : nullptr;
+  }
   template <class T> T* result() const { return array<T>(words[0] - 2); }
   template <class T> T* workspace() const { return array<T>(words[0] - 1); }
   template <class Numbers> const Numbers& numbers() const { return *(const Numbers*)(words + 1 + 2 * words[0]); }
@@ -21,7 +23,7 @@ struct Call {
 };
 
 // Starts the definition of a stage, whose body does the part `chunk` of `call`.
-#define STAGE(name)                                                                                         \
-  static void name##_body(Call call, i64 chunk);                                                            \
+#define STAGE(name)                                                                                     \
+  static void name##_body(Call call, i64 chunk);                                                        \
   extern "C" void name(i64* table, const i64* words, i64 chunk) { name##_body({table, words}, chunk); } \
   static void name##_body(Call call, i64 chunk)

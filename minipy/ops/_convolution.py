@@ -44,7 +44,9 @@ def _chained(form: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _by_columns(x: numpy.ndarray, weight: numpy.ndarray, bias: numpy.ndarray | None, **params: Any) -> numpy.ndarray:
-    form = functools.partial(_columns.output, bias=bias, **params)
+    def form(x: numpy.ndarray, weight: numpy.ndarray) -> numpy.ndarray:
+        return _columns.output(x, weight, bias, **params)
+
     return chained_form(form, x, weight) if params["chained"] else form(x, weight)
 
 

@@ -182,7 +182,8 @@ static i64 parts_of_shard(const Layout& l) {
 STAGE(match) {
   const Layout& l = call.numbers<Layout>();
   const i64 shard = chunk / parts_of_shard(l), begin = shard * l.rows_at_once;
-  match_part(call, call.workspace<T>(), chunk, shard, begin, least(begin + l.rows_at_once, l.phases[0].rows.size()), true);
+  const i64 end = least(begin + l.rows_at_once, l.phases[0].rows.size());
+  match_part(call, call.workspace<T>(), chunk, shard, begin, end, true);
 }
 
 STAGE(match_in_rounds) {
@@ -190,7 +191,9 @@ STAGE(match_in_rounds) {
   const i64 per_image = l.phases[0].rows.size() / l.rounds.images;
   bool is_new = true;
   in_rounds(call, l, chunk, [&](const T* staged, i64 first, i64 stop) {
-    for (i64 k = 0; k < parts_of_shard(l); ++k) match_part(call, staged, k, chunk, first * per_image, stop * per_image, is_new);
+    for (i64 k = 0; k < parts_of_shard(l); ++k) {
+      match_part(call, staged, k, chunk, first * per_image, stop * per_image, is_new);
+    }
     is_new = false;
   });
 }

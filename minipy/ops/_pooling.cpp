@@ -20,7 +20,9 @@ static INLINE void window(const V* first, const V* x, const V* peak, V* out, i64
   V total = form == kMax ? V{} - T(__builtin_inf()) : V{};
   if constexpr (form == kSum) each([&](i64 k) { total += first[k]; });
   if constexpr (form == kSpread) each([&, g = V(first[at])](i64 k) { out[k] += g; });
-  if constexpr (form == kMax) each([&](i64 k) { total = (first[k] > total) | (first[k] != first[k]) ? first[k] : total; });
+  if constexpr (form == kMax) {
+    each([&](i64 k) { total = (first[k] > total) | (first[k] != first[k]) ? first[k] : total; });
+  }
   if constexpr (form == kShare || form == kCollect) {
     const V top = peak[at], one = V{} + 1;
     const auto if_wins = [&](i64 k, V value) { return (x[k] == top) | (x[k] != x[k]) ? value : V{}; };
@@ -68,20 +70,24 @@ template <Form form> static void pool(Call call, i64 chunk) {
   T* const arrays[] = {call.operand<T>(0), call.operand<T>(1), call.operand<T>(2), call.result<T>()};
   const i64 begin = chunk * p.planes_at_once, end = least(begin + p.planes_at_once, p.planes);
   const i64 room = (sizes[0] + sizes[1] + sizes[2] + sizes[3]) * kLanes;
-  // A lone plane needs no buffer, and any can do without one.
   T* const buffer = end - begin > 1 ? allocate(room) : nullptr;
-  for (i64 first = begin; first < end; first += buffer ? kLanes : 1) {
-    const i64 lanes = least(kLanes, end - first);
-    T *rows[4], *next = buffer;
-    if (buffer && lanes < kLanes) clear(buffer, room);
-    for (int k = 0; k < 4; ++k) {
-      rows[k] = buffer ? next : arrays[k] + first * sizes[k];
-      if (!buffer) continue;
-      next += sizes[k] * kLanes;
-      if (k < 3) exchange<true>(arrays[k] + first * sizes[k], sizes[k], Every<1>(), rows[k], Every<kLanes>(), lanes, sizes[k]);
+  T* places[4];
+  if (!buffer) {  // a lone plane needs none, and any can do without
+    for (i64 k = begin; k < end; ++k) {
+      for (int a = 0; a < 4; ++a) places[a] = arrays[a] + k * sizes[a];
+      plane<form, T>(p, places);
     }
-    buffer ? plane<form, Aligned>(p, rows) : plane<form, T>(p, rows);
-    if (buffer) exchange<false>(arrays[3] + first * sizes[3], sizes[3], Every<1>(), rows[3], Every<kLanes>(), lanes, sizes[3]);
+    return;
+  }
+  for (int a = 0; a < 4; ++a) places[a] = a ? places[a - 1] + sizes[a - 1] * kLanes : buffer;
+  for (i64 first = begin; first < end; first += kLanes) {
+    const i64 lanes = least(kLanes, end - first);
+    if (lanes < kLanes) clear(buffer, room);
+    for (int a = 0; a < 3; ++a) {
+      exchange<true>(arrays[a] + first * sizes[a], sizes[a], Every<1>(), places[a], Every<kLanes>(), lanes, sizes[a]);
+    }
+    plane<form, Aligned>(p, places);
+    exchange<false>(arrays[3] + first * sizes[3], sizes[3], Every<1>(), places[3], Every<kLanes>(), lanes, sizes[3]);
   }
   free(buffer);
 }

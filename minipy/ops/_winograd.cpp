@@ -125,8 +125,9 @@ STAGE(patch_correlate) {
     for (int m = 0; m < 16; ++m, right += w.rows * kPanel) {
       T* const out = sums + m * sums_apart;
       for (i64 c = 0; c < channels; c += run) {
-        multiply({source + m * apart + c, rows, terms, least(run, channels - c), right + c * kPanel, c ? out : kZeros, out},
-                 count, lanes);
+        const T* const left = source + m * apart + c;
+        const i64 length = least(run, channels - c);
+        multiply({left, rows, terms, length, right + c * kPanel, c ? out : kZeros, out}, count, lanes);
       }
     }
     T bias[kPanel];
@@ -135,13 +136,14 @@ STAGE(patch_correlate) {
       for (i64 lane = 0; lane < lanes; lane += kLanes) {
         const T* const from = sums + t * kPanel + lane;
         T* const to = results + 4 * t * kPanel + lane;
-        Vector total = {};
+        Vector total = {}, start = at(bias + lane);
         both_ways<4, 2>(to_target, [&](int i, int j) { return at(from + (4 * i + j) * sums_apart); },
-                        [&](int i, int j, Vector v) { total += v, at(to + (2 * i + j) * kPanel) = v + at(bias + lane); });
+                        [&](int i, int j, Vector v) { total += v, at(to + (2 * i + j) * kPanel) = v + start; });
         wild += total * 0;
       }
     }
-    exchange<false>(call.result<T>() + l.target.at(part.point, panel), l.target.lane, places, results, held, lanes, elements);
+    T* const target = call.result<T>() + l.target.at(part.point, panel);
+    exchange<false>(target, l.target.lane, places, results, held, lanes, elements);
   }
   if (has_nan(wild)) all.fail(call);
   free(sums);
