@@ -16,6 +16,8 @@ from minipy.compiler import recurring as _recurring  # noqa: F401
 from minipy.compiler.jit import jit
 from minipy.context import Context, cpu, current_context, gpu, set_context
 from minipy.custom import customop
+from minipy.debugging.nans import find_nan
+from minipy.debugging.profiler import profile
 from minipy.dispatch.observer import CALLBACK_READERS as _CALLBACK_READERS
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
 from minipy.engines.mxnet.importing import import_mxnet
@@ -53,6 +55,7 @@ __all__ = [
     "customop",
     "deriv",
     "elementwise_grad",
+    "find_nan",
     "get_global_policy",
     "gpu",
     "grad",
@@ -67,6 +70,7 @@ __all__ = [
     "make_hvp",
     "make_jvp",
     "make_vjp",
+    "profile",
     "set_context",
     "set_global_policy",
     "stop_gradient",

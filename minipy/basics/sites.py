@@ -41,18 +41,21 @@ _INSTALLED = tuple(
     for folder in (sysconfig.get_path("stdlib"), *_site.getsitepackages(), _site.getusersitepackages())
     if folder
 )
-_verdicts: dict[str, bool] = {}
+LIBRARY_FILES: set[str] = set()
+"""The files that `is_users` has turned down, for callers to whom a call of it is too slow."""
+_users_files: set[str] = set()
 
 
 def is_users(frame: FrameType) -> bool:
     """Tell whether a frame runs the user's code. An installed package counts if it is adopted or imports minipy."""
     file = frame.f_code.co_filename
-    verdict = _verdicts.get(file)
-    if verdict is None:
-        verdict = _verdicts[file] = not file.startswith(_OURS) and (
-            not file.startswith(_INSTALLED) or _runs_on_minipy(frame.f_globals)
-        )
-    return verdict
+    if file == "<string>":  # `python -c`, but also the methods that Python writes for named tuples and dataclasses
+        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        return not (module.startswith(("namedtuple_", "minipy.")) or name.startswith("__create_fn__"))
+    if file not in _users_files and file not in LIBRARY_FILES:
+        is_library = file.startswith(_OURS) or (file.startswith(_INSTALLED) and not _runs_on_minipy(frame.f_globals))
+        (LIBRARY_FILES if is_library else _users_files).add(file)
+    return file in _users_files
 
 
 def _runs_on_minipy(namespace: dict[str, object]) -> bool:
@@ -66,7 +69,7 @@ def _runs_on_minipy(namespace: dict[str, object]) -> bool:
 def users_frame(frame: FrameType | None = None) -> FrameType | None:
     """Return the innermost of the user's frames, from `frame` or from here outwards."""
     frame = frame or sys._getframe(1)
-    while frame is not None and not (_verdicts.get(frame.f_code.co_filename, True) and is_users(frame)):
+    while frame is not None and (frame.f_code.co_filename in LIBRARY_FILES or not is_users(frame)):
         frame = frame.f_back
     return frame
 

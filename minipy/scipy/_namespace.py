@@ -128,8 +128,10 @@ def lift_function(original: Function) -> Function:
 
     def on_plain_values(args: Args, kwargs: Kwargs) -> Any:
         args, kwargs = map_nested(functools.partial(_watched, original.__name__), (args, kwargs))
-        if current().observer is None or (
-            module.startswith(_PURE) and not any(map(callable, (*args, *kwargs.values())))
+        if (
+            (observer := current().observer) is None
+            or observer.only_watches
+            or (module.startswith(_PURE) and not any(map(callable, (*args, *kwargs.values()))))
         ):
             result = call(on_host, args, kwargs)
         else:

@@ -167,13 +167,14 @@ class Program(abc.ABC):
 
 
 def _by_segment(plan: Plan) -> list[list[Provenance]]:
-    """Return where the steps of each segment came from, with kernels numbered as `explain` numbers them."""
+    """Return where the launches of each segment came from, with kernels numbered as `explain` numbers them."""
     names = {kernel: f"kernel {number}" for number, kernel in enumerate(plan.kernels)}
     segments: list[list[Provenance]] = []
     for step, before, known in zip(plan.steps, [None, *plan.steps], plan.provenance, strict=False):
         if before is None or isinstance(step, GraphNode) or isinstance(before, GraphNode):
             segments.append([])
-        segments[-1].append(known._replace(runner=names[step.kernel]) if isinstance(step, Launch) else known)
+        known = known._replace(runner=names[step.kernel]) if isinstance(step, Launch) else known
+        segments[-1] += [known] * (len(step.step.stages) if isinstance(step, NativeLaunch) else 1)
     return segments
 
 

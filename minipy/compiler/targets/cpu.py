@@ -181,7 +181,8 @@ class _CpuFrame(Frame):
             self.floats[:] = floats
 
     def split(self, number: int) -> list[Callable[[], Any]]:
-        words, calls, start = self.kept[number], [], 3
+        calls: list[Callable[[], Any]] = []
+        words, start = self.kept[number], 3
         if isinstance(words, HostSegment):
             return super().split(number)
         run, (_, table) = self.segments[number].func, self.segments[number].args  # type: ignore[attr-defined]

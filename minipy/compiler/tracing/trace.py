@@ -94,7 +94,7 @@ class Trace(Observer):
         for position, x in enumerate(floats):
             self.buffers.define(x, self.graph.add(Kind.FLOAT, "", (), geometry_of(x), position))
         self.steps, self.most_steps = 0, MOST_STEPS
-        self._answered_bytes = 0
+        self._answered_bytes, self._caller = 0, here()
         self._solvers: dict[int, Function] = {}  # a rounding in what these take moves a result by its tolerance
         self._handles: dict[int, tuple[Handle, HandleSlot]] = {}
         self._calls: dict[Any, list[GraphNode]] = {}
@@ -152,7 +152,9 @@ class Trace(Observer):
     def _count(self) -> None:
         """Check what must hold at every step."""
         self.steps += 1
-        self.graph.site = here()
+        site = here()
+        # Later calls may come from another line than this one.
+        self.graph.site = None if site and self._caller and site[:2] == self._caller[:2] else site
         if self.steps > (limit := min(self.most_steps, MOST_STEPS)):
             cause = f"{self._unrolled}, and " if self._unrolled else ""
             raise Untraceable(f"{cause}its trace is past the limit of {limit:,} steps")

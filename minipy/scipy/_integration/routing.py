@@ -19,7 +19,8 @@ def _routed(ours: Function) -> Function:
 
     @functools.wraps(original, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
-        followed = tape.is_recording() or scope.current().observer is not None or any_tracked(args, kwargs)
+        traced = (observer := scope.current().observer) is not None and not observer.only_watches
+        followed = traced or tape.is_recording() or any_tracked(args, kwargs)
         return (ours if followed else plain)(*args, **kwargs)
 
     function.__module__ = "minipy.scipy.integrate"

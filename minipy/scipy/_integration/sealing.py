@@ -26,8 +26,9 @@ _policy = functools.cache(OnlyNumPyPolicy)  # its own, so that these calls stay 
 
 
 def on_host(function: Function, *args: object) -> Any:
-    """Call a function on NumPy, out of the observers' sight."""
-    return scope.call(function, args, {}, policy=_policy(), alone=True)
+    """Call a function on NumPy, out of the sight of observers that would repeat its steps."""
+    observer = scope.current().observer
+    return scope.call(function, args, {}, policy=_policy(), alone=not (observer and observer.only_watches))
 
 
 class _Sealed(Primitive):
