@@ -385,7 +385,7 @@ def backward(
         if tape.recorder.nested:
             entries = kinks.smoothed(tape.entries, entries, [place for place, _ in seeds], sweep.read, sweep._deliver)
         if monitor.monitors():
-            monitor.follow(sweep.run, entries, deeper=1)
+            monitor.follow(sweep.run, entries, deeper=1, backward=True)
         else:
             sweep.run(entries)
         return [sweep.result(place) for place in variables]

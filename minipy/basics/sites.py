@@ -22,6 +22,8 @@ class Site(NamedTuple):
     line: int
     order: int = 0
     """0 for the call itself, 1 for its derivative, and so on."""
+    backward: bool = False
+    """Whether any of those derivatives is taken by a backward pass."""
     step: str = ""
     """The primitive, out of those that the call ran."""
     caller: "Site | None" = None
@@ -79,4 +81,4 @@ def site_of(frame: FrameType | None, step: str = "", callers: int = 0) -> Site |
     if frame is None:
         return None
     caller = site_of(users_frame(frame.f_back), "", callers - 1) if callers and frame.f_back else None
-    return Site(frame.f_code, frame.f_lasti, frame.f_lineno or frame.f_code.co_firstlineno, 0, step, caller)
+    return Site(frame.f_code, frame.f_lasti, frame.f_lineno or frame.f_code.co_firstlineno, 0, False, step, caller)

@@ -272,7 +272,8 @@ class NanFinder(Observer, monitor.Monitor):
     # Results
 
     def _is_outside_transforms(self) -> bool:
-        return tape.depth() <= self._depth and monitor.reversing() is None
+        is_on_top = self._scope is not None and scope.current().observer is self._scope.observer
+        return is_on_top and tape.depth() <= self._depth and monitor.reversing() is None
 
     def _is_outermost(self) -> bool:
         """Tell whether a value goes to the user's block, and not to a transform or a function that may yet drop it."""

@@ -48,7 +48,7 @@ class Origin(NamedTuple):
 
 
 def _key(site: Site | None) -> Hashable:
-    return site and (id(site.code), site.offset, site.order, _key(site.caller))
+    return site and (id(site.code), site.offset, site.order, site.backward, _key(site.caller))
 
 
 @dataclasses.dataclass

@@ -119,7 +119,7 @@ class _Meter(monitor.Monitor):
 
     def _charge(self, site: Site, seconds: float, *engines: str) -> None:
         account = self._account(site)
-        if site.order:
+        if site.backward:
             account.backward += seconds
         else:
             account.forward += seconds

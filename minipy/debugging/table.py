@@ -20,7 +20,7 @@ class Line(NamedTuple):
     forward: float
     """Seconds, over all the times that it ran."""
     backward: float
-    """Seconds in its derivatives, of any order."""
+    """Seconds in backward passes over it, of any order."""
     saved: int
     """The most bytes that one gradient kept for it."""
     engines: tuple[str, ...]

@@ -120,7 +120,7 @@ def _place(origin: Origin) -> str:
     where = f"{function} ({site})" if site else function
     if origin.inner is not None:
         where += f", at {function_at(origin.inner, origin.step)} in its rule ({origin.inner})"
-    return f"{'backwards' if order else 'forwards'}, in {where}"
+    return f"{'backwards' if site and site.backward else 'forwards'}, in {where}"
 
 
 def _excerpt(site: Site | None, outermost: Site | None) -> Iterator[str]:

@@ -25,13 +25,13 @@ class Monitor:
     """How many of the calls that led to a site it wants with that site."""
 
     def moved(self, site: Site | None) -> None:
-        """A backward pass goes on to the work of another site, or with None is over."""
+        """A pass over a tape goes on to the work of another site, or with None is over."""
 
     def closed(self, entries: Sequence[Entry]) -> None:
         """A tape is complete."""
 
     def gave(self, value: object, role: str) -> None:
-        """A transform is about to return a value, which may be nested. `role` is "result" or "gradient"."""
+        """A transform is about to return a value, which may be nested. `role` is such as "gradient"."""
 
     def compiling(self, name: str, work: Callable[[], Result]) -> Result:
         """Return `work()`, in which `jit` traces a call and compiles it."""
@@ -58,12 +58,12 @@ def remove(monitor: Monitor) -> None:
 
 
 def here(step: str = "") -> Site | None:
-    """Return the site that the present work is for: in a backward pass, that of the call which is being reversed."""
+    """Return the site that the present work is for: in a pass over a tape, that of the entry in hand."""
     watching = monitors()
     return reversing() or site_of(users_frame(), step, max(m.callers for m in watching) if watching else 0)
 
 
-def follow(run: Callable[[Iterable[Item]], object], items: Iterable[Item], deeper: int) -> None:
+def follow(run: Callable[[Iterable[Item]], object], items: Iterable[Item], deeper: int, backward: bool = False) -> None:
     """Call `run` on items that each have a `site`, whose work it does at an order that is `deeper` by so much."""
     outer, watching = reversing(), monitors()
     unknown = outer or here()
@@ -76,7 +76,9 @@ def follow(run: Callable[[Iterable[Item]], object], items: Iterable[Item], deepe
     def announced() -> Iterator[Item]:
         for item in items:
             site = getattr(item, "site", None) or unknown
-            move(site and Site(site.code, site.offset, site.line, site.order + deeper, site.step, site.caller))
+            if site is not None and site is not outer:  # else a rule is using a tape of its own
+                site = Site(*site[:3], site.order + deeper, site.backward or backward, *site[5:])
+            move(site)
             yield item
 
     try:

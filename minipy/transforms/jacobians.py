@@ -15,7 +15,7 @@ from minipy.array.values import Array, Value, fresh
 from minipy.autodiff import tape
 from minipy.basics import tree
 from minipy.basics.pickling import picklable
-from minipy.dispatch import scope
+from minipy.dispatch import monitor, scope
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._routing.convert import array
 from minipy.numpy._routing.creation import filled
@@ -194,6 +194,7 @@ def _jacobian(recording: Recording, argnum: Argnum) -> Any:
         blocks = _blocks(recording, tree.leaves(arguments), outputs)
     finally:
         recording.release()
+    monitor.gave(blocks, "derivative")
     return tree.with_leaves(recording.value, [select(tree.with_leaves(arguments, row), argnum) for row in blocks])
 
 

@@ -184,6 +184,33 @@ def test_backwards(engine, function, transform):
     assert f"arose backwards, in the derivative of {BACKWARDS[function]} {culprit(function)}" in told
 
 
+@pytest.mark.parametrize("function", BACKWARDS, ids=lambda function: function.__name__)
+def test_forward_mode(engine, function):
+    told = story(minipy.jvp, function, (np.array(X),), (np.ones(3),))
+    assert f"arose forwards, in the derivative of {BACKWARDS[function]} {culprit(function)}" in told
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("function", [*FORWARDS, *BACKWARDS], ids=lambda function: function.__name__)
+def test_a_later_example_of_a_batch(function, wrap):
+    batch = np.array([[0.3, 0.5, 0.2] if function in BACKWARDS else X, X])
+    mapped = wrap(minipy.vmap(grad(function) if function in BACKWARDS else function))
+    told = story(mapped, batch)
+    assert culprit(function) in told and ("backwards" in told) == (function in BACKWARDS)
+
+
+def test_an_example_that_is_dropped_is_no_error():
+    def f(xs):
+        return np.where(xs > 0, minipy.vmap(grad(np.sqrt))(xs), 0)
+
+    kept = []
+    with find_nan():
+        minipy.jvp(f, (np.array(X),), (np.ones(3),))
+        minipy.vmap(lambda x: np.where(x > 0, grad(np.sqrt)(x), 0))(np.array(X))
+        minipy.vmap(lambda x: kept.append(x + 1) or x)(np.array(X))
+    assert kept == [1, 2, 3]
+
+
 def test_a_second_derivative_is_named():
     def f(x):
         return np.sum(x**1.5)  # here

@@ -102,6 +102,17 @@ def test_higher_derivatives_go_to_the_same_lines(ticking):
     assert line(second, "a =").backward > line(first, "a =").backward
 
 
+def test_batches_and_forward_mode(ticking):
+    with profile() as p:
+        minipy.vmap(grad(network), (None, 0))(W, X)
+    assert line(p, "a =").backward and line(p, "a =").saved
+    with profile() as plain:
+        network(np.array(W), X)
+    with profile() as p:
+        minipy.jvp(network, (W, X), (W, None))
+    assert line(p, "a =").forward > line(plain, "a =").forward and not any(row.backward for row in p.lines)
+
+
 @pytest.mark.parametrize("outside", [False, True])
 def test_a_jitted_call_stays_compiled_and_is_charged_to_its_lines(ticking, outside):
     compiled = jit(network if outside else grad(network))

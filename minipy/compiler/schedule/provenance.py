@@ -40,9 +40,9 @@ def _cost(node: GraphNode) -> int:
 def saved_bytes(nodes: Sequence[GraphNode]) -> Counter[Site]:
     """Return the memory that forward steps leave for backward ones, by the last site to read it. Fuse them first."""
     readers: dict[GraphNode, Site] = {}
-    if any(node.site and not node.site.order for node in nodes):  # or else the inputs are a tape's, and counted there
+    if any(node.site and not node.site.backward for node in nodes):  # else a tape has counted the inputs
         for node in nodes:
-            for x in node.args if node.site and node.site.order else ():
+            for x in node.args if node.site and node.site.backward else ():
                 if (
                     type(x) is View
                     and _is_from_forward(x.node)
@@ -56,7 +56,7 @@ def saved_bytes(nodes: Sequence[GraphNode]) -> Counter[Site]:
 
 
 def _is_from_forward(node: GraphNode) -> bool:
-    return node.kind is Kind.INPUT or (node.site is not None and not node.site.order)
+    return node.kind is Kind.INPUT or (node.site is not None and not node.site.backward)
 
 
 def _runner(node: GraphNode) -> str:

@@ -20,7 +20,7 @@ from minipy.autodiff.primitive import copy_of
 from minipy.autodiff.writes import gather, write
 from minipy.basics import generators, tree
 from minipy.basics.pickling import picklable
-from minipy.dispatch import scope
+from minipy.dispatch import monitor, scope
 from minipy.numpy._routing.registry import lift
 from minipy.transforms.batching.rules import repeated
 from minipy.transforms.batching.run import UNSEEN_DRAW, Group, Run, StartOver
@@ -167,7 +167,8 @@ class Mapping:
 
     @staticmethod
     def _keeps_values(run: Run) -> bool:
-        if scope.current().observer is not None or tape.is_recording() or run.twins.are_gone():
+        observer = scope.current().observer
+        if (observer is not None and not observer.only_watches) or tape.is_recording() or run.twins.are_gone():
             return False  # a trace or a tape keeps them too, and cannot be told from the function
         gc.collect()
         return not run.twins.are_gone()
@@ -247,7 +248,9 @@ def vmap(fun: Function, in_axes: Axes = 0, out_axes: Axes = 0, *, axis_size: int
         with lent((args, kwargs)) as arguments:
             batches = list(map(_batch_of, tree.leaves(arguments), axes))
             if count := _count(batches, axis_size):
-                return results_of(Mapping(fun, arguments, batches, count).parts(), out_axes, count)
+                results = results_of(Mapping(fun, arguments, batches, count).parts(), out_axes, count)
+                monitor.gave(results, "result")
+                return results
             return _of_none(fun, arguments, batches, out_axes)
 
     return mapped

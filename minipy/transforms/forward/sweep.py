@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
@@ -20,7 +20,7 @@ from minipy.autodiff.host_call import Proxy, settle
 from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.autodiff.writes import write, write_raw
 from minipy.basics import layout, tree
-from minipy.dispatch import scope
+from minipy.dispatch import monitor, scope
 from minipy.errors import NoGradientFuncError
 from minipy.transforms.forward.rules import Pairs, Tangent, tangents_of, transposed
 from minipy.transforms.recording import Recording, is_label, matching, numeric
@@ -67,8 +67,14 @@ class _Forward(Recorder):
 
     def _use_up(self) -> None:
         entries, self._bytes = self.tape.entries, 0
-        for _ in range(len(entries)):
-            entry = entries[0]
+        waiting = (entries[0] for _ in range(len(entries)))
+        if monitor.monitors():
+            monitor.follow(self._carry_all, waiting, deeper=1)
+        else:
+            self._carry_all(waiting)
+
+    def _carry_all(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
             if self._is_at_kink(entry):
                 self.held += 1  # for good: only a backward pass can tell whether the kink is squared away
                 break
@@ -230,4 +236,5 @@ def jvp(fun: Function, primals: Sequence[object], tangents: Sequence[object]) ->
     if recording.value is None:
         raise TypeError("The function returned None. Return the value to differentiate.")
     recording.warn_if_constant()
+    monitor.gave(found, "derivative")
     return recording.value, tree.with_leaves(recording.value, map(_finished, tree.leaves(recording.value), found))
