@@ -649,3 +649,21 @@ def test_code_is_not_taken_for_its_namesake(monkeypatch):
     for rate in (1.0, 1.0, 2.0):
         monkeypatch.setitem(BOX, "rate", rate)
         assert jitted(np.ones(1)) == rate
+
+
+@pytest.mark.parametrize("module", [numpy, np])
+@pytest.mark.parametrize("restores", [True, False])
+def test_error_modes_compile_if_they_are_put_back(module, restores):
+    def f(x):
+        old = module.seterr(invalid="ignore")
+        y = np.sqrt(x)
+        if restores:
+            module.seterr(**old)
+        return y
+
+    jitted = minipy.jit(f)
+    for _ in range(3):
+        with numpy.errstate(invalid="warn"):
+            assert jitted(np.full(1, 4.0)) == 2
+            assert numpy.geterr()["invalid"] == ("warn" if restores else "ignore")
+    assert jitted.counts.compiled == 2 * restores

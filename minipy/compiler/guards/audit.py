@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy
 
 from minipy.autodiff.host_call import call_on_host
+from minipy.basics.sites import site_of, users_frame
 from minipy.compiler.guards.state import State
 from minipy.compiler.tracing import purity
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, identity_of, is_library, mentions, names_by_offset
@@ -60,6 +61,7 @@ class Audit:
         self._steps = False
         self.took_lock = False
         self._collecting = False
+        self._error_modes: list[tuple[object, str]] = []  # those that `seterr` has replaced, and at which line
 
     def run(self, call: Callable[[], T]) -> T:
         """Return `call()`. A profiler that is installed goes on seeing it, or is paused if it is written in C."""
@@ -89,6 +91,8 @@ class Audit:
                 profiler.enable()
             else:
                 sys.setprofile(profiler if callable(profiler) else None)
+            if self._error_modes and not self.problem:
+                self.problem = f"it calls `numpy.seterr`, and does not undo that ({self._error_modes[0][1]})"
             self.problem = self.problem or (self._unknown_used() if watched else "a debugger or profiler took over")
 
     # The collector runs finalisers of objects that have nothing to do with the call.
@@ -161,6 +165,8 @@ class Audit:
             return _USER
         if package == "minipy":
             return _MINIPY
+        if name == "seterr" and package == "numpy" and (caller is _USER or _calling_module(frame) == scopes.__name__):
+            self._sets_error_modes(frame)
         if caller is _MINIPY:
             module = _calling_module(frame)
             if module.startswith(_RECORDS_DRAWS):
@@ -173,6 +179,14 @@ class Audit:
         elif name == "isEnabledFor" and id(frame.f_locals.get("self")) not in self._state.identified:
             self._refuse(frame, package, code.co_qualname)  # only a logger in the state has its level guarded
         return _LIBRARY
+
+    def _sets_error_modes(self, frame: FrameType) -> None:
+        """A pair of calls that puts the modes back is `errstate` written out, which a program may leave out."""
+        asked = {kind: frame.f_locals.get(kind) for kind in numpy.geterr()}
+        if self._error_modes and self._error_modes[-1][0] == asked:
+            self._error_modes.pop()
+        else:
+            self._error_modes.append((numpy.geterr(), str(site_of(users_frame(frame)))))
 
     def _call_in_c(self, frame: FrameType, function: object) -> None:
         zone = self._zones[-1]

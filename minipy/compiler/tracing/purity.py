@@ -24,7 +24,7 @@ _IMPURE = frozenset(
     builtins.breakpoint builtins.__import__ contextvars.copy_context contextvars.set weakref.getweakrefcount
     inspect.stack inspect.currentframe argparse.parse_args argparse.parse_known_args contextlib.chdir
     inspect.getmodule argparse.__repr__ argparse.__eq__
-    numpy.fromfile numpy.tofile numpy.set_printoptions numpy.get_printoptions numpy.seterr numpy.seterrcall
+    numpy.fromfile numpy.tofile numpy.set_printoptions numpy.get_printoptions numpy.seterrcall
     numpy.geterr pandas.now pandas.today pandas.utcnow pandas.set_option pandas.get_option
     pathlib.home pathlib.expanduser posixpath.expanduser posixpath.expandvars ntpath.expanduser
     ntpath.expandvars""".split()
