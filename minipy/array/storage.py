@@ -89,13 +89,20 @@ class Storage:
 
     def written_on(self, engine: Engine, buffer: Any) -> None:
         """Note that `buffer` is now the only current copy."""
+        if self.copies is not None:
+            self._release()
         self.copies, self.stale = {engine: buffer}, True
 
     def claim_for_host(self) -> None:
         """Make the host copy current and drop the others, ahead of a write to it."""
         if self.copies is not None:
             self.fetch()
+            self._release()
             self.copies = None
+
+    def _release(self) -> None:
+        for engine, buffer in (self.copies or {}).items():
+            engine.release(buffer)
 
     @holding(_lock)
     def publish(self) -> None:

@@ -102,6 +102,8 @@ class Primitive(tape.Operation):
         offered = engine is not None and OPAQUE not in self.kind
         if offered and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
             out, reason = offload.run(scope, self.name, self.function, operands, params)
+        elif scope.observer is not None and scope.observer.deputy is not None:
+            out = scope.observer.deputy.call(self, operands, params)
         if out is None:
             raws = [host(x) for x in operands]
             size = 1

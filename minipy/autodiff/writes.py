@@ -68,8 +68,11 @@ def write(
     scope = current()
     if scope.observer is not None:
         scope.observer.write(target, value, index, accumulate)
+    deputy = scope.observer.deputy if storage.stale and scope.observer is not None and not index else None
     try:
-        if scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
+        if deputy is not None and deputy.write(target, value, accumulate):
+            pass
+        elif scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
             raws = host(value), [host(i) for i in index]
             storage.claim_for_host()
             write_raw(data, *raws, accumulate)

@@ -24,14 +24,18 @@ from minipy.compiler.taping import Taping
 from minipy.compiler.targets.cpu import CpuProgram
 from minipy.compiler.tracing.buffers import Untraceable, spans
 from minipy.compiler.tracing.lower import Abilities
+from minipy.compiler.tracing.postponing import Postponer
 from minipy.compiler.tracing.signature import LONGEST_LIST_OF_INPUTS, Signature, as_input
 from minipy.compiler.tracing.trace import UNRECORDED_DRAW
 from minipy.compiler.verify import Mismatch, TracedCall, verified
 from minipy.dispatch import scope as scopes
 from minipy.engines.base import Engine
 from minipy.errors import warn
+from minipy.native import large
 from minipy.native.toolchain import BuildError
 from minipy.transforms.weak import weak
+
+_LARGE_SCRATCH = 1 << 20  # bytes
 
 _warned: set[str] = set()
 
@@ -160,6 +164,7 @@ class _Call:
         self.signature = Signature(args, kwargs, by_value=False)  # the call may write to a 0-d array
         self.arrays = inputs_of(self.signature, state)[0]
         self.trace = RollingTrace(abilities, self.arrays, self.signature.floats, state.generators)
+        self.trace.deputy = Postponer(self.trace.buffers.holds_varying) if abilities.tiles else None
         self.audit = Audit(state, self.trace)
         self.changes = Changes(state, self.signature.containers)
         self.trace.identified, self.trace.hides_types = state.identified, state.asks_types
@@ -200,6 +205,8 @@ class _Call:
             terms.sizes.loosen(plan.kernels)
             if taping:
                 taping.note_outputs(plan.storages)
+            if plan.scratch_size >= _LARGE_SCRATCH:
+                large.drain()  # the traced call's arrays, whose place the program's memory takes
             program = verified(target, plan, engine, TracedCall(trace, self.arrays, self.signature.floats, result))
         except (Untraceable, BuildError) as error:
             return Outcome(self.result, None, _reason(error), lasting=isinstance(error, (BuildError, Mismatch)))

@@ -35,6 +35,16 @@ CALLBACK_READERS: list[Callable[..., tuple[PureFunction, list[Stored]] | str]] =
 """The compiler's offer to the layers below it: what `Observer.compiled` gives after `caller`, or the reason why not."""
 
 
+class Deputy(Protocol):
+    """Another way to the results of calls and writes on the host. Observers hear of them as usual."""
+
+    def call(self, primitive: Primitive, operands: Sequence[Any], params: Kwargs) -> Stored | None:
+        """Return the result of a primitive, or None if NumPy is to compute it."""
+
+    def write(self, target: Array, value: Operand, accumulate: bool) -> bool:
+        """Do a write that has no index, or return False if NumPy is to."""
+
+
 class Observer:
     """Hears what one thread does with arrays while `scope.call` has it in force. Each hook does nothing by default."""
 
@@ -42,6 +52,7 @@ class Observer:
     """Whether `minipy.math` should treat what `varies` as it does tracked values, and make no Python float of it."""
     only_watches = False
     """Whether it repeats no step, so that a compiled program may run in their place and a solver's need no record."""
+    deputy: Deputy | None = None
 
     def call(
         self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]
@@ -140,6 +151,7 @@ class Stack(Observer):
     def __init__(self, inner: Observer, outer: Observer) -> None:
         self.inner, self.outer = inner, outer
         self.follows_math = inner.follows_math
+        self.deputy = inner.deputy or outer.deputy
 
     @staticmethod
     def _to_both(hook: str) -> Callable[..., None]:

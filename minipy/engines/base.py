@@ -94,6 +94,9 @@ class Engine(abc.ABC, Generic[Native]):
         """Do an `"assign"` or an `"accumulate"`: its operands are the value, then any index arrays."""
         raise Unsupported("it cannot write through strides")
 
+    def release(self, buffer: Native) -> None:
+        """Note that the allocation which `buffer` stands for is about to get other values."""
+
     @abc.abstractmethod
     def wait(self) -> None:
         """Block until the work that was started has finished."""

@@ -10,6 +10,7 @@ import minipy
 import minipy.numpy as np
 from minipy import ops
 from minipy.compiler.graph import families, tiling
+from minipy.compiler.tracing import postponing, recipes
 
 ROWS = 200  # a full tile and a part of one
 CAUSAL = numpy.tri(ROWS, dtype=bool)
@@ -19,6 +20,8 @@ CAUSAL = numpy.tri(ROWS, dtype=bool)
 def at_small_sizes(monkeypatch):
     monkeypatch.setattr(families, "SMALLEST", 1 << 12)
     monkeypatch.setattr(tiling, "LEAST_SPARED", 1 << 12)
+    monkeypatch.setattr(postponing, "SMALLEST", 1 << 17)
+    monkeypatch.setattr(recipes, "_ELEMENTS", 1 << 13)
 
 
 def inputs(shape, seed, dtype="f8"):
@@ -81,11 +84,12 @@ def scratch(jitted):
 
 
 def checked(function, shape):
-    """Return a compiled value and gradient, once it has matched the eager one on fresh inputs."""
-    jitted = minipy.jit(with_gradients(function))
-    jitted(inputs(shape, 0))
-    (value, gradients), (true_value, true_gradients) = (f(inputs(shape, 1)) for f in (jitted, with_gradients(function)))
-    assert_close([value, *gradients], [true_value, *true_gradients])
+    """Return a compiled value and gradient, once its traced call and its program have matched the eager call."""
+    eager = with_gradients(function)
+    jitted = minipy.jit(eager)
+    for seed in range(2):
+        (value, gradients), (true_value, true_gradients) = (f(inputs(shape, seed)) for f in (jitted, eager))
+        assert_close([value, *gradients], [true_value, *true_gradients])
     assert_ran(jitted)
     return jitted
 
@@ -100,8 +104,11 @@ def checked(function, shape):
         (from_differences, (500, 2), 1),
     ],
 )
-def test_the_matrix_is_never_stored(function, shape, matrices):
+def test_the_matrix_is_never_stored(function, shape, matrices, monkeypatch):
+    filled, fill = [], recipes.Block.fill
+    monkeypatch.setattr(recipes.Block, "fill", lambda block: (filled.append(block.root.shape), fill(block)))
     jitted = checked(function, shape)
+    assert not filled or function is by_einsum  # whose traced call copies its weights into another order
     assert scratch(jitted) < matrices * 8 * max(shape) ** 2 / 2, jitted.explain()
 
 
@@ -158,3 +165,42 @@ def test_an_operand_that_is_overwritten_between_the_passes():
         return weights @ v + q
 
     assert sweeps(checked(overwriting, (ROWS, 4))) == 2
+
+
+def test_a_traced_call_keeps_the_values_that_were_there_at_the_time():
+    """Its scores are computed late: here after writes to their operands, and after the call has gone eager."""
+
+    def late(q, k, bias):
+        s = q @ k.T + bias
+        twice = s * 2
+        s -= 1
+        q *= 3
+        numpy.ndarray.fill(plain, 0)
+        k[0] = 0
+        return s, twice.sum(0), twice[3]
+
+    results = []
+    for function in (late, minipy.jit(late)):
+        plain = numpy.linspace(0, 1, ROWS)
+        results.append(function(*inputs((ROWS, 4), 0)[:2], plain))
+    assert_close(*results)
+
+
+def test_a_traced_call_with_nan_behind_a_mask():
+    def function(q, k, v):
+        return np.where((np.arange(ROWS) != 7)[:, None], softmax(q @ k.T) @ v, 0)
+
+    arrays = inputs((ROWS, 4), 0)
+    arrays[0][7] = numpy.nan
+    jitted = minipy.jit(with_gradients(function))
+    with numpy.errstate(all="ignore"):
+        for _ in range(2):
+            assert_close(jitted(arrays)[1], with_gradients(function)(arrays)[1])
+    assert_ran(jitted)
+
+
+def test_bad_shapes_raise_as_they_do_eagerly():
+    q, k, v = inputs((ROWS, 4), 0)
+    for function in (lambda: q @ k.T + v, lambda: q @ k.T @ v.T, lambda: (q @ k.T).__iadd__(v)):
+        with pytest.raises(ValueError):
+            minipy.jit(function)()

@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
-from minipy.basics.layout import Shape
+from minipy.basics.layout import Geometry, Shape
 from minipy.compiler.graph.cuts import Cut, Grid, Space, elements, reads_all
 from minipy.compiler.graph.nodes import GraphNode, Kind, View
 
@@ -23,17 +23,25 @@ _MOST_TRIES = 8
 _ROW_WISE = (Kind.MAP, Kind.REDUCE, Kind.CHECK, Kind.MATMUL)
 
 
+def is_product_seed(nbytes: int, inner: int, side: int) -> bool:
+    """Tell whether a product is cheap to repeat, from the axis that it sums over and its shorter side."""
+    pays = side >= _GROWTH * inner or nbytes >= _BYTES_PER_SQUARE * inner**2
+    return inner <= _THICKEST and side >= max(2 * inner, _SHORTEST) and pays
+
+
+def is_broadcast_seed(size: int, operands: Sequence[Geometry]) -> bool:
+    """Tell whether a pointwise result has far more elements than its operands, repeats apart."""
+    sizes = [math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride) for x in operands]
+    return len(sizes) > 1 and _GROWTH * max(sizes) <= size
+
+
 def is_seed(node: GraphNode) -> bool:
     """Tell whether a node is large, and cheap to compute again from operands that are small."""
     if node.nbytes < SMALLEST or node.kind not in (Kind.MAP, Kind.MATMUL) or node.previous is not None:
         return False
     if node.kind is Kind.MATMUL:
-        inner, side = node.args[0].where.shape[-1], min(node.where.shape[-2:])
-        pays = side >= _GROWTH * inner or node.nbytes >= _BYTES_PER_SQUARE * inner**2
-        return inner <= _THICKEST and side >= max(2 * inner, _SHORTEST) and pays
-    views = [x.where for x in node.args if type(x) is View]
-    sizes = [math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride) for x in views]
-    return len(sizes) > 1 and _GROWTH * max(sizes) <= elements(node)
+        return is_product_seed(node.nbytes, node.args[0].where.shape[-1], min(node.where.shape[-2:]))
+    return is_broadcast_seed(elements(node), [x.where for x in node.args if type(x) is View])
 
 
 class Uses:

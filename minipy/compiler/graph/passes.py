@@ -95,7 +95,7 @@ def _optimize(nodes: list[GraphNode], kept: Sequence[GraphNode], tiles: bool) ->
     nodes = _drop_dead(recompute(tile(nodes, kept) if tiles else nodes), kept)
     users = _users(nodes, kept)
     _skip_overwritten_fills(nodes, users)
-    return _place_writes(_accumulate_products(nodes, users), users)
+    return _place_writes(_small_products_first(_accumulate_products(nodes, users)), users)
 
 
 def _users(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> dict[GraphNode, list[GraphNode | None]]:
@@ -179,6 +179,18 @@ def _accumulate_products(nodes: list[GraphNode], users: dict[GraphNode, list[Gra
                 for source in sources(product):
                     users[source] = [node if user is product else user for user in users[source]]
         result.append(node)
+    return result
+
+
+def _small_products_first(nodes: list[GraphNode]) -> list[GraphNode]:
+    """Of two products in a row, as for a layer's two gradients, do the smaller first: it may free a large operand."""
+    result: list[GraphNode] = []
+    for node in nodes:
+        result.append(node)
+        pair = result[-2:]
+        are_products = all(x.kind is Kind.MATMUL and x.previous is None for x in pair)
+        if are_products and pair[0].nbytes > node.nbytes and pair[0] not in sources(node):
+            result[-2:] = pair[::-1]
     return result
 
 

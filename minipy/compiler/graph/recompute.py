@@ -1,7 +1,7 @@
 """Computing cheap values again where they are needed, instead of keeping them in memory until then."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from minipy.compiler.graph.formulas import FORMULAS
@@ -25,6 +25,12 @@ class _Pass:
             self.era[node] = era
             self.last_needed.update((x.node, era) for x in node.args if type(x) is View)
             era += node.kind in _ENDS_A_KERNEL
+        self.offspring: dict[GraphNode, list[GraphNode]] = defaultdict(list)  # the cheap maps of a node alone
+        for node in nodes:
+            if node.kind is Kind.MAP and node.nbytes >= _SMALLEST and FORMULAS[node.op].cost < _BUDGET:
+                parents = {x.node for x in node.args if type(x) is View and 4 * x.node.nbytes > node.nbytes}
+                if len(parents) == 1 and (parent := parents.pop()).nbytes <= node.nbytes:
+                    self.offspring[parent].append(node)
         self.result: list[GraphNode] = []
         self.clones: dict[tuple[GraphNode, int], GraphNode] = {}
 
@@ -41,11 +47,17 @@ class _Pass:
             if self.worthwhile(x, era, budget - int(cost)):
                 more = self.price(x.node, era, budget - int(cost))
                 cost, reads = cost + more[0], reads + more[1]
-            elif x.node.kind in _ALWAYS_THERE or self.last_needed[x.node] >= era or self.readers[x.node] >= _SHARED:
+            elif x.node.kind in _ALWAYS_THERE or self.last_needed[x.node] >= era or self.stands_in(x.node, era):
                 reads += 1
             else:
                 return math.inf, 0  # it would only keep another array alive in its place
         return cost, reads
+
+    def stands_in(self, node: GraphNode, era: int) -> bool:
+        """Tell whether keeping a node until `era` spares keeping several that are made from it."""
+        if self.readers[node] >= _SHARED:
+            return True
+        return sum(self.last_needed.get(child, -1) >= era for child in self.offspring.get(node, ())) > 1
 
     def worthwhile(self, x: View, era: int, budget: int = _BUDGET) -> bool:
         """Tell whether a kernel in `era` should compute `x` itself."""

@@ -4,7 +4,9 @@ Launches that differ only in those numbers and in their addresses share a `Fused
 """
 
 import functools
+import itertools
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +25,7 @@ ZERO, ONE = -1, -2
 """Strides that are part of the kernel. Any other is a position in the launch's numbers."""
 
 _INDEX = numpy.dtype("int64")
+_WORTH_OVERWRITING = 1 << 15  # bytes
 
 
 class Pointer(NamedTuple):
@@ -250,6 +253,30 @@ def _partial_results(node: GraphNode, chunks: int) -> tuple[GraphNode, Group]:
     )
     join.memory, join.stored = node.memory, True
     return scratch, Group.of(join)
+
+
+def overwrites(launch: Launch) -> list[tuple[GraphNode, GraphNode]]:
+    """Return pairs of large blocks of which each point reads the first, and then writes its place in the second."""
+    if not any(block.nbytes >= _WORTH_OVERWRITING for block, _ in launch.places):
+        return []
+    uses: dict[GraphNode, list[tuple[int, int, Statement]]] = defaultdict(list)
+    for position, s in enumerate(launch.kernel.statements):
+        if s.pointer is not None:
+            uses[launch.places[s.pointer][0]].append((s.stage, position, s))
+    walks: dict[str, list[tuple[GraphNode, object]]] = {"load": [], "store": []}
+    for block, used in uses.items():
+        s = used[0][2]
+        assert s.pointer is not None
+        pointer = launch.kernel.pointers[s.pointer]
+        alike = all((other.op, other.pointer, other.per_row) == (s.op, s.pointer, False) for *_, other in used)
+        if alike and s.op in walks and ZERO not in pointer.strides and block.nbytes >= _WORTH_OVERWRITING:
+            strides = [1 if stride == ONE else launch.numbers[stride] for stride in pointer.strides]
+            walks[s.op].append((block, (block.nbytes, launch.places[s.pointer][1], pointer.dtype.itemsize, strides)))
+    return [
+        (old, new)
+        for (old, read), (new, written) in itertools.product(walks["load"], walks["store"])
+        if read == written and max(uses[old])[:2] < min(uses[new])[:2]
+    ]
 
 
 class Specialized:

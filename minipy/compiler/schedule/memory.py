@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 ALIGNMENT = 64
@@ -61,14 +61,24 @@ class _Heap:
         bisect.insort(self._by_size, (size, start))
 
 
-def plan(steps: Sequence[Iterable[Block]]) -> tuple[dict[Block, int], int]:
-    """Given the memory that each step touches, return the offset of each and the size of the block."""
+def plan(
+    steps: Sequence[Iterable[Block]], overwrites: Mapping[int, Iterable[tuple[Block, Block]]] | None = None
+) -> tuple[dict[Block, int], int]:
+    """Given the memory that each step touches, return the offset of each and the size of the block.
+
+    `overwrites` has, for some steps, pairs of an operand and a result that may lie in the same place.
+    """
     last = {memory: position for position, step in enumerate(steps) for memory in step}
     dying = defaultdict(list)
     for memory, position in last.items():
         dying[position].append(memory)
-    heap, offsets = _Heap(), {}
+    heap = _Heap()
+    offsets: dict[Block, int] = {}
     for position, step in enumerate(steps):
+        for old, new in overwrites.get(position, ()) if overwrites else ():
+            if old in offsets and old in dying[position] and new in last and new not in offsets:
+                offsets[new] = offsets[old]
+                dying[position].remove(old)
         for memory in step:
             if memory not in offsets:
                 offsets[memory] = heap.take(aligned(memory.nbytes))

@@ -16,7 +16,7 @@ from minipy.compiler.graph import passes
 from minipy.compiler.graph.nodes import GraphNode, Kind, View
 from minipy.compiler.schedule import memory
 from minipy.compiler.schedule.fuse import Group, fuse
-from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialized, Work, launches
+from minipy.compiler.schedule.kernel import FAILED, Division, Launch, Specialized, Work, launches, overwrites
 from minipy.compiler.schedule.native import NativeLaunch
 from minipy.compiler.schedule.products import Product
 from minipy.compiler.schedule.provenance import Provenance, provenance_of, saved_bytes
@@ -113,14 +113,14 @@ class Plan:
                 self.steps.append(Product.of(step) if step.kind is Kind.MATMUL else step)
             self.provenance += [provenance_of(step)] * (len(self.steps) - len(self.provenance))
         self.saved = saved_bytes(nodes)
-        self._place(nodes, results)
+        self._place(nodes, results, in_place=not fixed_products)
         by_kernel: dict[Any, list[Launch]] = {}
         for launch in (x for step in self.steps for x in (step.steps if isinstance(step, Tiles) else (step,))):
             if isinstance(launch, Launch):
                 by_kernel.setdefault(launch.kernel, []).append(launch)
         self.kernels = {kernel: Specialized(kernel, uses) for kernel, uses in by_kernel.items()}
 
-    def _place(self, nodes: Sequence[GraphNode], results: Sequence[GraphNode]) -> None:
+    def _place(self, nodes: Sequence[GraphNode], results: Sequence[GraphNode], in_place: bool) -> None:
         self.first_output = FIRST_INPUT + len(self.inputs)
         self.first_float = self.first_output + len(self.outputs)
         self.table_size = self.first_float + self.float_count
@@ -140,7 +140,8 @@ class Plan:
             self.constants[places[node][1] :][: node.nbytes] = node.info
             node.info = None
         offsets, self.scratch_size = memory.plan(
-            [[m for m in _touched(step) if m not in places] for step in self.steps]
+            [[m for m in _touched(step) if m not in places] for step in self.steps],
+            {k: overwrites(step) for k, step in enumerate(self.steps) if in_place and isinstance(step, Launch)},
         )
         self.places = places | {block: (SCRATCH, offset) for block, offset in offsets.items()}
 

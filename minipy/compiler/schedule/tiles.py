@@ -7,7 +7,7 @@ from minipy.compiler.graph.nodes import GraphNode, Kind, View
 from minipy.compiler.graph.sweeps import Tile, Tiling, Window
 from minipy.compiler.schedule import memory
 from minipy.compiler.schedule.fuse import Group, fuse
-from minipy.compiler.schedule.kernel import FAILED, Division, Launch, launches
+from minipy.compiler.schedule.kernel import FAILED, Division, Launch, launches, overwrites
 
 OWN, FIRST_WINDOW = FAILED + 1, FAILED + 2
 """Positions in a tile's table of addresses."""
@@ -49,7 +49,8 @@ class Tiles:
         self.last = self._steps(tiling.last) if tiling.last else []
         shared = list(self._shared.values())
         own = [[block for block, _ in step.places if block not in self.located] for step in self.steps]
-        offsets, self.own_size = memory.plan([shared, *own, shared])
+        pairs = {k: overwrites(step) for k, step in enumerate(self.steps, 1) if isinstance(step, Launch)}
+        offsets, self.own_size = memory.plan([shared, *own, shared], pairs)
         self.located |= {block: (OWN, offset) for block, offset in offsets.items()}
 
     @property

@@ -122,6 +122,11 @@ class Buffers:
         """Tell whether a value may differ in another call."""
         return isinstance(x, Stored) and self.of(x).parts is not None
 
+    def holds_varying(self, x: Stored) -> bool:
+        """Like `varies`, and false for an array that the trace has not met."""
+        buffer = self.find(x)
+        return buffer is not None and buffer.parts is not None
+
     def locate(self, x: Stored) -> tuple[Part, Geometry]:
         """Return the part that a varying `x` lies in, and where."""
         parts, where = self.of(x).parts or [], geometry_of(x)

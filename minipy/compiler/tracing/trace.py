@@ -22,6 +22,7 @@ from minipy.compiler.tracing.doubts import Doubts
 from minipy.compiler.tracing.host_step import Exchanged, HandleSlot, HostStep, Slot, rebuilt
 from minipy.compiler.tracing.lower import Abilities, Lowering, Traced
 from minipy.compiler.tracing.offers import offered
+from minipy.compiler.tracing.postponing import all_finite
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
 from minipy.dispatch.monitor import here
 from minipy.dispatch.observer import Observer
@@ -116,8 +117,7 @@ class Trace(Observer):
 
     def varies(self, x: Stored) -> bool:
         """Tell whether a value may differ in another call."""
-        buffer = self.buffers.find(x)
-        return self.problem is None and buffer is not None and buffer.parts is not None
+        return self.problem is None and self.buffers.holds_varying(x)
 
     def written(self) -> list[int]:
         """Return the positions of the call's arrays that lie in memory which it has written to."""
@@ -183,7 +183,7 @@ class Trace(Observer):
             return
         traced = [self._traced(x) for x in operands if x is not None]
         if isinstance(out, Stored) and len(traced) == len(operands) and not _dtype_may_vary(primitive, traced, out):
-            if params.get("chained") and not all(numpy.isfinite(host(x)).all() for x in (*operands, out)):
+            if params.get("chained") and not all(map(all_finite, (*operands, out))):
                 self.lowering.expects_finite = False
             node = self.lowering.call(primitive, traced, params, geometry_of(out))
             if node is not None:

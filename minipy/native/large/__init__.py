@@ -4,6 +4,8 @@ Callers make one cheap test against `FROM` first. Each function here may decline
 decline until `library.py` has its native code, which a program never waits for.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,6 +79,14 @@ def product(a: numpy.ndarray, b: numpy.ndarray) -> Any:
 def reusing(function: Callable[[], Any]) -> Any:
     """Call `function`, and let all the arrays that it makes reuse the memory of freed ones."""
     return function() if library.loaded is None else library.loaded.reusing(function)
+
+
+def drain() -> None:
+    """Give back the memory that is kept for reuse."""
+    if library.loaded is not None:
+        library.loaded.drain()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))  # glibc keeps some too
 
 
 def own_loop(function: Callable[..., Any], name: str) -> None:

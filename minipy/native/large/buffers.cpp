@@ -118,6 +118,7 @@ void after_fork_in_child() {
 }  // namespace buffers
 
 extern "C" const char* minipy_handler_name() { return "mem_handler"; }  // a capsule's name must outlive every array
+extern "C" void minipy_drain() { buffers::drain(); }
 extern "C" size_t minipy_idle_bytes() { return buffers::idle_bytes; }
 
 extern "C" void* minipy_handler(size_t limit, size_t huge_pages) {

@@ -56,6 +56,7 @@ class Library:
         kernels.minipy_idle_bytes.restype = ctypes.c_size_t
         kernels.minipy_connect(pool.minipy_run, pool.minipy_product, ctypes.c_int64(object.__basicsize__))
         self.idle_bytes: Callable[[], int] = kernels.minipy_idle_bytes
+        self.drain: Callable[[], object] = kernels.minipy_drain
         self.run = kernels.minipy_large
         """`run(words, a, b, c, d)` takes what `words` gave and four arrays or Nones, and lets go of the GIL."""
         self.run.argtypes, self.run.restype = (ctypes.c_char_p, *[ctypes.py_object] * 4), ctypes.c_int64

@@ -269,7 +269,7 @@ def _run_composite(original: Function, entry: Composite, found: list[Stored], ar
 
 def _cheap_on_host(found: list[Stored]) -> bool:
     if current().engine is None:
-        return True
+        return not any(map(is_stale, found))
     return all(not is_stale(x) and x.size <= _VERIFY_ON_ENGINES_UP_TO for x in found)
 
 
