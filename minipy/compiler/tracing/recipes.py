@@ -18,10 +18,6 @@ _FIRST = range(1)
 _MOST_PASSES = 12  # a block that is computed more often is kept
 
 
-class Scattered(Exception):
-    """The part of a view that is wanted is no box of the array behind it."""
-
-
 class Block:
     """The contents of one allocation at one moment. With a `recipe`, the pages of `root` are untouched."""
 
@@ -132,13 +128,28 @@ class Kitchen:
         if x.block.recipe is not None:
             if (offset, shape, strides, dtype) == (0, root.shape, root.strides, root.dtype):
                 return self.made(x.block, box)
-            try:
-                return self._from_recipe(x, box)
-            except Scattered:
-                x.block.fill()
-        return layout.window(x.block.root, x.where)[(*key_of(box), ...)]
+            if dtype == root.dtype and (values := self._in_parts(x, box)) is not None:
+                return values
+            x.block.fill()
+        return layout.window(x.block.root, x.where)[key_of(box)]
 
-    def _from_recipe(self, x: Piece, box: Box) -> numpy.ndarray:
+    def _in_parts(self, x: Piece, box: Box) -> numpy.ndarray | None:
+        """Return a box of a view. Where a reshape has joined axes, that may take several boxes of the block."""
+        if (values := self._from_recipe(x, box)) is not None:
+            return values
+        order, shape = layout.axis_order(x.where.strides), tuple(map(len, box))
+        long = [axis for axis in order if shape[axis] > 1]
+        if len(long) < 2 or min(x.where.strides) < 0:
+            return None
+        axis, half, dtype = long[0], shape[long[0]] // 2, x.where.dtype
+        values = numpy.ndarray(shape, dtype, None, 0, layout.dense_strides(shape, dtype.itemsize, order))
+        for part in (slice(half), slice(half, None)):
+            if (found := self._in_parts(x, (*box[:axis], box[axis][part], *box[axis + 1 :]))) is None:
+                return None
+            values[(slice(None),) * axis + (part,)] = found
+        return values
+
+    def _from_recipe(self, x: Piece, box: Box) -> numpy.ndarray | None:
         root, strides = x.block.root, x.where.strides
         axes = [axis for axis in layout.axis_order(root.strides) if root.shape[axis] > 1]
         first, extents = [0] * root.ndim, [1] * root.ndim
@@ -150,12 +161,12 @@ class Kitchen:
             if len(span) > 1 and stride:
                 axis = next((axis for axis in axes if root.strides[axis] <= stride), -1)
                 if axis < 0 or stride % root.strides[axis]:
-                    raise Scattered
+                    return None
                 moves[k] = axis, stride // root.strides[axis]
                 extents[axis] += (len(span) - 1) * moves[k][1]
         wanted = tuple(range(start, start + n) for start, n in zip(first, extents, strict=True))
-        if x.where.dtype != root.dtype or any(span.stop > n for span, n in zip(wanted, root.shape, strict=True)):
-            raise Scattered
+        if any(span.stop > n for span, n in zip(wanted, root.shape, strict=True)):
+            return None
         values = self.made(x.block, wanted)
         steps = tuple(values.strides[moves[k][0]] * moves[k][1] if k in moves else 0 for k in range(len(box)))
         return layout.window(values, Geometry(0, tuple(map(len, box)), steps, root.dtype))
