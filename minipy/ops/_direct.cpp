@@ -3,6 +3,7 @@
 // The target's points with one remainder by the stride, and the entries of a filter that reach them.
 struct Phase {
   Walk rows, targets;    // the same points, in the staged source and in the target
+  Walk room;             // how many points are left in the line, from each
   Walk terms;            // the entries in the staged source, in the order of a panel's rows
   Walk entries, packed;  // and in the order of the weight: there, and in a panel
 };
@@ -55,6 +56,24 @@ template <bool kToRows> static void exchange_weight(const Layout& l, T* weight, 
       phase->entries.fill(first, count, entries), phase->packed.fill(first, count, packed);
       exchange<kToRows>(weight, l.weight.lane, entries, rows, packed, lanes, count);
     }
+  }
+}
+
+// Copies between rows of a panel and the target's points from `first`. Lanes that have no point become zero.
+template <bool kToRows>
+static OUTLINE void exchange_target(const Layout& l, const Phase& phase, i64 first, i64 count, T* target, T* rows,
+                                    i64 lanes) {
+  i64 places[kHeld], room[kHeld];
+  const i64 step = l.target.lane;
+  phase.targets.fill(first, count, places);
+  if (kToRows && (lanes % kLanes || l.staging.by_lines)) clear(rows, count * kPanel);
+  if (!l.staging.by_lines) return exchange<kToRows>(target, step, places, rows, Every<kPanel>(), lanes, count);
+  phase.room.fill(first, count, room);
+  for (i64 r = 0; r < count; ++r, rows += kPanel) {
+    T* const line = target + places[r];
+    const i64 length = least(lanes, room[r]);
+    if (step == 1) copy_line(kToRows ? rows : line, kToRows ? line : rows, length);
+    else for (i64 k = 0; k < length; ++k) kToRows ? rows[k] = line[k * step] : line[k * step] = rows[k];
   }
 }
 
@@ -118,11 +137,10 @@ static OUTLINE void correlate_part(Call call, const T* staged, const Part& part,
                count, l.lanes_in(panel));
     }
   }
-  phase.targets.fill(first_row, count, rows);
   if (joins_lanes) join_lanes(sums, count, l.lanes);
   for (i64 panel = part.first_panel; panel < (joins_lanes ? 1 : part.last_panel); ++panel) {
-    exchange<false>(call.result<T>() + l.target.at(part.point, panel), l.target.lane, rows, sums_of(panel),
-                    Every<kPanel>(), joins_lanes ? 1 : l.lanes_in(panel), count);
+    T* const target = call.result<T>() + l.target.at(part.point, panel);
+    exchange_target<false>(l, phase, first_row, count, target, sums_of(panel), joins_lanes ? 1 : l.lanes_in(panel));
   }
 }
 
@@ -157,17 +175,15 @@ static OUTLINE void match_part(Call call, const T* staged, i64 chunk, i64 shard,
   const i64 count = least(l.terms_at_once, phase.terms.size() - first_entry);
   const Part part(l, l.panels_at_once, chunk / ranges);
   alignas(64) T seeds[kTerms * kPanel];
-  i64 rows[kHeld], terms[kTerms], places[kTerms];
+  i64 rows[kHeld], terms[kTerms];
   fill_tiles(phase.terms, first_entry, count, rows);
   for (i64 first = begin, run = run_of(end - begin); first < end; first += run, is_new = false) {
     const i64 term_count = least(run, end - first);
     phase.rows.fill(first, term_count, terms);
-    phase.targets.fill(first, term_count, places);
     for (i64 panel = part.first_panel; panel < part.last_panel; ++panel) {
       const i64 lanes = l.lanes_in(panel);
-      if (lanes % kLanes) clear(seeds, term_count * kPanel);
       T* const g = call.operand<T>(0) + l.target.at(part.point, panel);
-      exchange<true>(g, l.target.lane, places, seeds, Every<kPanel>(), lanes, term_count);
+      exchange_target<true>(l, phase, first, term_count, g, seeds, lanes);
       T* const out = l.panel(call, part.point, panel, shard) + first_entry * kPanel;
       multiply({staged + l.staged.at(part.point, panel), rows, terms, term_count, seeds, is_new ? kZeros : out, out,
                 bool(l.staged.lane), true}, count, lanes);

@@ -1,23 +1,28 @@
 """Convolution and its two cotangents as native steps for the CPU.
 
-Each relates a *source*, a *target* and the weight, over four axes: images, groups, and a group's channels in the source
-and in the target. One of the four goes along the lanes of vectors, in panels of two vectors: the target's channels if
-there are enough, and else whichever fills the lanes best. The source is *staged*, with that axis last and with its
-padding. An element of a window then lies at the offset of a row plus that of a term, and the work is a matrix product.
+Each relates a *source*, a *target* and the weight. One of five axes goes along the lanes of vectors, in *panels* of
+two vectors: images, groups, a group's channels in the source or in the target, or the *lines* of the last spatial
+axis. It is the target's channels if there are enough, and else whichever fills the lanes best. The source is
+*staged*, with that axis last and with its padding. An element of a window then lies at the offset of a *row* plus
+that of a *term*, and the work is a matrix product for each *outer point*: each group and channel of the target that
+is not in the lanes.
 
 Where a batch has enough small images, each chunk stages its own in *rounds*, so that they never leave the cache.
 """
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from minipy.basics.layout import Shape
 from minipy.ops._native import Library, Stages, parts, rounded
-from minipy.ops._products import CHUNKS, HELD, ROWS, TERMS, Staged, dot, strides_of, walk
+from minipy.ops._products import CHUNKS, HELD, LINE, ROWS, TERMS, Staged, dot, strides_of, walk
 from minipy.ops._windows import Windows
 
-_IMAGES, _GROUPS, _SOURCES, _TARGETS = range(4)
+_IMAGES, _GROUPS, _SOURCES, _TARGETS, _LINES = range(5)
+_COSTS = (2, 1.5, 1.5, 1, 1.7)  # of a product, with each in the lanes. All but one load a vector for it
+_TILE_COST = 4  # of starting and storing a tile, in terms
 _LEAST_CHUNK = 2**17  # multiplications
 _MOST_IN_SHARDS = 2**20  # elements
 _ROUND_ROWS, _ROUND_BYTES = 192, 2**21  # at least, and at most
@@ -59,13 +64,16 @@ def _backwards(size: int, kernel: int, stride: int, padding: int, dilation: int,
     return _Axis(count, lead, lead + max(count, (size - 1 + padding) // stride + 1), size, runs)
 
 
-def _lane_axis(lengths: Shape, lanes: int) -> int:
+def _lane_axis(lengths: Sequence[int], entries: int, lanes: int) -> int:
+    """Return the axis that makes the least work, given how many entries of the kernel reach a point."""
+
     def cost(axis: int) -> float:
         panels, rest = divmod(lengths[axis], 2 * lanes)
         tiles = panels + (0 if not rest else 0.7 if rest <= lanes else 1)
-        return tiles / lengths[axis] * (1 if axis == _TARGETS else 1.5)  # the others load a vector for each product
+        terms = entries * (1 if axis == _SOURCES else lengths[_SOURCES])
+        return tiles / lengths[axis] * (_COSTS[axis] + _TILE_COST / terms)
 
-    return min(reversed(range(4)), key=cost)
+    return min(reversed(range(len(lengths))), key=cost)
 
 
 class Layout:
@@ -83,62 +91,98 @@ class Layout:
     ) -> None:
         """With `in_patches`, the source has room for an even count of windows, and lanes are the target's channels."""
         self.axes = list(map(_backwards if backwards else _forwards, *windows))
-        size, lead, padded, target_size, runs = zip(*self.axes, strict=True)
-        if in_patches:
-            padded = tuple(n + count % 2 for n, count in zip(padded, target_size, strict=True))
+        self.batch, self.backwards, self.width = batch, backwards, 2 * library.lanes
+        self.target_size, line = tuple(axis.target for axis in self.axes), self.axes[-1].runs[0]
         by_group = (groups, weight[0] // groups, weight[1])
-        in_weight = [0, *strides_of(by_group, math.prod(windows.kernel))]
-        lengths = [batch, *by_group]
+        lengths, in_weight = [batch, *by_group], [0, *strides_of(by_group, math.prod(windows.kernel))]
         if not backwards:
             lengths[2:], in_weight[2:] = lengths[:1:-1], in_weight[:1:-1]
-        _, _, sources, targets = lengths
-        in_target = list(strides_of((batch, groups, targets), math.prod(target_size)))
-        in_target.insert(_SOURCES, 0)
-        self.batch, self.backwards, self.target_size, self.target_image = batch, backwards, target_size, in_target[0]
-        self.lane_axis = lane = _TARGETS if in_patches else _lane_axis(tuple(lengths), library.lanes)
-        if lane == _TARGETS:
-            self.staged = staged = Staged(library, (batch, groups * sources, 1), size, lead, padded)
-            in_staged = [staged.cell, sources, 1, 0]
-        else:
-            split = (math.prod(lengths[:lane]), lengths[lane], math.prod(lengths[lane + 1 : _TARGETS]))
-            self.staged = staged = Staged(library, split, size, lead, padded, by_vectors=True)
-            in_staged = [*strides_of((*lengths[:lane], *lengths[lane + 1 : _TARGETS]), staged.cell), 0]
-            in_staged.insert(lane, 1)
-        self.lanes, lengths[lane] = lengths[lane], 1
-        self.width = 2 * library.lanes
+        targets = lengths[_TARGETS]
+        self.target_image, per_group, per_target = strides_of((batch, groups, targets), math.prod(self.target_size))
+        in_target = [self.target_image, per_group, 0, per_target, line.points.step]
+        lengths += [len(line.points)] * (line.per_point == 1)
+        entries = math.prod(max(len(run.entries) for run in axis.runs) or 1 for axis in self.axes)
+        self.lane_axis = lane = _TARGETS if in_patches else _lane_axis(lengths, entries, library.lanes)
+        self.staged, in_staged = self._stage(library, lengths, in_patches)
+        self.lanes = min(lengths[lane], self.width) if lane == _LINES else lengths[lane]
+        lengths[lane] = 1
         self.outer, self.panels = lengths[_GROUPS] * lengths[_TARGETS], parts(self.lanes, self.width)
         self.steps: list[int] = []
-        for strides in (in_staged, in_weight, in_target, (0, targets, 0, 1)):
+        for strides in (in_staged, [*in_weight, 0], in_target, (0, targets, 0, 1, 0)):
             self.steps += (*walk((lengths[a], strides[a]) for a in (_GROUPS, _TARGETS)), strides[lane])
-        self.phases: list[list[int]] = []
+        self.phases: list[int] = []
         self.rows = self.terms = 0
-        for phase in itertools.product(*runs):
-            points, entries, origin, per_point, per_entry = zip(*phase, strict=True)
-            images, channels = ((lengths[a], in_staged[a]) for a in (_IMAGES, _SOURCES))
-            rows = walk([images, *_scaled(points, per_point, staged.strides)], dot(origin, staged.strides))
-            rows += _ranges(points, target_size, (lengths[_IMAGES], in_target[_IMAGES]))
-            terms = walk([*_scaled(entries, per_entry, staged.strides), channels])
-            terms += _ranges(entries, windows.kernel, (lengths[_SOURCES], in_weight[_SOURCES]))
-            counts = (*map(len, entries), lengths[_SOURCES])
-            *taps, channels = zip(counts, strides_of(counts, self.width), strict=True)
-            self.phases.append([*rows, *terms, *walk([channels, *taps], self.terms * self.width)])
-            self.rows = max(self.rows, lengths[_IMAGES] * math.prod(map(len, points)))
-            self.terms += math.prod(counts)
+        for runs in itertools.product(*(axis.runs for axis in self.axes)):
+            self._add_rows(runs, lengths[_IMAGES], in_staged[_IMAGES])
+            self._add_terms(runs, windows.kernel, lengths[_SOURCES], in_staged[_SOURCES], in_weight[_SOURCES])
         work = self.rows * self.terms * self.outer * self.panels * self.width
         self.chunks = min(max(work // _LEAST_CHUNK, 1), CHUNKS)
-        self.image_size = staged.copies // batch * staged.cell
+        self.image_size = self.staged.copies // batch * self.staged.cell
         self.per_round = parts(_ROUND_ROWS * batch, self.rows)
         fits = self.per_round * self.image_size * library.itemsize <= _ROUND_BYTES
         self.rounds = batch // self.per_round if fits and lane != _IMAGES and not in_patches else 0
 
+    def _stage(self, library: Library, lengths: list[int], in_patches: bool) -> tuple[Staged, list[int]]:
+        """Return the staged source, and its stride along each of the five axes."""
+        size, lead, padded = zip(
+            *((a.source, a.lead, a.padded + a.target % 2 * in_patches) for a in self.axes), strict=True
+        )
+        lane, planes = self.lane_axis, tuple(lengths[:_TARGETS])
+        if lane == _LINES:
+            staged = Staged.by_lines(library, math.prod(planes), size, lead, padded)
+            return staged, [*strides_of(planes, staged.cell), 0, 1]
+        if lane == _TARGETS:
+            staged = Staged.transposed(library, (self.batch, math.prod(planes[1:]), 1), size, lead, padded, False)
+            return staged, [staged.cell, planes[_SOURCES], 1, 0, 0]
+        before, after = planes[:lane], planes[lane + 1 :]
+        staged = Staged.transposed(
+            library, (math.prod(before), planes[lane], math.prod(after)), size, lead, padded, True
+        )
+        strides = strides_of(before + after, staged.cell)
+        return staged, [*strides[:lane], 1, *strides[lane:], 0, 0]
+
+    def _add_rows(self, runs: Sequence[_Run], images: int, in_staged: int) -> None:
+        """Add a phase's first three walks."""
+        points, steps = [run.points for run in runs], [run.per_point for run in runs]
+        room = len(points[-1])
+        if self.lane_axis == _LINES:
+            points[-1], steps[-1] = points[-1][:: self.width], self.width
+        strides, count = self.staged.strides, images * math.prod(map(len, points))
+        self.phases += walk(
+            [(images, in_staged), *_scaled(points, steps, strides)], dot([r.origin for r in runs], strides)
+        )
+        self.phases += _ranges(points, self.target_size, (images, self.target_image))
+        self.phases += walk([(count // len(points[-1]), 0), (len(points[-1]), -self.width)], room)
+        self.rows = max(self.rows, count)
+
+    def _add_terms(self, runs: Sequence[_Run], kernel: Shape, channels: int, in_staged: int, in_weight: int) -> None:
+        """Add a phase's last three walks."""
+        entries = [run.entries for run in runs]
+        counts = (*map(len, entries), channels)
+        *taps, by_channel = zip(counts, strides_of(counts, self.width), strict=True)
+        self.phases += walk(
+            [*_scaled(entries, [r.per_entry for r in runs], self.staged.strides), (channels, in_staged)]
+        )
+        self.phases += _ranges(entries, kernel, (channels, in_weight))
+        self.phases += walk([by_channel, *taps], self.terms * self.width)
+        self.terms += math.prod(counts)
+
     def stages(self, chunks: dict[str, int], source: int, chained: bool, split: "_Split", all_terms: int) -> Stages:
         """Return a step whose operand number `source` is staged, and whose panels have `all_terms` rows."""
         staged = self.staged
-        size = staged.size if "stage" in chunks else 0
+        size = rounded(staged.copies * staged.cell, LINE) if "stage" in chunks else 0
         numbers = [source, *staged.numbers, self.batch, self.per_round, self.image_size, staged.chunks // self.batch]
-        numbers += (size, self.lanes, chained, *self.steps, *split, all_terms, len(self.phases))
+        numbers += (
+            size,
+            self.lanes,
+            chained,
+            *self.steps,
+            *split,
+            all_terms,
+            math.prod(len(axis.runs) for axis in self.axes),
+        )
         size += self.outer * self.panels * all_terms * self.width * (split.shards if "unpack" in chunks else 1)
-        return Stages(chunks, [*numbers, *itertools.chain(*self.phases)], size)
+        return Stages(chunks, numbers + self.phases, size)
 
 
 class _Split(NamedTuple):
@@ -150,11 +194,11 @@ class _Split(NamedTuple):
     shards: int
 
 
-def _scaled(ranges: tuple[range, ...], steps: Shape, strides: Shape) -> list[tuple[int, int]]:
+def _scaled(ranges: Sequence[range], steps: Sequence[int], strides: Shape) -> list[tuple[int, int]]:
     return [(len(r), step * stride) for r, step, stride in zip(ranges, steps, strides, strict=True)]
 
 
-def _ranges(ranges: tuple[range, ...], shape: Shape, before: tuple[int, int]) -> list[int]:
+def _ranges(ranges: Sequence[range], shape: Shape, before: tuple[int, int]) -> list[int]:
     """Return the walk over part of an array of `shape`, inside one other axis."""
     strides = strides_of(shape)
     axes = _scaled(ranges, tuple(r.step for r in ranges), strides)

@@ -39,6 +39,16 @@ template <class S> static INLINE void transpose(S (&v)[4]) {
   }
 }
 
+// Lines are short, so a last vector that overlaps the one before it is much quicker than a scalar tail.
+static INLINE void copy_line(T* to, const T* from, i64 count) {
+  if (count < kLanes) {
+    for (i64 k = 0; k < count; ++k) to[k] = from[k];
+    return;
+  }
+  for (i64 k = 0; k < count - kLanes; k += kLanes) *(Vector*)(to + k) = *(const Vector*)(from + k);
+  *(Vector*)(to + count - kLanes) = *(const Vector*)(from + count - kLanes);
+}
+
 // Offsets at equal steps, in the place of a table of them.
 template <int kStep> struct Every {
   INLINE i64 operator[](i64 p) const { return p * kStep; }

@@ -29,8 +29,10 @@ class Library(NamedTuple):
     lanes: int  # in a vector
     itemsize: int
 
-    def step(self, stages: Stages) -> steps.NativeStep:
-        """Look the functions up."""
+    def step(self, stages: Stages) -> steps.NativeStep | None:
+        """Look the functions up. Returns None if a number, such as a stride, is too large for their arithmetic."""
+        if max(map(abs, stages.numbers)) >= 2**48:
+            return None
         launches = tuple((function_address(self.functions[name]), chunks) for name, chunks in stages.chunks.items())
         return steps.NativeStep(launches, tuple(map(int, stages.numbers)), stages.workspace * self.itemsize)
 

@@ -11,12 +11,16 @@ from minipy.ops import _direct, _native, _winograd
 from minipy.ops._windows import Windows
 
 _LEAST_WORK = 2**21  # multiplications; a smaller eager call is not worth a build
+_MOST_PADDING = 2**26  # elements of it, past which a staged copy must not be nearly all padding
 
 
 @functools.lru_cache(maxsize=256)
 def _step(
     result: str, chained: bool, batch: int, weight: Shape, windows: Windows, groups: int, dtype: numpy.dtype
 ) -> NativeStep | None:
+    padded = math.prod(n + 2 * p for n, p in zip(windows.size, windows.padding, strict=True))
+    if padded > 64 * math.prod(windows.size) and batch * max(weight[0], weight[1] * groups) * padded > _MOST_PADDING:
+        return None
     library = _native.library(dtype, "_products.h", "_direct.cpp", "_winograd.cpp")
     if library is None:
         return None

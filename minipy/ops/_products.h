@@ -39,8 +39,9 @@ struct Walk {
 
 // An operand, seen as (before, across, between, size), is copied as (before, between, cell).
 // A cell has a row of `across` numbers at each of `places`, and zeros in the gaps.
+// With `by_lines`, the operand is seen as (before, size, across), so nothing is transposed.
 struct Staging {
-  i64 operand, across, between, size, cell, block, has_gaps;
+  i64 operand, across, between, size, cell, block, has_gaps, by_lines;
   Walk places;
 };
 
@@ -54,6 +55,11 @@ static OUTLINE void stage_part(Call call, i64 chunk, T* staged) {
   if (s.has_gaps) {
     const i64 from = first ? places[0] : 0;
     clear(cell + from, (first + count < s.size ? places[count] : s.cell) - from);
+  }
+  if (s.by_lines) {
+    const T* const lines = call.operand<T>(s.operand) + (copy * s.size + first) * s.across;
+    for (i64 p = 0; p < count; ++p) copy_line(cell + places[p], lines + p * s.across, s.across);
+    return;
   }
   T* const planes = call.operand<T>(s.operand) + (copy / s.between * s.across * s.between + copy % s.between) * s.size;
   exchange<true>(planes + first, s.between * s.size, Every<1>(), cell, places, s.across, count);

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from minipy.basics import layout
 from minipy.basics.layout import Shape
@@ -10,7 +11,7 @@ from minipy.ops._native import Library, parts, rounded
 ROWS, TERMS, HELD = 6, 256, 768  # as in the header
 CHUNKS = 32  # that large work should come in. It is fixed, so that a sum rounds alike on any number of threads
 _STAGED_AT_ONCE = 2**15  # elements
-_LINE = 64  # bytes
+LINE = 64  # bytes in a cache line
 
 
 def walk(axes: Iterable[tuple[int, int]], start: int = 0) -> list[int]:
@@ -30,24 +31,37 @@ def dot(a: Sequence[int], b: Sequence[int]) -> int:
     return sum(x * y for x, y in zip(a, b, strict=True))
 
 
-class Staged:
-    """A copy of `(before, across, between, *size)` as `(before, between, *padded, across)`, after `lead` zeros.
+class Staged(NamedTuple):
+    """A padded copy of an operand, in `copies` cells. `numbers` is the `Staging` of the header, but for its first."""
 
-    With `by_vectors`, its rows are filled up with zeros to whole vectors.
-    """
+    copies: int
+    cell: int
+    strides: Shape  # of the spatial axes in a cell
+    chunks: int
+    numbers: list[int]
 
-    def __init__(
-        self, library: Library, axes: Shape, size: Shape, lead: Shape, padded: Shape, by_vectors: bool = False
-    ) -> None:
+    @classmethod
+    def transposed(
+        cls, library: Library, axes: Shape, size: Shape, lead: Shape, padded: Shape, by_vectors: bool
+    ) -> "Staged":
+        """Lay `(before, across, between, *size)` out as `(before, between, *padded, across)`, after `lead` zeros.
+
+        With `by_vectors`, rows are filled up with zeros to whole vectors.
+        """
         before, across, between = axes
-        used, line = rounded(across, library.lanes) if by_vectors else across, _LINE // library.itemsize
+        used, line = rounded(across, library.lanes) if by_vectors else across, LINE // library.itemsize
         pitch = used if used % (4 * line) else used + line  # rows at a power of two would evict each other
-        self.strides = strides_of(padded, pitch)
-        self.cell = math.prod(padded) * pitch
-        self.copies = before * between
-        self.size = rounded(self.copies * self.cell, line)
-        points = math.prod(size)
+        strides, cell, points = strides_of(padded, pitch), math.prod(padded) * pitch, math.prod(size)
         block = min(max(_STAGED_AT_ONCE // across // 16 * 16, 64), TERMS)
-        self.chunks = self.copies * parts(points, block)
-        self.numbers = [across, between, points, self.cell, block, padded != size or used != across]
-        self.numbers += walk(zip(size, self.strides, strict=True), dot(lead, self.strides))
+        numbers = [across, between, points, cell, block, padded != size or used != across, False]
+        numbers += walk(zip(size, strides, strict=True), dot(lead, strides))
+        return cls(before * between, cell, strides, before * between * parts(points, block), numbers)
+
+    @classmethod
+    def by_lines(cls, library: Library, planes: int, size: Shape, lead: Shape, padded: Shape) -> "Staged":
+        """Lay `(planes, *size)` out as `(planes, *padded)`, with room for a panel to reach past each plane."""
+        strides, cell, lines = strides_of(padded), math.prod(padded) + 2 * library.lanes, math.prod(size[:-1])
+        block = min(parts(_STAGED_AT_ONCE, size[-1]), TERMS)
+        numbers = [size[-1], 1, lines, cell, block, True, True]
+        numbers += walk(zip(size[:-1], strides, strict=False), dot(lead, strides))
+        return cls(planes, cell, strides, planes * parts(lines, block), numbers)

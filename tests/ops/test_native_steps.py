@@ -77,8 +77,10 @@ CONVOLUTIONS = [
     ((37, 2, 30, 9), (8, 2, 4, 3), {"stride": (2, 1), "padding": 2}, "correlate_in_rounds"),
     ((5, 6, 13, 11), (9, 2, 3, 2), {"stride": (2, 3), "padding": (1, 2), "dilation": (2, 1), "groups": 3}, "match"),
     ((3, 35, 8, 8), (70, 1, 3, 3), {"stride": 2, "groups": 35}, "correlate"),  # lanes are groups,
-    ((2, 40, 7, 6), (1, 40, 2, 3), {"padding": 1}, "correlate"),  # or the source's channels,
-    ((41, 1, 12, 13), (2, 1, 5, 5), {}, "match"),  # or images
+    ((2, 40, 7, 3), (1, 40, 2, 3), {"padding": 1}, "correlate"),  # or the source's channels,
+    ((41, 1, 12, 6), (2, 1, 5, 5), {}, "match"),  # or images,
+    ((3, 2, 9, 45), (1, 2, 3, 4), {"padding": 1, "dilation": (1, 2)}, "match"),  # or lines
+    ((3, 1, 4, 75), (2, 1, 2, 3), {"stride": 2}, "correlate"),
     ((3, 3, 50), (8, 3, 1), {"stride": 4, "padding": 3}, "correlate"),
     ((2, 2, 5, 6, 7), (3, 2, 3, 1, 2), {"padding": 1, "stride": (1, 2, 2), "dilation": (1, 1, 2)}, "correlate"),
     ((4, 16, 8, 8), (16, 16, 3, 3), {"padding": 1}, "patch_correlate"),
@@ -219,6 +221,15 @@ def test_a_step_reads_an_array_before_a_later_write_to_it():
 def test_other_dtypes_are_calls_of_python():
     calls = [[np.array(a * k) for a in normal("c16", (2, 2, 6), (3, 2, 2))] for k in (1, 2j)]
     assert "Python call, 1 times: convolution" in jit_oracle.check(lambda x, w: ops.convolution(x, w), calls).explain()
+
+
+@pytest.mark.parametrize("options", [{"stride": 2**62}, {"dilation": 10**6, "padding": 10**6}])
+def test_extreme_options_under_jit(options):
+    def loss(inputs):
+        return np.sum(ops.pooling(ops.convolution(*inputs, **options), 1, stride=options.get("stride")) ** 2)
+
+    calls = [([np.array(a * k) for a in normal("f8", (2, 2, 5, 5), (3, 2, 3, 3))],) for k in (1, 2)]
+    jit_oracle.check(minipy.grad(loss), calls)
 
 
 def test_threads_convolve_at_once():

@@ -95,11 +95,6 @@ class CpuText(render.Text):
             if self._watches_nan(s):
                 yield f"{self._flag(s)} nan{k} = 0;"
 
-    def accumulator(self, s: Statement) -> str:
-        # As over the axes (0, 2, 3): each run in a register is no longer than a row, and ends in the result's dtype.
-        in_runs = self.kernel.reduced[-2:] == (False, True) and self.specialized.largest[-1] <= LONGEST_ROW
-        return type_name(s.dtype) if in_runs and s.dtype.kind == "f" else super().accumulator(s)
-
     @staticmethod
     def _watches_nan(s: Statement) -> bool:
         return s.how in ("max", "min") and s.dtype.kind == "f"  # a vector maximum skips NaN
