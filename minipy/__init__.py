@@ -39,7 +39,7 @@ from minipy.transforms.jacobians import deriv, hessian, hessian_vector_product, 
 if _typing.TYPE_CHECKING:
     from minipy import extend, interop, kernels, math, nn, ops, scipy, testing  # noqa: F401
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Context",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _MOST_ROWS = 25
+_MOST_LISTED = 3
 _WIDEST_SOURCE = 60
 _HEADINGS = ("line", "forward ms", "backward ms", "saved bytes", "ran on", "source")
 _IS_NUMBER = (False, True, True, True, False, False)
@@ -28,22 +29,18 @@ class Line(NamedTuple):
 
 
 def _short(engines: Sequence[str]) -> str:
-    """Return the engines as one text, with the kernels of each program together."""
-    kernels: dict[str, list[int]] = {}
-    others = []
+    """Return the engines as one text, with the kernels of each program together, and its Python calls too."""
+    groups: dict[tuple[str, str], list[str]] = {}
     for engine in engines:
-        if match := re.fullmatch(r"kernel (\d+) of (.*)", engine):
-            kernels.setdefault(match[2], []).append(int(match[1]))
-        else:
-            others.append(engine)
-    for program, numbers in kernels.items():
-        listed = ", ".join(map(str, sorted(numbers))) if len(numbers) <= 4 else ""
-        others.append(
-            f"kernel{'s' * (len(numbers) > 1)} {listed} of {program}"
-            if listed
-            else f"{len(numbers)} kernels of {program}"
-        )
-    return "; ".join(others)
+        match = re.fullmatch(r"(kernel) (\d+)( of .*)|(Python call) (.*)()", engine)
+        kind, member, owner = [part for part in match.groups() if part is not None] if match else (engine, "", "")
+        groups.setdefault((kind, owner), []).append(member)
+    texts = []
+    for (kind, owner), members in groups.items():
+        members.sort(key=lambda member: (len(member), member))
+        listed = f"{kind}{'s' * (len(members) > 1)} {', '.join(members)}".strip()
+        texts.append(f"{listed if len(members) <= _MOST_LISTED else f'{len(members)} {kind}s'}{owner}")
+    return "; ".join(texts)
 
 
 def _sums(lines: Sequence[Line]) -> list[str]:

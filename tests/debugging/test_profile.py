@@ -12,7 +12,7 @@ import pytest
 import minipy
 import minipy.numpy as np
 from minipy import grad, jit, profile
-from minipy.debugging import profiler
+from minipy.debugging import profiler, table
 from minipy.dispatch import monitor, scope
 
 W, X = numpy.random.default_rng(0).normal(size=(2, 40, 40))
@@ -154,6 +154,12 @@ def test_the_tables():
     assert total.startswith("total") and any("test_profile.py:" in row and "<b>$x$" in row for row in rows)
     page = p._repr_html_()
     assert page.startswith("<table>") and "&lt;b&gt;" in page and "<b>" not in page and "$x$" not in page
+
+
+def test_the_steps_of_a_program_are_listed_in_short():
+    steps = ["kernel 10 of f", "NumPy", "kernel 2 of f", "kernel 0 of g", *(f"Python call {name}" for name in "abcd")]
+    row = table.Line("f.py", 1, "", 0.0, 0.0, 0, tuple(steps))
+    assert "kernels 2, 10 of f; NumPy; kernel 0 of g; 4 Python calls" in table.as_text([row], ["f.py:1"])
 
 
 def test_a_long_table_is_cut_and_its_lines_are_kept():

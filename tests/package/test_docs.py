@@ -1,7 +1,7 @@
 """The manual's examples and the tutorials run.
 
 The `python` blocks of a page share one namespace. A block that follows the line `<!-- needs: gpu -->` is left out
-where there is no card; `mxnet` and `torch` work alike.
+where there is no card; `mxnet`, `torch` and `jax` work alike.
 """
 
 import importlib.util
@@ -21,8 +21,8 @@ BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n+)?```python\n(.*?)^```", re.MUL
 
 
 def is_available(engine):
-    if engine == "torch":
-        return importlib.util.find_spec("torch") is not None
+    if engine in ("torch", "jax"):
+        return importlib.util.find_spec(engine) is not None
     try:
         with using(engine):
             return True
