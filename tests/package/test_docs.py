@@ -45,11 +45,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(padding + block[2], str(page), "exec"), vars(module))
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "tutorials/README.md"], ids=lambda path: str(path.relative_to(ROOT)))
-def test_links_lead_to_files(page):
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = [target for target in re.findall(r"\]\(([^)#\s]+)[^)]*\)", prose) if "://" not in target]
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = [link for link in re.findall(r"\]\(([^)#\s]*)#?([^)\s]*)\)", prose) if "://" not in link[0]]
+    targets = [(page.parent / file if file else page, anchor) for file, anchor in links]
+    assert [
+        (path, anchor) for path, anchor in targets if not path.exists() or (anchor and anchor not in anchors(path))
+    ] == []
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)

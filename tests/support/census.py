@@ -165,6 +165,10 @@ def split(name):
 _INTRODUCTION = """\
 # Coverage
 
+To learn whether a gradient can pass through a NumPy function, search this page for its name. `cumsum`, for one, is
+differentiable, and `argmax` has no derivative by nature. A *tracked* argument is one that depends on what is being
+differentiated.
+
 Every public function, ufunc and method of NumPy {version} is in one of three classes, and a test fails on any that
 is not. `python tests/support/census.py` writes this page from that test's tables.
 
