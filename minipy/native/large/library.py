@@ -15,7 +15,7 @@ import numpy
 
 from minipy.basics.locking import holding
 from minipy.errors import warn
-from minipy.native import background, runtime
+from minipy.native import background, runtime, toolchain
 from minipy.native.toolchain import BuildError
 
 __all__: list[str] = []
@@ -154,6 +154,13 @@ def load(wait: bool = True) -> Library | None:
     return loaded
 
 
+def _build() -> list[ctypes.CDLL]:
+    files = resources.files(__package__)
+    source = "".join(files.joinpath(name).read_text() for name in ("buffers.cpp", "kernels.cpp"))
+    # These loops are plain enough to run as fast with less optimisation, which takes a third less time.
+    return toolchain.libraries([source], [*runtime.flags(), "-O1", "--param=vect-epilogues-nomask=0"])
+
+
 @holding(_lock)
 def _load(wait: bool) -> None:
     global loaded, _refused, _started
@@ -163,9 +170,11 @@ def _load(wait: bool) -> None:
         _refused = True
         return
     try:
-        files = resources.files(__package__)
-        sources = ["".join(files.joinpath(name).read_text() for name in ("buffers.cpp", "kernels.cpp"))]
-        libraries = runtime.with_runtime(sources) if wait else background.without_waiting(runtime.with_runtime, sources)
+        builds = [runtime.with_runtime, _build]
+        for build in builds * (not wait):  # so that both start at once
+            with contextlib.suppress(background.Pending):
+                background.without_waiting(build)
+        libraries = [(build() if wait else background.without_waiting(build))[0] for build in builds]
     except background.Pending:
         _started = True
     except (BuildError, OSError):
