@@ -172,6 +172,53 @@ def test_reductions_round_as_numpys(ufunc):
     assert taken > 10
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "var", "std"])
+def test_functions_and_methods_that_reduce(name):
+    rng, taken = numpy.random.default_rng(6), 0
+    for shape, dtype in zip(SHAPES, "fdfdfd", strict=True):
+        x = values(rng, shape, dtype, special=False).T
+        for options in (
+            {},
+            {"axis": 0, "keepdims": True},
+            {"axis": -1},
+            {"ddof": 1} if name == "var" else {"axis": ()},
+        ):
+            function = getattr([numpy, numpy.ndarray][rng.integers(2)], name)
+            if (found := large.call(function, x, **options)) is not None:
+                assert_same(found, function(x, **options))
+                taken += 1
+    assert taken > 12
+    for options in ({"axis": 1.0}, {"axis": [0]}, {"axis": 7}, {"axis": (0, 0)}, {"where": False}, {"dtype": object}):
+        assert large.call(function, x, **options) is None
+
+
+def test_copies_and_casts():
+    rng, taken = numpy.random.default_rng(7), 0
+    for shape in SHAPES * 3:
+        x = operand(rng, shape, rng.choice([*"fd?lD"]))
+        for function, *args in [(numpy.copy,), (numpy.ndarray.copy,), (numpy.ndarray.astype, rng.choice([*"fd"]))]:
+            found, said = outcome(large.call, function, x, *args)
+            if found is not None:
+                expected, says = outcome(function, x, *args)
+                assert_same(found, expected)
+                assert said == says
+                taken += 1
+    assert taken > 30
+
+
+def test_scipys_ufuncs_unless_they_are_to_report():
+    special = pytest.importorskip("scipy.special")
+    x = values(numpy.random.default_rng(8), 30_000, "d")
+    for name in ("erf", "expit", "gammaln", "ndtri", "logit"):
+        assert getattr(minipy.scipy.special, name)
+        found, said = outcome(large.call, getattr(special, name), x)
+        expected, says = outcome(getattr(special, name), x)
+        assert_same(found, expected)
+        assert said == says
+    with special.errstate(domain="raise"), pytest.raises(special.SpecialFunctionError):
+        minipy.scipy.special.ndtri(np.array(x))
+
+
 @pytest.mark.parametrize("shape", [(50_000,), (700, 64), (700, 3, 5)])
 def test_picking_rows_and_its_gradient(shape):
     rng = numpy.random.default_rng(4)

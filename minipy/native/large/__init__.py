@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy
 
-from minipy.native.large import library, pointwise, products, reductions, rows
+from minipy.native.large import functions, library, pointwise, products, reductions, rows
 
 __all__: list[str] = []
 
@@ -24,9 +24,10 @@ work = 0
 WAYS: dict[Callable[..., Any], Callable[..., Any]] = {
     **{getattr(numpy, name): pointwise.call for name in (*pointwise.EXACT, *pointwise.ROUNDED)},
     **dict.fromkeys(pointwise.OPERATORS, pointwise.call),
-    numpy.copyto: pointwise.copy,
+    **functions.WAYS,
     numpy.ufunc.reduce: reductions.reduce,
-    numpy.ufunc.at: rows.add_at,
+    # These two give what they wrote to, where NumPy's give None. So they stand for themselves.
+    **{way: way for way in (pointwise.copy, rows.add_at)},
 }
 """For a function, one that takes the library, the function and its arguments, and gives its result or None."""
 
@@ -34,7 +35,7 @@ _ndarray = numpy.ndarray
 _next_look = library.BUILD_AFTER
 
 
-def call(function: Callable[..., Any], *operands: Any, **params: object) -> Any:
+def call(function: Callable[..., Any], /, *operands: Any, **params: object) -> Any:
     """Return what `function` gives for these raw operands, or None if the caller must call it."""
     global work
     size, shape = 0, None
@@ -67,8 +68,8 @@ def update(ufunc: numpy.ufunc, target: numpy.ndarray, other: object) -> bool:
 def write(target: numpy.ndarray, value: object, index: Sequence[numpy.ndarray] = (), accumulate: bool = False) -> bool:
     """Do `target[index] = value`, or with `accumulate` add it there; or return False if the caller must."""
     if len(index):
-        return accumulate and call(numpy.ufunc.at, numpy.add, target, tuple(index), value) is not None
-    return update(numpy.add, target, value) if accumulate else call(numpy.copyto, target, value) is not None
+        return accumulate and call(rows.add_at, target, tuple(index), value) is not None
+    return update(numpy.add, target, value) if accumulate else call(pointwise.copy, target, value) is not None
 
 
 def product(a: numpy.ndarray, b: numpy.ndarray) -> Any:
@@ -92,3 +93,8 @@ def drain() -> None:
 def own_loop(function: Callable[..., Any], name: str) -> None:
     """Declare that a pointwise function of minipy's computes what the loop `name` of kernels.cpp does."""
     pointwise.OWN_LOOPS[function], WAYS[function] = name, pointwise.call
+
+
+def other_ufunc(ufunc: numpy.ufunc, is_quiet: Callable[[], bool]) -> None:
+    """Declare that any thread may run the loops of another library's ufunc, whenever `is_quiet()`."""
+    WAYS[ufunc] = lambda *args, **options: pointwise.call(*args, **options) if is_quiet() else None

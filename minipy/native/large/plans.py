@@ -1,11 +1,11 @@
 """What all kinds of large call share: a plan for each signature, and the merging of axes."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
 
-from minipy.basics import layout
 from minipy.basics.layout import Shape
 
 __all__: list[str] = []
@@ -62,12 +62,10 @@ def corner(x: Any) -> Any:
     return x[(slice(2),) * x.ndim] if type(x) is numpy.ndarray and x.ndim else x
 
 
-def strides_like(model: numpy.ndarray, shape: Shape) -> Shape | None:
-    """Return the strides of a result, given NumPy's for the corners of the operands; None if they may differ."""
-    if model.strides == layout.dense_strides(model.shape, model.itemsize):
-        return layout.dense_strides(shape, model.itemsize)
-    # The stride of an axis of length 1 depends on whether the operands are contiguous, which their corners are not.
-    return None if 1 in shape else layout.dense_strides(shape, model.itemsize, layout.axis_order(model.strides))
+def strides_like(model: numpy.ndarray, shape: Shape) -> Shape:
+    """Return the strides of a result, given NumPy's for the corners of the operands."""
+    inner = [(stride, n) for stride, n in zip(model.strides, shape, strict=True) if n > 1]
+    return tuple(model.itemsize * math.prod(n for other, n in inner if other < stride) for stride in model.strides)
 
 
 def merged(shape: Shape, order: Shape, strides: Sequence[Shape]) -> list[tuple[int, list[int]]]:

@@ -38,8 +38,10 @@ _NO_LOOP = (0, 0, 0)
 _UNUSED = [(None,) * (_MOST_OPERANDS - 1 - count) for count in range(_MOST_OPERANDS)]
 
 
-def call(library: Library, function: Function, *operands: Any, out: numpy.ndarray | None = None) -> Any:
+def call(library: Library, function: Function, /, *operands: Any, out: Any = None, **others: object) -> Any:
     """Return what a ufunc, an operator or one of `OWN_LOOPS` gives, or None."""
+    if others:
+        return None
     key: list[Any] = [function]
     numbers = False
     for x in operands:
@@ -55,6 +57,7 @@ def call(library: Library, function: Function, *operands: Any, out: numpy.ndarra
         else:
             return None
     if out is not None:
+        out = out[0] if type(out) is tuple and len(out) == 1 else out
         if not _may_write(out, operands):
             return None
         key += (None, out.shape, out.strides, out.dtype)
@@ -78,7 +81,7 @@ def call(library: Library, function: Function, *operands: Any, out: numpy.ndarra
 
 def copy(library: Library, function: Function, target: numpy.ndarray, value: object) -> Any:
     """Do `target[...] = value` and return `target`, or return None."""
-    return call(library, function, value, out=target) if type(target) is _ndarray else None
+    return call(library, numpy.copyto, value, out=target) if type(target) is _ndarray else None
 
 
 def _described(x: Any, function: Function) -> tuple[object, ...]:
@@ -132,7 +135,7 @@ def _loop(library: Library, function: Function, corners: Sequence[Any], dtype: n
     loop = inner_loop(ufunc, *[x.dtype if numpy.ndim(x) else common for x in corners[:count]])
     if ufunc.__name__ == "power" and dtype.kind not in "fc":
         return None, ""  # its loop raises an exception for a negative exponent
-    return loop if ufunc.__name__ in (*EXACT, *ROUNDED) else None, ufunc.__name__
+    return loop, ufunc.__name__
 
 
 def _converts(x: Any, dtype: numpy.dtype) -> bool:
@@ -152,6 +155,8 @@ def _converts(x: Any, dtype: numpy.dtype) -> bool:
 def _plan(library: Library, function: Function, operands: Sequence[Any], out: numpy.ndarray | None) -> Plan | None:
     if not all(is_plain(x.dtype) for x in (*operands, out) if hasattr(x, "dtype")):
         return None
+    if len(operands) != getattr(function, "nin", len(operands)):
+        return None
     shape = numpy.broadcast_shapes(*map(numpy.shape, operands), () if out is None else out.shape)
     if math.prod(shape) < _FEWEST_ELEMENTS:
         return None
@@ -161,12 +166,14 @@ def _plan(library: Library, function: Function, operands: Sequence[Any], out: nu
         return None
     if out is None:
         strides = plans.strides_like(model, shape)
+        if 1 in shape and strides != layout.dense_strides(shape, model.itemsize):
+            return None  # that axis's stride depends on whether the operands are contiguous, which corners are not
     elif (out.shape, out.dtype) != (shape, model.dtype) or layout.may_repeat(shape, out.strides, out.itemsize):
         return None
     else:
         strides = out.strides
     loop, name = _loop(library, function, corners, model.dtype)
-    if strides is None or loop is None or loop.dtypes[-1] != model.dtype:
+    if loop is None or loop.dtypes[-1] != model.dtype:
         return None
     *wanted, dtype = loop.dtypes
     if not all(numpy.ndim(x) or _converts(x, to) for x, to in zip(operands, wanted, strict=False)):
@@ -175,7 +182,7 @@ def _plan(library: Library, function: Function, operands: Sequence[Any], out: nu
     arrays = _as_arrays(operands, wanted + unused)
     if unused and any(x.ndim for x in arrays[len(wanted) :]):
         return None
-    is_exact = name not in ROUNDED and all(x.kind != "c" for x in loop.dtypes)
+    is_exact = name in (*EXACT, "cast", "") and all(x.kind != "c" for x in loop.dtypes)
     launch = _launch(library, loop, arrays[: len(wanted)], shape, strides, function in OWN_LOOPS, is_exact, len(unused))
     if launch is None:
         return None

@@ -26,15 +26,22 @@ def reduce(
     library: Library,
     function: object,
     ufunc: numpy.ufunc,
-    x: numpy.ndarray,
-    axis: int | tuple[int, ...] | None = 0,
-    dtype: numpy.dtype | None = None,
-    keepdims: bool = False,
+    x: object = None,
+    /,
+    axis: Any = 0,
+    *rest: object,
+    dtype: Any = None,
+    keepdims: Any = False,
+    **others: object,
 ) -> Any:
     """Return `ufunc.reduce(x, axis, dtype, keepdims=keepdims)`, or None."""
-    if type(x) is not numpy.ndarray or x.size < _FEWEST_ELEMENTS:
+    if type(x) is not numpy.ndarray or x.size < _FEWEST_ELEMENTS or rest or others or type(keepdims) is not bool:
         return None
-    key = (ufunc, "reduce", x.shape, x.strides, x.dtype, axis, dtype, keepdims)
+    if not (axis is None or type(axis) is int or (type(axis) is tuple and {*map(type, axis)} == {int})):
+        return None
+    if not (dtype is None or isinstance(dtype, (type, numpy.dtype))):
+        return None
+    key = (ufunc, "reduce", x.shape, x.strides, x.dtype, axis, dtype is None or numpy.dtype(dtype), keepdims)
     plan: Any = known.get(key, True)
     if plan is True:
         plan = plans.learn(key, x.size, _plan, library, ufunc, x, axis, dtype, keepdims)
@@ -59,6 +66,8 @@ def _plan(
 ) -> Plan | None:
     if ufunc not in UFUNCS or not is_plain(x.dtype) or not layout.is_dense(x.shape, x.strides, x.itemsize):
         return None
+    if dtype is not None and not is_plain(numpy.dtype(dtype)):
+        return None
     model = numpy.asarray(ufunc.reduce(plans.corner(x), axis, dtype, keepdims=keepdims))
     gone = range(x.ndim) if axis is None else [a % x.ndim for a in (axis if isinstance(axis, tuple) else (axis,))]
     shape = tuple(1 if a in gone else n for a, n in enumerate(x.shape) if keepdims or a not in gone)
@@ -74,7 +83,7 @@ def _plan(
     outer, n, width = sizes
     loop, adds = inner_loop(ufunc, dtype, dtype), ufunc is numpy.add
     cast = 0 if x.dtype == dtype else library.find(f"cast {code(x.dtype)}{code(dtype)}")
-    if strides is None or n == 1 or loop is None or dtype.char in "eFD" or set(loop.dtypes) != {dtype}:
+    if n == 1 or loop is None or dtype.char in "eFD" or set(loop.dtypes) != {dtype}:
         return None
     if x.dtype != dtype and not (cast and adds):
         return None

@@ -25,11 +25,9 @@ def take(library: Library, function: object, x: numpy.ndarray, *index: numpy.nda
     return None if library.run(plan.words, x, index[0], out, None) == DECLINED else out
 
 
-def add_at(
-    library: Library, function: object, ufunc: numpy.ufunc, x: numpy.ndarray, index: tuple[Any, ...], value: Any
-) -> Any:
+def add_at(library: Library, function: object, x: numpy.ndarray, index: tuple[Any, ...], value: Any) -> Any:
     """Do `numpy.add.at(x, index, value)` and return `x`, or return None."""
-    if ufunc is not numpy.add or type(value) is not numpy.ndarray or not (plan := _plan_for(library, x, index, value)):
+    if type(value) is not numpy.ndarray or not (plan := _plan_for(library, x, index, value)):
         return None
     if not x.flags.writeable or numpy.may_share_memory(x, value) or numpy.may_share_memory(x, index[0]):
         return None
