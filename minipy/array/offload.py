@@ -99,13 +99,13 @@ class _Approval:
         if self.several:
             return tuple([_adopt(engine, *pair) for pair in zip(native, self.sketches, strict=True)])
         sketch = self.sketches[0]
-        if native.shape != self.shape:
+        if (shape := native.shape) != self.shape:
             result = _adopt(engine, native, sketch)
             if self.shape is None:
                 self.strides, self.order = result.strides, layout.axis_order(result.strides)
                 self.shape = result.shape  # last, for other threads' sake
             return result
-        root = _ndarray(self.shape, sketch.dtype, None, 0, self.strides)
+        root = _ndarray(shape, sketch.dtype, None, 0, self.strides)
         storage = Storage(root)
         storage.written_on(engine, engine.pack(native, self.order))
         return over(root, storage, sketch.kind)

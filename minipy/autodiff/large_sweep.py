@@ -38,7 +38,7 @@ def _is_large(entry: Entry) -> bool:
     if type(result) is not Node or type(operation) is not Primitive or result.dtype.kind != "f":
         return False
     source = entry.steps[0].source
-    if type(source) is list or (result.size < _LARGE and math.prod(source.shape) < _LARGE):
+    if isinstance(source, list) or (result.size < _LARGE and math.prod(source.shape) < _LARGE):
         return False
     return bool(operation.kind & _THREADED)
 

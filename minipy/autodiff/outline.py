@@ -1,6 +1,6 @@
 """A backward pass split into what would be the same in another that took its path, and the values that it needs."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -27,7 +27,7 @@ class Outline:
         self.numbers: list[Any] = []
         self._entries, self._variables = entries, variables
         self._seeds = [(place, hold(seed)) for place, seed in seeds]
-        self._key: list[Hashable] = []
+        self._key: list[object] = []
         self._nodes: dict[Node, int] = {}
         self._slots: dict[int, int] = {}
         self._firsts: dict[object, int] = {}  # for each storage, the first of the arrays in it

@@ -153,7 +153,7 @@ def _converts(x: Any, dtype: numpy.dtype) -> bool:
 
 
 def _plan(library: Library, function: Function, operands: Sequence[Any], out: numpy.ndarray | None) -> Plan | None:
-    if not all(is_plain(x.dtype) for x in (*operands, out) if hasattr(x, "dtype")):
+    if not all(is_plain(x.dtype) for x in (*operands, out) if isinstance(x, (_ndarray, numpy.generic))):
         return None
     if len(operands) != getattr(function, "nin", len(operands)):
         return None

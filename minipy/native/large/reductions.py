@@ -58,7 +58,7 @@ def reduce(
 
 def _plan(
     library: Library,
-    ufunc: numpy.ufunc,
+    ufunc: Any,
     x: numpy.ndarray,
     axis: int | tuple[int, ...] | None,
     dtype: numpy.dtype | None,

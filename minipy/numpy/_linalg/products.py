@@ -47,7 +47,7 @@ def _by_right(g: AnyArray, a: AnyArray, *, ndims: tuple[int, int], chained: bool
     return chain_matmul(a.reshape(rows, a.shape[-1]).T, g.reshape((rows, *g.shape[ndims[0] - 1 :])))
 
 
-def _product(a: AnyArray, b: AnyArray, in_rule: bool = True) -> AnyArray:
+def _product(a: Any, b: Any, in_rule: bool = True) -> AnyArray:
     """Return `a @ b`. On minipy's pool it may round otherwise, so outside `grad` BLAS shares it out itself."""
     is_large = type(a) is type(b) is numpy.ndarray and a.size * b.size >= _LARGE
     out = large.product(a, b) if is_large and (in_rule or tape.is_recording()) else None

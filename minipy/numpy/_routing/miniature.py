@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy
 
-from minipy.array.types import Args, Function, Kwargs
+from minipy.array.types import AnyArray, Args, Function, Kwargs
 from minipy.array.values import Array, Stored, host
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.basics import tree
@@ -35,7 +35,7 @@ def suits(*originals: Function | None, looks_at_values: bool = True) -> None:
     _SUITED.update({inspect.unwrap(original): looks_at_values for original in originals if original is not None})
 
 
-def applies(found: Sequence[Stored]) -> bool:
+def applies(found: Sequence[AnyArray]) -> bool:
     """Tell whether a call on these arrays may be rehearsed in miniature. A trace rehearses just once, so in full."""
     return not current().observed and any(x.size >= _FEWEST_ELEMENTS for x in found)
 
@@ -52,7 +52,7 @@ def rehearsed(original: Function, found: Sequence[Stored], args: Args, kwargs: K
     if not str(getattr(original, "__module__", "")).startswith("numpy") and not _are_finite(arrays):
         return None
     several = any(sum(n > _SHORT_AXIS for n in x.shape) > 1 for x in arrays)
-    counts = [abs(x) for x in leaves if looks and isinstance(x, (int, numpy.integer))]  # to compare with lengths
+    counts = [abs(int(x)) for x in leaves if looks and isinstance(x, (int, numpy.integer))]  # to compare with lengths
     short = max([_SHORT_AXIS if several else _SHORT_SIGNAL, *counts])
     long = sorted({n for x in arrays for n in x.shape if n > short})
     lengths = {n: short + 1 + _GAP * rank for rank, n in enumerate(long)}
@@ -86,7 +86,7 @@ def _values(shape: tuple[int, ...], dtype: numpy.dtype) -> numpy.ndarray:
     if dtype.kind not in "fc":
         return numpy.full(shape, dtype.kind == "b", dtype)
     values = numpy.linspace(0.001, 0.01, numpy.prod(shape, dtype=int)).reshape(shape)
-    return (values + 0.9 * numpy.eye(*shape[-2:]) if len(shape) > 1 else values).astype(dtype)
+    return (values + 0.9 * numpy.eye(shape[-2], shape[-1]) if len(shape) > 1 else values).astype(dtype)
 
 
 _stand_in: Callable[..., numpy.ndarray] = functools.lru_cache(maxsize=32)(_values)
