@@ -21,7 +21,7 @@ FROM = 1 << 14
 work = 0
 """Elements that large calls have gone through. A tape tells by it whether its backward pass is large."""
 
-WAYS: dict[object, Callable[..., Any]] = {
+WAYS: dict[Any, Callable[..., Any]] = {
     **{getattr(numpy, name): pointwise.call for name in (*pointwise.EXACT, *pointwise.ROUNDED)},
     **dict.fromkeys(pointwise.OPERATORS, pointwise.call),
     **functions.WAYS,

@@ -32,6 +32,7 @@ BUILD_AFTER = 1 << 23
 
 _DEFAULT_MEGABYTES = 256
 _SET_HANDLER = 304  # its place in the table of NumPy's C API
+_ndarray: Any = numpy.ndarray
 _lock = threading.RLock()
 _core: Any = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -78,7 +79,7 @@ class Library:
 
     def empty(self, shape: tuple[int, ...], dtype: numpy.dtype, strides: tuple[int, ...] | None = None) -> Any:
         """Return an array that owns its memory, which is that of a freed one if there is such."""
-        return self._allocating.copy().run(numpy.ndarray, shape, dtype, None, 0, strides)
+        return self._allocating.copy().run(_ndarray, shape, dtype, None, 0, strides)
 
     def reusing(self, function: Callable[..., Result], *args: object) -> Result:
         """Call `function`, with all the arrays that NumPy makes meanwhile allocated as by `empty`."""
