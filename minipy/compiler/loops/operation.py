@@ -29,6 +29,9 @@ Shadows = dict[Buffer, Buffer]
 class Routine(Primitive):
     """Statements, with the given buffers that they take from operands and those that they give as results."""
 
+    batches_as: "type[BatchedRoutine] | None" = None
+    """What runs a batch of it, and of its derivatives, if the host's cores do not."""
+
     def __init__(self, name: str, statements: list[Statement], inputs: list[Buffer], outputs: list[Buffer]) -> None:
         super().__init__(name, OPAQUE, self.compute)
         self.differentiable = True
@@ -63,7 +66,7 @@ class Routine(Primitive):
         )
 
     def over_batch(self, batched: tuple[bool, ...]) -> "BatchedRoutine":
-        return BatchedRoutine(self, batched)
+        return (self.batches_as or BatchedRoutine)(self, batched)
 
     def active(self, wanted: Sequence[bool]) -> set[Buffer]:
         """Return the buffers that the gradient of some inputs flows through."""
@@ -116,6 +119,7 @@ class Routine(Primitive):
                 [shadows[self.inputs[k]] for k in reached],
                 shadows,
             )
+            routine.batches_as = self.batches_as
             self._gradients[wanted] = routine, seeded, reached
         return self._gradients[wanted]
 
@@ -131,7 +135,7 @@ class BatchedRoutine(Routine):
     def __init__(self, each: Routine, batched: Sequence[bool]) -> None:
         Primitive.__init__(self, f"{each.name}, for a batch", OPAQUE, self.compute)
         self.differentiable, self._each, self._batched = True, each, tuple(batched)
-        self.outputs = each.outputs
+        self.outputs, self._gradients = each.outputs, {}
 
     def compute(self, *operands: Given) -> tuple[numpy.ndarray, ...]:
         return across_cores(self._each.function, operands, self._batched)
@@ -149,7 +153,9 @@ class BatchedRoutine(Routine):
         routine, seeded, reached = self._each.gradient(wanted)
         counts_trips = isinstance(self._each, LoopRoutine)  # each example's sweep starts from its own count
         batched = (self._batched[0] or counts_trips, *self._batched[1:], *[True] * len(seeded))
-        return BatchedRoutine(routine, batched), seeded, reached
+        if wanted not in self._gradients:
+            self._gradients[wanted] = type(self)(routine, batched), seeded, reached
+        return self._gradients[wanted]
 
     def _rule(self, g: Sequence[AnyArray | None], wanted: tuple[bool, ...], *saved: Given) -> list[AnyArray | None]:
         shaped = lambda c, x, batched: (c if batched else c.sum(axis=0)).reshape(x.shape)
@@ -164,7 +170,7 @@ def _conjugate(x: AnyArray | None) -> AnyArray | None:
 class LoopRoutine(Routine):
     """An outermost loop. Its first input is the most trips to run, and its first result how many it ran.
 
-    `finish` may change the results in place.
+    Its second result says how it ended, and `finish` may change that in place.
     """
 
     def __init__(
@@ -176,7 +182,7 @@ class LoopRoutine(Routine):
         finish: Callable[[Memory], None],
     ) -> None:
         super().__init__(name, statements, inputs, outputs)
-        self._finish = finish
+        self.finish = finish
         self._ahead: tuple[numpy.ndarray, ...] | None = None
 
     def prepare(self, operands: Sequence[Given]) -> None:
@@ -196,7 +202,7 @@ class LoopRoutine(Routine):
             run_whole(self.native, memory)
         except Stopped as stop:
             return memory, stop
-        self._finish(memory)
+        self.finish(memory)
         self._ahead = self.results(memory)
         return memory, None
 
@@ -204,7 +210,7 @@ class LoopRoutine(Routine):
         found, self._ahead = self._ahead, None
         if found is None:
             run_whole(self.native, memory := self.memory(operands))
-            self._finish(memory)
+            self.finish(memory)
             found = self.results(memory)
         return found
 

@@ -11,6 +11,7 @@ from minipy.array.values import host
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host
 from minipy.compiler.loops import handover
+from minipy.compiler.loops.card.batches import CardBatch
 from minipy.compiler.loops.card.operation import card_loop
 from minipy.compiler.loops.checkpoints import chosen_budget
 from minipy.compiler.loops.operation import Given, LoopRoutine
@@ -157,6 +158,7 @@ class Roller:
             list(dict.fromkeys(outputs)),
             functools.partial(handover.rank_tags, plan.outcome, exits),
         )
+        routine.batches_as = None if scopes.on_cpu() else CardBatch
         active = routine.active(list(map(tape.is_tracked, operands)))
         if lines := {line for line, args in plan.algebra.through_math.items() if not active.isdisjoint(args)}:
             self._lessons.tracked_math |= lines

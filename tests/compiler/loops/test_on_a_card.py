@@ -10,7 +10,7 @@ from cuda_grid_on_host import DRIVER, CudaGridOnHostPolicy, Function
 import minipy
 import minipy.numpy as np
 from minipy.compiler.loops import checkpoints, roll
-from minipy.compiler.loops.card import launch, text
+from minipy.compiler.loops.card import batches, launch, text
 from minipy.engines.cupy.driver import CompileError, compile_cuda
 
 ON_CARD = "is rolled, as one kernel on the card"
@@ -231,3 +231,55 @@ def test_nvrtc_builds_the_kernels(on_host, monkeypatch, function, shape):
     assert len(kernels) == 2
     for source in kernels:
         assert compile_cuda(source, launch.OPTIONS, 90)
+
+
+def orbit(p, seen):
+    ys, k = np.zeros((41, 2)), 0
+    ys[0] = p[:2]
+    while k < 40 and abs(ys[k, 0]) < 1.5:
+        ys[k + 1] = ys[k] + 0.1 * np.linalg.solve(np.eye(2) + p[2] ** 2, np.sin(ys[k, ::-1] * p[2]) + seen[k])
+        k += 1
+    return np.sum(ys**2)
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Return the sizes of the batches that kernels finish."""
+    sizes, run = [], batches.CardBatch._run
+    monkeypatch.setattr(roll, "_LARGEST_FOR_THE_HOST", 4096)
+    monkeypatch.setattr(batches, "FEWEST_EXAMPLES", 4)
+    monkeypatch.setattr(batches, "_FIRST_ROOM", 256)
+    monkeypatch.setattr(batches.CardBatch, "_run", lambda *args: (run(*args), sizes.append(args[2]))[0])
+    return sizes
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("inside", [True, False], ids=["vmap_of_grad", "grad_of_vmap"])
+def test_a_batch_of_small_loops_has_a_thread_for_each(target, launched, monkeypatch, inside):
+    monkeypatch.setenv("MINIPY_TAPE_MB", "0.2")  # which holds some of the examples at a time
+    seen = np.array(numpy.random.default_rng(0).normal(size=(40, 2)))
+    each = minipy.vmap(minipy.grad(orbit) if inside else orbit, (0, None))
+    compiled = assert_agrees(lambda p: (each if inside else minipy.grad(each))(p, seen), (30, 3), "is rolled")
+    assert compiled.counts.compiled == 1 and launched.count(30) >= 4
+
+
+def test_an_example_that_raises_in_a_batch_is_numpys_error(target, launched):
+    def walk(x, start):
+        for k in range(8):
+            x[0] += x[start + k]
+        return x[0]
+
+    compiled, starts = minipy.jit(minipy.vmap(walk)), np.arange(6) % 2
+    assert compiled(np.ones((6, 10)), starts).tolist() == [9] * 6 and 6 in launched
+    with pytest.raises(IndexError, match="10 is out of bounds"):
+        compiled(np.ones((6, 10)), starts * 3)
+
+
+@pytest.mark.slow
+def test_nvrtc_builds_the_kernels_of_a_batch(on_host, launched, monkeypatch):
+    pytest.importorskip("cupy")
+    sources, load = [], DRIVER.load
+    monkeypatch.setattr(DRIVER, "load", lambda image: sources.append(image.decode()) or load(image))
+    minipy.jit(minipy.vmap(minipy.grad(lambda p: orbit(p, np.ones((40, 2))))))(np.full((5, 3), 0.7))
+    kernels = [source for source in sources if "minipy_entry" in source]
+    assert len(kernels) == 2 and all(compile_cuda(source, launch.OPTIONS, 90) for source in kernels)

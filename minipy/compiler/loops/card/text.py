@@ -23,7 +23,8 @@ _ALONE = 1 << 12  # for an addition that they do not share
 
 
 @functools.cache
-def _prelude() -> str:
+def prelude() -> str:
+    """Return the headers of a routine's kernel."""
     names = ("compiler/loops/routine/complex.h", "compiler/loops/routine/loops.h", "compiler/loops/card/routine.h")
     barriers, *headers = (resources.files("minipy").joinpath(name).read_text() for name in ("kernels/cuda.h", *names))
     return f"#define MINIPY_THREADS {THREADS}\n#define WIDE_MATH\n{barriers}{cuda_text.prelude()}{''.join(headers)}"
@@ -33,7 +34,9 @@ def _slot(nbytes: int) -> int:
     return (nbytes + 15) // 16 * 16
 
 
-class _SerialNestText(NestText):
+class SerialNestText(NestText):
+    """A nest that one thread runs."""
+
     def _chunks(self) -> int:
         return 1
 
@@ -68,7 +71,7 @@ class KernelText(RoutineText):
             "minipy_entry(u64 workspace, u64 table_at, u64 words_at, u64 scratch_at) {",
             "const i64* const words = (const i64*)words_at;",
         ]
-        self.source = _prelude() + render.indented([*head, *words, *entry, "{", *body, "}", "done:", *leaving, "}"])
+        self.source = prelude() + render.indented([*head, *words, *entry, "{", *body, "}", "done:", *leaving, "}"])
 
     def _entry(self) -> Iterator[str]:
         places = self.places
@@ -136,10 +139,10 @@ class KernelText(RoutineText):
             yield from text.lines()
         elif isinstance(step, Nest) and crew is Crew.LEADER:
             yield from ("take_turn(turn, kLeader);", "if (is_leader())")
-            yield from _SerialNestText(step, self.places, False).lines()
+            yield from SerialNestText(step, self.places, False).lines()
         else:
             yield from ["take_turn(turn, kReaders);"] * self._reads_common(step)
-            yield from _SerialNestText(step, self.places, False).lines() if type(step) is Nest else super()._step(step)
+            yield from SerialNestText(step, self.places, False).lines() if type(step) is Nest else super()._step(step)
 
     def _reads_common(self, step: Step) -> bool:
         return not isinstance(step, Swap) and any(self._sharing.is_common(x.buffer) for x in refs_of(step)[0])

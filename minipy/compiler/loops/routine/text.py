@@ -87,14 +87,17 @@ class RoutineText:
 
     def _loop(self, loop: Loop) -> Iterator[str]:
         yield f"while ({self.places.value(loop.again)}) {{"
-        # The weight is rounded, so that the text stays the same when sizes change a little.
-        weight = f"(host.stops_when_spent ? 1 : {1 << _work(loop.body).bit_length()}LL)"
-        yield f"if (UNLIKELY((fuel -= {weight}) < 0)) {{"
-        yield from ("if ((status = poll_signals(host))) goto done;", "fuel = host.fuel;", "}")
+        yield from self._poll(loop)
         for k in sorted({self.places.stacks[move.stack] for move in _moves(loop.body) if move.upwards}):
             yield f"if (UNLIKELY(top{k} > limit{k})) {{ status = kStackFull; goto done; }}"
         yield from self._block(loop.body)
         yield "}"
+
+    def _poll(self, loop: Loop) -> Iterator[str]:
+        # The weight is rounded, so that the text stays the same when sizes change a little.
+        weight = f"(host.stops_when_spent ? 1 : {1 << block_work(loop.body).bit_length()}LL)"
+        yield f"if (UNLIKELY((fuel -= {weight}) < 0)) {{"
+        yield from ("if ((status = poll_signals(host))) goto done;", "fuel = host.fuel;", "}")
 
     def _move(self, move: Move) -> str:
         ref, places = move.ref, self.places
@@ -152,7 +155,7 @@ def _moves(block: Sequence[Step]) -> Iterator[Move]:
             yield from _moves([*step.then, *step.otherwise])
 
 
-def _work(block: Sequence[Step]) -> int:
+def block_work(block: Sequence[Step]) -> int:
     """Return roughly the additions in a block, leaving out the loops inside it."""
     total = 0
     for step in block:
@@ -164,5 +167,5 @@ def _work(block: Sequence[Step]) -> int:
             case Call():
                 total += _PYTHON_CALL
             case If():
-                total += _work(step.then) + _work(step.otherwise)
+                total += block_work(step.then) + block_work(step.otherwise)
     return total
