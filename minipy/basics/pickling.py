@@ -16,7 +16,7 @@ Recipe = tuple[Function, tuple[object, ...]]
 F = TypeVar("F", bound=Function)
 
 
-def _layers(function: object) -> list[object]:
+def layers_of(function: object) -> list[Any]:
     """Return a function and all that it wraps, from the outside in."""
     layers = [function]
     while (inner := getattr(layers[-1], "__wrapped__", None)) is not None and not any(inner is x for x in layers):
@@ -30,7 +30,7 @@ def _member(module: object, qualname: str) -> object:
 
 def _layer_of(module: str, qualname: str, depth: int) -> object:
     """Find a decorated function again. Stored pickles name this, so it keeps its name and its module."""
-    layers = _layers(_member(importlib.import_module(module), qualname))
+    layers = layers_of(_member(importlib.import_module(module), qualname))
     if layers[0] is None or depth >= len(layers):
         raise AttributeError(f"The pickle names the decorated function {qualname}, which {module} no longer has.")
     return layers[depth]
@@ -46,10 +46,10 @@ def reduced(function: object, transform: Function, /, *args: object, **kwargs: o
 
     The arguments stay in plain sight, so that the deep copy of a model transforms the copy's methods.
     """
-    innermost = _layers(function)[-1]
+    innermost = layers_of(function)[-1]
     module, qualname = getattr(innermost, "__module__", ""), getattr(innermost, "__qualname__", "")
     # A decorator takes the name of its function, which then cannot be pickled itself.
-    named = _layers(_member(sys.modules.get(module), qualname))
+    named = layers_of(_member(sys.modules.get(module), qualname))
     for depth, layer in enumerate(named):
         if layer is function:
             return _layer_of, (module, qualname, depth)

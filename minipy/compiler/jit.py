@@ -46,6 +46,11 @@ class Jitted:
     def __set_name__(self, owner: type, name: str) -> None:
         self.__name__ = name  # a bound method is pickled under this
 
+    def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a plain function that runs `function`, which calls this one, compiled as a whole."""
+        compiled = Jitted(function)
+        return lambda *args, **kwargs: compiled(*args, **kwargs)
+
     def _reached_by_jit(self) -> tuple[Any, ...]:
         return (self._function,)
 

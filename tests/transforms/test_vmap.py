@@ -129,7 +129,8 @@ def test_one_run_serves(name, wrap):
     assert not loops(vmap(function), XS, LABELS)
     assert len(function.calls) == 1
     mapped = wrap(vmap(ONCE[name]))
-    mapped(XS[::-1].copy(), LABELS[::-1].copy())
+    assert not loops(mapped, XS[::-1].copy(), LABELS[::-1].copy())
+    assert not loops(wrap(grad(lambda xs: np.sin(vmap(ONCE[name])(xs, LABELS)) * xs.sum())), XS)
     found = mapped(XS, LABELS)
     assert found.dtype == expected.dtype
     assert_allclose(found, expected, rtol=1e-5)
@@ -245,10 +246,13 @@ def test_an_array_that_all_examples_write_to_sees_them_in_turn():
     assert_allclose(total, XS.sum(0))
 
 
-def test_values_that_the_function_keeps_are_each_example_s():
+@pytest.mark.parametrize("around", [lambda f: f, jit, grad], ids=["eager", "jit", "grad"])
+def test_values_that_the_function_keeps_are_each_example_s(around):
     kept = []
-    vmap(lambda x: kept.append(x * 2))(XS)
-    assert_allclose(np.stack(kept), XS * 2)
+    mapped = around(vmap(lambda x: kept.append(x * 2) or x))
+    for scale in (1, 2, 3):
+        mapped(XS * scale)
+    assert_allclose(np.stack(kept), numpy.concatenate([XS * 2, XS * 4, XS * 6]))
 
 
 def test_a_custom_operator_loops_and_says_so():
@@ -328,6 +332,13 @@ def test_trips_that_differ_need_one_program():
         halved = 2.0 ** numpy.ceil(numpy.log2(xs)).clip(0)
         assert_allclose(slopes(xs), 2 * xs / halved**2)
     assert slopes.counts.compiled == 3
+
+
+def test_a_jitted_function_is_compiled_with_its_batch():
+    slopes, stats = vmap(grad(jit(lambda x: np.sum(np.sin(x))))), minipy.get_global_policy().stats
+    slopes(XS), stats.reset()
+    assert_allclose(slopes(XS * 2), numpy.cos(XS * 2))
+    assert sum(stats.calls["jit"].values()) == 1
 
 
 def test_copies_and_pickles():

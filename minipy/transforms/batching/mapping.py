@@ -12,14 +12,13 @@ import numpy
 from minipy.array.access import layout_of, storage_behind, whole, with_layout
 from minipy.array.types import Function, Kwargs
 from minipy.array.values import Array, Scalar, Stored, fresh, host
-from minipy.autodiff import tape
 from minipy.autodiff.arguments import lent
 from minipy.autodiff.entries import Recorder
 from minipy.autodiff.host_call import Proxy, settle, stored_in
 from minipy.autodiff.primitive import copy_of
 from minipy.autodiff.writes import gather, write
 from minipy.basics import generators, tree
-from minipy.basics.pickling import picklable
+from minipy.basics.pickling import layers_of, picklable
 from minipy.dispatch import monitor, scope
 from minipy.numpy._routing.registry import lift
 from minipy.transforms.batching.rules import repeated
@@ -167,11 +166,9 @@ class Mapping:
 
     @staticmethod
     def _keeps_values(run: Run) -> bool:
-        observer = scope.current().observer
-        if (observer is not None and not observer.only_watches) or tape.is_recording() or run.twins.are_gone():
-            return False  # a trace or a tape keeps them too, and cannot be told from the function
-        gc.collect()
-        return not run.twins.are_gone()
+        if run.is_kept():
+            gc.collect()
+        return run.is_kept()
 
     def _rows(self, x: Stored, run: Run | None) -> Array:
         return run.twins.of(x) if run is not None and run.varies(x) else repeated(x, len(run.twins) if run else 1)
@@ -253,7 +250,9 @@ def vmap(fun: Function, in_axes: Axes = 0, out_axes: Axes = 0, *, axis_size: int
                 return results
             return _of_none(fun, arguments, batches, out_axes)
 
-    return mapped
+    # Under `vmap` a jitted function runs eagerly, so one that the user has asked for is put around it instead.
+    compiled = next((layer for layer in layers_of(fun) if hasattr(type(layer), "_around")), None)
+    return mapped if compiled is None else derived(fun, "vmap")(compiled._around(mapped))
 
 
 def _of_none(fun: Function, arguments: tuple[object, Kwargs], batches: Sequence[Array | None], out_axes: Axes) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy
 
-from minipy.array.access import storage_behind
+from minipy.array.access import storage_behind, storages_behind
 from minipy.array.storage import Storage
 from minipy.array.types import Args, Function, Kwargs, Operand
 from minipy.array.values import Array, Scalar, Stored, peek
@@ -67,7 +67,10 @@ class Run(Observer):
         self.sentry: Recorder | None = None
         """Tracks what differs between examples, only to learn whether another thread has used it."""
         self.draws, self._drawn = list(group.draws), 0
-        self._outer, self._outer_tapes = scope.current().observer, set(tape.open_recorders())
+        self._outer, self._outer_tapes = (
+            scope.current().observer,
+            {x: len(x.entries or ()) for x in tape.open_recorders()},
+        )
         self._handles: weakref.WeakKeyDictionary[Handle, Handle] = weakref.WeakKeyDictionary()
         self._exposed: weakref.WeakSet[Storage] = weakref.WeakSet()
         self._copied_views: weakref.WeakKeyDictionary[Storage, Storage] = weakref.WeakKeyDictionary()
@@ -79,6 +82,14 @@ class Run(Observer):
 
     def varies(self, x: object) -> bool:
         return not self.is_alone and self.twins.has(x)
+
+    def is_kept(self) -> bool:
+        """Tell whether a value of its example lives on, other than as one that an outer tape has saved."""
+        alive = set(self.twins.alive())
+        for recorder, start in self._outer_tapes.items() if alive else ():
+            entries = (recorder.entries or [])[start if type(recorder) is Recorder else 0 :]
+            alive -= storages_behind(stored_in(step.saved for entry in entries for step in entry.steps))
+        return bool(alive)
 
     def add(self, x: Stored, batch: Array, is_own: bool = True) -> None:
         """Note what a new value is for each example."""

@@ -53,9 +53,9 @@ class Twins:
         """Tell whether the run made the memory of `x`, so that each example has its own."""
         return storage_behind(x) in self._table and not is_foreign(x)
 
-    def are_gone(self) -> bool:
-        """Tell whether nothing refers to a value that differs between examples."""
-        return not any(self._table.values())
+    def alive(self) -> list[Storage]:
+        """Return the storages that differ between examples, and that something still refers to."""
+        return [storage for storage, twin in self._table.items() if twin is not None]
 
     def add_shared(self, x: Stored) -> None:
         """Note a new value that is the same for all examples."""
