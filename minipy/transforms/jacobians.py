@@ -52,7 +52,9 @@ def _transposed(recording: Recording) -> Recording:
         None if y is None else fresh(numpy.zeros(y.shape, y.dtype) if type(y) is Array else y.dtype.type(0))
         for y in _results(recording)
     ]
-    return Recording(lambda cotangents: recording.pull(cotangents, keep_tape=True), (zeros,), {}, (0,))
+    transposed = Recording(lambda cotangents: recording.pull(cotangents, keep_tape=True), (zeros,), {}, (0,))
+    transposed.lower_order()
+    return transposed
 
 
 @picklable

@@ -239,6 +239,12 @@ class Recording:
         """Return the leaves of `given`, a user's cotangent, or raise unless it is laid out as `value` is."""
         return matching(self.value, given, "the function's result")
 
+    def lower_order(self) -> None:
+        """Tell monitors that this is the record of a linear pass, so that reversing it takes no further derivative."""
+        for entry in self._tape.entries if monitor.monitors() else ():
+            if (site := getattr(entry, "site", None)) and site.order:
+                entry.site = site._replace(order=site.order - 1)
+
     def has_only_builtin_rules(self) -> bool:
         """Tell whether the backward pass is known to be linear, and differentiable unless it raises."""
         return all(entry.operation.repeatable for entry in self._tape.entries)

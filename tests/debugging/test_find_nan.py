@@ -211,6 +211,11 @@ def test_an_example_that_is_dropped_is_no_error():
     assert kept == [1, 2, 3]
 
 
+def test_a_transposed_pass_is_a_first_derivative():
+    told = story(minipy.deriv(slope_of_a_power), X)
+    assert f"in the derivative of the operator ** [power] {culprit(slope_of_a_power)}" in told
+
+
 def test_a_second_derivative_is_named():
     def f(x):
         return np.sum(x**1.5)  # here
