@@ -9,6 +9,9 @@ array([1., 1.])
 import importlib as _importlib
 import typing as _typing
 
+from minipy.basics import extension as _extension  # noqa: F401  # first, since it decides how the core is loaded
+
+# isort: split
 from minipy import array, context, core, dispatch, numpy, primitive  # noqa: F401
 from minipy.basics.adoption import adopt
 from minipy.basics.stable_names import publish as _publish

@@ -19,6 +19,7 @@ from minipy.array.values import Scalar, Stored, peek
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, call_on_host, settle, stored_in
 from minipy.autodiff.primitive import copy_of
+from minipy.autodiff.untracked import on_numbers
 from minipy.dispatch.scope import current
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.ufuncs import lift_ufunc
@@ -165,7 +166,7 @@ def _of_numbers(python: Function, on_tracked: Function) -> Function:
                 return on_tracked(*args, **kwargs)
         return python(*args, **kwargs)
 
-    return function
+    return on_numbers(python, function)
 
 
 @functools.cache
@@ -201,4 +202,5 @@ ORIGINALS: dict[Function, Function] = {ours: getattr(math, name) for name, ours 
 
 for _ours, _original in ORIGINALS.items():
     functools.update_wrapper(_ours, _original, ("__name__", "__qualname__", "__doc__"), ())
+    _ours.__module__ = __name__
 globals().update({name: getattr(math, name) for name in __all__}, **_VERSIONS)

@@ -41,9 +41,17 @@ environment() {
     fi
 }
 
+# build_core NAME: compile the checkout's core for the Python of .venvs/NAME, unless that is there and current.
+build_core() {
+    MINIPY_COMPILED=1 ".venvs/$1/bin/python" -c "import minipy" 2>/dev/null && return
+    echo "Compiling minipy's core" >&2
+    MINIPY_COMPILED=1 ".venvs/$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+}
+
 # The recipes. Editable installs follow the source, so only a change of dependencies rebuilds an environment.
+# They leave the core to `build_core`, since environments share the checkout.
 pip_install() {
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+    MINIPY_COMPILED=0 "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
 # MXNet's metadata forbids NumPy 2, on which minipy runs it, so its dependencies are installed apart.

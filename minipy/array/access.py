@@ -19,8 +19,6 @@ __all__: list[str] = []
 LAYOUT_SLOT = "_raw"
 """The attribute that `layout_of` reads, for a guard that must notice when `rebind` has changed it."""
 
-_new = object.__new__
-
 
 def layout_of(x: Stored) -> numpy.ndarray:
     """Return the host view of `x`, for its flags and its address and to take views of. Its elements may be stale."""
@@ -29,16 +27,7 @@ def layout_of(x: Stored) -> numpy.ndarray:
 
 def with_layout(x: Stored, data: numpy.ndarray) -> Array:
     """Return an array over the memory of `x`. `data` is a view of `layout_of(x)`, or of its storage's root."""
-    view = _new(Array)  # `over`, written out: every view is made here
-    view._raw, view._storage = data, x._storage
-    return view
-
-
-def sliced(x: Stored, key: slice) -> Array:
-    """Return `x[key]`, the commonest view, in one call."""
-    view = _new(Array)
-    view._raw, view._storage = x._raw[key], x._storage
-    return view
+    return over(data, x._storage)
 
 
 def frozen(x: Stored) -> Array:

@@ -1,15 +1,17 @@
 """One allocation: which engines hold a current copy of it, and which tapes track it."""
 
+import gc
 import logging
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, final
 
 import numpy
 from numpy.lib.stride_tricks import as_strided
 
 from minipy.basics import layout
+from minipy.basics.extension.structs import acyclic
 from minipy.basics.locking import holding
 from minipy.dispatch import scope
 from minipy.dispatch.stats import HOST
@@ -25,6 +27,8 @@ if hasattr(os, "register_at_fork"):  # the thread that held the lock at a fork d
     os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
+@acyclic
+@final
 class Storage:
     """The memory behind an array and all its views.
 
@@ -36,13 +40,19 @@ class Storage:
     Its host copy is the only one, and whoever needs its values later must take a snapshot.
     """
 
-    __slots__ = ("__weakref__", "copies", "foreign", "nodes", "root", "stale")
+    __slots__ = ("__weakref__", "copies", "foreign", "nodes", "published", "root", "stale")
+
+    nodes: tuple[Any, ...]
+    copies: dict[Engine, Any] | None
+    stale: bool
+    foreign: bool
+    published: bool  # whether `storage_of` may know it
 
     def __init__(self, root: numpy.ndarray) -> None:
         self.root = root
-        self.nodes: tuple[Any, ...] = ()
-        self.copies: dict[Engine, Any] | None = None
-        self.stale = self.foreign = False
+        self.nodes = ()
+        self.copies = None
+        self.stale = self.foreign = self.published = False
 
     @holding(_lock)
     def fetch(self) -> None:
@@ -107,6 +117,7 @@ class Storage:
     @holding(_lock)
     def publish(self) -> None:
         """Let `storage_of` find this storage, since a plain NumPy view of it is being handed out."""
+        self.published = True
         _by_owner.setdefault(id(owner_of(self.root)), self)
 
 
@@ -129,6 +140,8 @@ def owner_of(array: numpy.ndarray) -> numpy.ndarray:
     while link is not None:
         if isinstance(link, numpy.ndarray):
             array = link
+        if type(link).__name__ == "_buffer_wrapper":  # Python's own, between a buffer and what `__buffer__` gave
+            link = gc.get_referents(link)[0]
         behind = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
         # A Cython array passes `base` on to a view of itself, which gives the array back.
         link = None if behind is link else behind
@@ -150,6 +163,11 @@ def known_storage(array: numpy.ndarray) -> Storage | None:
     return _by_owner.get(id(owner_of(array)))
 
 
+def is_known(storage: Storage) -> bool:
+    """Tell whether a plain NumPy array can lead to `storage`."""
+    return storage.published and known_storage(storage.root) is storage
+
+
 def storage_of(array: numpy.ndarray) -> Storage:
     """Return the one storage of a plain NumPy array's memory. Two would lose gradients."""
     owner = array if array.base is None else owner_of(array)
@@ -161,6 +179,6 @@ def _adopt(owner: numpy.ndarray) -> Storage:
     storage = _by_owner.get(id(owner))
     if storage is None:
         storage = Storage(spanning(owner))
-        storage.foreign = True
+        storage.foreign = storage.published = True
         _by_owner[id(owner)] = storage
     return storage

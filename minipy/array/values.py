@@ -3,7 +3,6 @@
 Members that need only the layout are here. The other methods, and the operators, are attached by `minipy.numpy`.
 """
 
-import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import GenericAlias
@@ -14,15 +13,19 @@ import numpy
 from minipy.array.storage import Storage, storage_of
 from minipy.array_variants import ArrayType
 from minipy.basics import layout
+from minipy.basics.extension import CALLER
+from minipy.basics.extension.structs import blank, recast
 from minipy.context import Context, cpu
 from minipy.dispatch import scope
+from minipy.dispatch.scope import current
+from minipy.dispatch.settings import Settings
 from minipy.engines import cupy_engine, mxnet_engine
 from minipy.engines.base import CPU, Device
 
 PICKLE_VERSION = 1
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
 
-_new = object.__new__
+_ndarray, _bool, _asarray = numpy.ndarray, numpy.bool_, numpy.asarray
 
 
 class Value:
@@ -77,8 +80,8 @@ class Value:
         return _unpickle, (PICKLE_VERSION, *_pickled(self))
 
 
-class Stored(Value):
-    """A value that is a view of a storage. `_raw` is that view on the host, stale or not.
+class View:
+    """A view of a storage. `_raw` is that view on the host, stale or not.
 
     It must not be named `_data`: `numpy.ma` takes that attribute of any object, and would drop the gradient.
     """
@@ -87,6 +90,12 @@ class Stored(Value):
 
     _raw: numpy.ndarray
     _storage: Storage
+
+
+class Stored(View, Value):
+    """A value that is a view of a storage. It is apart from `View`, which takes no new members once compiled."""
+
+    __slots__ = ()
 
     def wait_to_read(self) -> None:
         for engine in self._storage.copies or ():
@@ -102,7 +111,11 @@ class Stored(Value):
         data = self._raw.transpose(*axes)  # type: ignore[arg-type]
         return over(data, self._storage) if type(self) is Array else self
 
-    T = property(transpose)
+    @property
+    def T(self) -> Any:
+        """A view with the axes reversed."""
+        view: View = self
+        return over(view._raw.T, view._storage) if type(self) is Array else self
 
     def _host(self) -> Any:
         """Return what NumPy is given in this value's place."""
@@ -111,8 +124,15 @@ class Stored(Value):
         return self._raw
 
 
+def _of_layout(name: str) -> property:
+    def get(view: View) -> Any:
+        return getattr(view._raw, name)
+
+    return property(get)
+
+
 for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
-    setattr(Stored, _name, property(operator.attrgetter(f"_raw.{_name}")))
+    setattr(Stored, _name, _of_layout(_name))
 
 
 class _ArrayClass(type):
@@ -147,7 +167,8 @@ class Array(Stored, metaclass=_ArrayClass):
         return fresh(raw) if raw.base is None else borrow(raw)
 
     def __len__(self) -> int:
-        return len(self._raw)
+        view: View = self
+        return len(view._raw)
 
 
 class Scalar(Stored):
@@ -158,7 +179,7 @@ class Scalar(Stored):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Answer `isinstance` as NumPy's scalar would, except to minipy, which must tell the two apart."""
-        asker = sys._getframe(1).f_globals.get("__name__", "")
+        asker = sys._getframe(CALLER).f_globals.get("__name__", "")
         return Scalar if asker.startswith("minipy.") else self._raw.dtype.type
 
     @property
@@ -178,7 +199,7 @@ class HostScalar(Value):
     val = Scalar.val
 
     def _host(self) -> Any:
-        return numpy.asarray(self)[()]
+        return recast(PLAIN_SCALARS[type(self)], self)
 
 
 class _NumberClass(type):
@@ -197,6 +218,7 @@ HOST_SCALARS: dict[type, type] = {
     plain: type(plain.__name__, (plain, HostScalar), {"__slots__": (), "__hash__": plain.__hash__})
     for plain in {numpy.dtype(code).type for code in numpy.typecodes["AllInteger"] + "efgFDG"}
 } | {numpy.float64: Number}
+PLAIN_SCALARS: dict[type, type] = {ours: plain for plain, ours in HOST_SCALARS.items()}
 
 
 class ScalarType(type):
@@ -247,7 +269,7 @@ attach(HostScalar)(Value.__reduce__)
 
 def over(data: numpy.ndarray, storage: Storage, kind: type = Array) -> Any:
     """Return an array, or another `kind` of stored value, that is the view `data` of `storage`."""
-    value: Any = _new(kind)
+    value: View = blank(kind)
     value._raw = data
     value._storage = storage
     return value
@@ -255,16 +277,16 @@ def over(data: numpy.ndarray, storage: Storage, kind: type = Array) -> Any:
 
 def own(raw: numpy.ndarray | numpy.generic) -> Any:
     """Return a stored value over `raw`, a dense array or a NumPy scalar that nobody else refers to."""
-    if type(raw) is numpy.ndarray:
+    if type(raw) is _ndarray:
         return over(raw, Storage(raw))
-    raw = numpy.asarray(raw)
-    return over(raw, Storage(raw), Scalar)
+    data = _asarray(raw)
+    return over(data, Storage(data), Scalar)
 
 
 def fresh(raw: numpy.ndarray | numpy.generic) -> Any:
     """Like `own`, for data that came from Python objects and not out of a call: a trace's constant."""
     value = own(raw)
-    observer = scope.current().observer
+    observer = current().observer
     if observer is not None:
         observer.constant(value)
     return value
@@ -291,30 +313,48 @@ def scalar(raw: object) -> Any:
     """Return a NumPy scalar that is neither tracked nor traced as a result of minipy."""
     kind = HOST_SCALARS.get(type(raw))
     if kind is not None:
-        return kind(raw)
-    return fresh(raw) if type(raw) is numpy.bool_ else raw
+        return recast(kind, raw)
+    return truth(bool(raw)) if type(raw) is _bool else raw
+
+
+def truth(holds: bool) -> Any:
+    """Return a boolean result. NumPy allows no subclass of its own type, so it is a `Scalar`."""
+    settings: Settings = current()
+    if settings.observer is not None:
+        return fresh(_bool(holds))
+    data = _TRUE if holds else _FALSE
+    return over(data, Storage(data), Scalar)
 
 
 def host(x: object) -> Any:
     """Return what NumPy is given in place of `x`, without telling a trace. It must not be written to."""
-    return x._host() if isinstance(x, Value) else x
+    kind = type(x)
+    if kind is Array or kind is Scalar:
+        view: View = x  # type: ignore[assignment]
+        if view._storage.stale:
+            view._storage.fetch()
+        return view._raw if kind is Array else view._raw[()]
+    return x if kind is float or kind is int or not isinstance(x, Value) else x._host()
 
 
 def peek(x: object) -> Any:
     """Like `host`, for a value that Python code will act on: a trace then holds only for that value."""
-    if isinstance(x, Stored):
-        observer = scope.current().observer
-        if observer is not None:
-            observer.peek(x)
+    if isinstance(x, View):
+        settings: Settings = current()
+        if settings.observer is not None:
+            settings.observer.peek(x)  # type: ignore[arg-type]
     return host(x)
 
 
 def read_only(raw: object) -> Any:
     """Return a view of a NumPy array that cannot be written through; anything else as it is."""
-    if isinstance(raw, numpy.ndarray):
+    if isinstance(raw, _ndarray):
         raw = raw.view()
-        raw.setflags(write=False)
+        raw.setflags(False)  # type: ignore[call-arg]  # the keyword would double its cost
     return raw
+
+
+_FALSE, _TRUE = read_only(numpy.array(False)), read_only(numpy.array(True))
 
 
 def from_other_library(x: object) -> numpy.ndarray | None:

@@ -13,19 +13,20 @@ from typing import Any
 import numpy
 
 from minipy.array.types import AnyArray, Kwargs, Operand
-from minipy.array.values import Array, Stored, Value, fresh, own, view_of
+from minipy.array.values import Array, Stored, Value, fresh, host, own, view_of
 from minipy.autodiff import kinks
 from minipy.autodiff.entries import Entry, Node, Place, Region, Step, Write, node_at
 from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.autodiff.tape import Tape, is_tracked
 from minipy.autodiff.writes import Scatter, gather, last_writes, write, write_raw
 from minipy.basics import layout
+from minipy.basics.extension.structs import base_of, dtype_of, size_of
 from minipy.dispatch import monitor
 from minipy.dispatch.scope import current
 
 __all__: list[str] = []
 
-_ndarray = numpy.ndarray
+_ndarray, _float64 = numpy.ndarray, numpy.float64
 _DOUBLE = numpy.dtype(float)
 _MOST_TERMS = {"e": 1, "f": 1024, "F": 1024}  # that are added one by one in a narrow dtype
 _CALL_COST = 4096  # elements that NumPy adds in the time of one step of the pass
@@ -42,15 +43,21 @@ def sum_dtype(dtype: numpy.dtype, terms: int) -> numpy.dtype | None:
 class _Sweep:
     """One backward pass on minipy arrays, which engines run, and outer tapes and traces record."""
 
-    raw = False
+    __slots__ = ("owned", "raw", "shadows", "terms", "twins")
+
+    raw: bool
+    shadows: dict[Node, Any]
+    owned: set[Node]
+    twins: dict[Node, Node]
 
     def __init__(self) -> None:
-        self.shadows: dict[Node, Any] = {}
+        self.raw = False
+        self.shadows = {}
         # The first cotangent to arrive is used as it is, and may be another node's too. Only these are ours.
-        self.owned: set[Node] = set()
+        self.owned = set()
         # Once a narrow node has had many terms, the rest go to a twin in double precision, until it is read.
         self.terms: dict[Node, int] = {}
-        self.twins: dict[Node, Node] = {}
+        self.twins = {}
 
     def convert(self, x: Operand) -> Any:
         return hold(x)
@@ -76,94 +83,62 @@ class _Sweep:
 
     def run(self, entries: Iterable[Entry]) -> None:
         """Reverse each entry."""
-        shadows, owned, raw, add = self.shadows, self.owned, self.raw, self.add
-        calls, twins = current().host_calls, self.twins
+        calls = current().host_calls
+        entry: Entry
         for entry in entries:
+            if isinstance(entry, Write):
+                self._reverse_write(entry)
+                continue
             result = entry.result
-            if type(result) is not Node or type(entry) is Write:
-                self._reverse_rare(entry)
-                continue
-            if twins:
-                self._settle(result)
-            g = shadows.pop(result, None)
-            if g is None:
-                continue
-            steps, params = entry.steps, entry.params
-            if result.dtype is not _DOUBLE and result.dtype.kind == "c":
-                self._apply_rules(numpy.conjugate(g), steps, params)
-                continue
-            if not raw:
-                self._apply_rules(g, steps, params)
-                continue
-            # From here on, `_apply_rules` and `add` cut down for real, raw arrays.
-            calls[entry.operation.backward_name] += 1
-            for step in steps:
-                source, rule, saved = step.source, step.rule, step.saved
-                if type(source) is not Node:
-                    self._apply_rules(g, (step,), params)
-                    continue
-                if not (saved or params):
-                    c = rule(g)
-                elif len(saved) == 1 and not params:
-                    x = saved[0]
-                    c = rule(g, x if type(x) is float or not isinstance(x, Value) else x._host())
-                else:
-                    values = [g]
-                    for x in saved:
-                        if type(x) is Array:
-                            values.append(x._host() if x._storage.stale else x._raw)
-                        else:
-                            values.append(x if type(x) is float or not isinstance(x, Value) else x._host())
-                    c = rule(*values, **params) if params else rule(*values)
-                like = result if c is g else c  # a node's shape is quicker to read than an array's
-                if type(c) is not _ndarray or like.shape != source.shape or like.dtype is not source.dtype:
-                    self._deliver(source, c)
-                elif source.dtype is not _DOUBLE and source.dtype.kind == "c":
-                    add(source, numpy.conjugate(c))
-                elif source not in shadows:
-                    shadows[source] = c
-                    if c is not g and c.nbytes > 4096 and c.base is None:
-                        owned.add(source)
-                elif source.dtype is not _DOUBLE:
-                    add(source, c)
-                elif source in owned:
-                    shadows[source] += c
-                else:
-                    total = shadows[source] = shadows[source] + c
-                    if total.nbytes > 4096:
-                        owned.add(source)
-
-    def _reverse_rare(self, entry: Entry) -> None:
-        if isinstance(entry, Write):
-            self._reverse_write(entry)
-        elif isinstance(entry.result, tuple):
-            for node in entry.nodes:
-                self._settle(node)
-            g = tuple(node and _conjugate(self.shadows.pop(node, None)) for node in entry.result)
-            if any(member is not None for member in g):
-                self._apply_rules(g, entry.steps, entry.params)
-
-    def _apply_rules(
-        self, g: AnyArray | tuple[AnyArray | None, ...], steps: Sequence[Step], params: Kwargs | None
-    ) -> None:
-        for step in steps:
-            source, rule, saved = step.source, step.rule, step.saved
-            if self.raw:
-                saved = [x._host() if isinstance(x, Value) else x for x in saved]
-            cotangent = rule(g, *saved, **params) if params else rule(g, *saved)
-            if isinstance(source, list):
-                for place, member in zip(source, cotangent, strict=True):
-                    if place is not None:
-                        self._deliver(place, member)
+            if type(result) is Node:
+                g = self._take(result)
+                if g is not None and self.raw:
+                    calls[entry.operation.backward_name] += 1
             else:
-                self._deliver(source, cotangent)
+                g = self._take_each(result)
+            if g is not None:
+                for step in entry.steps:
+                    self._reverse(step, g, entry.params)
+
+    def _take(self, node: Node) -> Any:
+        """Remove and return the cotangent of a call's result, in autograd's complex convention."""
+        if self.twins:
+            self._settle(node)
+        g = self.shadows.pop(node, None)
+        return g if node.dtype is _DOUBLE else _conjugate(g)
+
+    def _take_each(self, nodes: Any) -> Any:
+        parts = [node and self._take(node) for node in nodes] if isinstance(nodes, tuple) else []
+        return tuple(parts) if any([part is not None for part in parts]) else None
+
+    def _reverse(self, step: Step, g: AnyArray | tuple[AnyArray | None, ...], params: Kwargs | None) -> None:
+        source: Any = step.source
+        saved = step.saved
+        if len(saved) == 1 and not params:  # the commonest, without a tuple of arguments
+            cotangent = step.rule(g, host(saved[0]) if self.raw else saved[0])
+        else:
+            if self.raw and saved:
+                saved = [host(x) for x in saved]
+            cotangent = step.rule(g, *saved, **params) if params else step.rule(g, *saved)
+        if isinstance(source, list):
+            for place, member in zip(source, cotangent, strict=True):
+                if place is not None:
+                    self._deliver(place, member)
+            return
+        self._deliver(source, cotangent)
+        # A large array that the rule has just made can be added to in place.
+        is_new = self.raw and type(cotangent) is _ndarray and cotangent is not g and type(g) is not tuple
+        if is_new and size_of(cotangent) > 512 and base_of(cotangent) is None and self.shadows.get(source) is cotangent:
+            self.owned.add(source)
 
     def _deliver(self, place: Place, cotangent: Operand | Scatter | None) -> None:
         """Add what a rule returned, which is in autograd's complex convention."""
-        if isinstance(cotangent, Scatter):
+        if self.raw and _fits_as_it_is(cotangent, place):
+            self.add(place, cotangent)  # type: ignore[arg-type]
+        elif isinstance(cotangent, Scatter):
             values = self.convert(_conjugate(cotangent.values))
             if place.dtype.char in _MOST_TERMS:
-                picks = math.prod(numpy.broadcast_shapes(*(i.shape for i in cotangent.index)))
+                picks = math.prod(numpy.broadcast_shapes(*[i.shape for i in cotangent.index]))
                 place, values = self._widened(place, values, picks)
             self._scatter(place, values, cotangent.index, accumulate=True)
         elif cotangent is not None:
@@ -177,7 +152,7 @@ class _Sweep:
         if g.shape != shape:
             extra = max(g.ndim - len(shape), 0)
             wanted = (1,) * extra + shape[max(len(shape) - g.ndim, 0) :]
-            axes = tuple(axis for axis, n in enumerate(wanted) if n == 1 and g.shape[axis] != 1)
+            axes = tuple([axis for axis, n in enumerate(wanted) if n == 1 and g.shape[axis] != 1])
             if axes:
                 g = self.sum(g, axes)
             if extra:
@@ -188,7 +163,7 @@ class _Sweep:
 
     def add(self, place: Place, g: AnyArray) -> None:
         """Add `g`, which has the right shape and dtype, to the cotangent of `place`."""
-        if place.dtype.char in _MOST_TERMS:
+        if place.dtype is not _DOUBLE and place.dtype.char in _MOST_TERMS:
             place, g = self._widened(place, g, 1)
         self._add(place, g)
 
@@ -228,6 +203,8 @@ class _Sweep:
             self.shadows[place] = g
         elif self.raw and place in self.owned:
             shadow += g
+        elif self.raw and type(shadow) is _float64:
+            self.shadows[place] = shadow + g
         else:
             total = self.shadows[place] = self.convert(shadow + g)
             if total.ndim:
@@ -240,8 +217,13 @@ class _Sweep:
         node, (offset, shape, strides, dtype) = region.node, region.where
         if 0 in shape:
             return
+        if self.raw and not shape and dtype is node.dtype and not offset % dtype.itemsize:
+            shadow = self._writable(node)
+            line = shadow if shadow.ndim == 1 else layout.in_memory_order(shadow).reshape(-1)
+            line[offset // dtype.itemsize] += g
+            return
         if 0 in strides:
-            axes = tuple(axis for axis, n in enumerate(shape) if n > 1 and not strides[axis])
+            axes = tuple([axis for axis, n in enumerate(shape) if n > 1 and not strides[axis]])
             if axes:
                 g = self.sum(g, axes)
                 shape = g.shape
@@ -323,16 +305,23 @@ class _Sweep:
 class _RawSweep(_Sweep):
     """The same pass on bare NumPy arrays, for when nothing needs to see it."""
 
-    raw = True
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        _Sweep.__init__(self)
+        self.raw = True
 
     def convert(self, x: Operand) -> Any:
-        return x._host() if isinstance(x, Value) else x if hasattr(x, "dtype") else numpy.asarray(x)
+        return host(x) if isinstance(x, Value) or hasattr(x, "dtype") else numpy.asarray(x)
 
     def allocate(self, node: Node, value: Operand) -> Any:
         return fill.function(value, shape=node.shape, dtype=node.dtype, strides=node.strides)
 
-    window = staticmethod(layout.window)  # type: ignore[assignment]
-    write = staticmethod(write_raw)  # type: ignore[assignment]
+    def window(self, shadow: Any, where: layout.Geometry) -> Any:
+        return layout.window(shadow, where)
+
+    def write(self, target: Any, value: Any, index: Sequence[Any] = (), accumulate: bool = False) -> None:
+        write_raw(target, value, index, accumulate)
 
     def constant(self, raw: numpy.ndarray) -> Any:
         return raw
@@ -340,7 +329,7 @@ class _RawSweep(_Sweep):
     def sum(self, g: AnyArray, axes: layout.Shape) -> Any:
         kept = [axis for axis in range(g.ndim) if axis not in axes]
         if g.size < 4096 or g.shape[-1] > 16 or not kept or g.dtype != float:
-            return super().sum(g, axes)
+            return _Sweep.sum(self, g, axes)
         # With a short last axis, as of points in space, `sum` is several times slower than this.
         return numpy.expand_dims(numpy.einsum(g, list(range(g.ndim)), kept), axes)
 
@@ -352,6 +341,15 @@ def fitted(cotangent: Operand | Scatter, place: Place) -> Stored:
     total = fill.apply(0, shape=place.shape, dtype=place.dtype, strides=None)
     write(total, hold(cotangent.values), [hold(i) for i in cotangent.index], accumulate=True, private=True)
     return total
+
+
+def _fits_as_it_is(g: Any, place: Place) -> bool:
+    """Tell whether `g` is real and raw, with the shape and dtype of `place`."""
+    dtype = place.dtype
+    if type(g) is _float64:
+        return dtype is _DOUBLE and not place.shape
+    is_real = dtype is _DOUBLE or dtype.kind == "f"
+    return is_real and type(g) is _ndarray and dtype_of(g) is dtype and g.shape == place.shape
 
 
 def _conjugate(g: AnyArray | None) -> Any:

@@ -14,6 +14,7 @@ import numpy
 from minipy.array.types import Kwargs
 from minipy.array.values import Array
 from minipy.basics import layout
+from minipy.basics.extension.structs import acyclic
 from minipy.basics.sites import Site
 from minipy.dispatch.monitor import here, monitors
 
@@ -42,9 +43,12 @@ class Recorder:
         "thread",
     )
 
+    entries: "list[Entry] | None"  # the tape's, while it is open
+    direct: bool  # whether it is open to all threads alike, and only lists the entries that it is given
+
     def __init__(self) -> None:
-        self.entries: list[Entry] | None = None  # the tape's, while it is open
-        self.direct = False  # whether any thread may simply add to `entries`, which is all that a fast path can do
+        self.entries = None
+        self.direct = False
         self.held = 0  # how many readers count on `entries` to keep all that they are given
         self.paused: tuple[int, ...] = ()  # the threads whose calls it does not see for now
         self.keys: set[Node] = set()  # the scalars that were hashed
@@ -66,11 +70,15 @@ class Recorder:
         """Use up the entries so far, if this is a recorder that does so and none is `held`."""
 
 
+@acyclic
 @final
 class Node:
     """One storage on one tape. A `shared` one is tracked for the tape's own thread alone."""
 
     __slots__ = ("__weakref__", "dtype", "recorder", "shape", "shared", "strides")
+
+    recorder: Recorder
+    shared: bool
 
     def __init__(self, recorder: Recorder, root: numpy.ndarray) -> None:
         self.recorder = recorder
@@ -79,22 +87,29 @@ class Node:
         self.strides = root.strides
         self.shared = False
 
+    def __copy__(self) -> "Node":
+        twin = Node(self.recorder, self)  # type: ignore[arg-type]
+        twin.shared = self.shared
+        return twin
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
 
+@acyclic
 @final
 class Region:
     """A view of a node."""
 
     __slots__ = ("dtype", "node", "shape", "where")
 
+    node: Node
+
     def __init__(self, node: Node, where: layout.Geometry) -> None:
         self.node = node
         self.where = where
-        self.shape = where.shape
-        self.dtype = where.dtype
+        _, self.shape, _, self.dtype = where
 
 
 Place: TypeAlias = Node | Region

@@ -1,6 +1,7 @@
 """One call: to the engine that the policy picks, into the trace, and onto the tapes."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,17 +10,31 @@ import numpy
 import numpy.typing
 
 from minipy.array import offload
-from minipy.array.types import ArrayLike, Kwargs, Order
-from minipy.array.values import PYTHON_SCALARS, Array, Scalar, Stored, Value, borrow, fresh, host, own
+from minipy.array.types import Args, ArrayLike, Kwargs, Order
+from minipy.array.values import PYTHON_SCALARS, Array, Scalar, Stored, Value, View, borrow, fresh, host, own, scalar
 from minipy.autodiff import tape
-from minipy.autodiff.entries import Entry, Place, Places, Rule, Saved, Step
-from minipy.autodiff.host_call import settle
+from minipy.autodiff.entries import Entry, Place, Places, Recorder, Rule, Saved, Step
+from minipy.autodiff.exchange import settle
 from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR, OPAQUE, STRUCTURES, PrimitiveKind
+from minipy.autodiff.untracked import DECLINED, NUMBERS, bare
 from minipy.basics import layout
+from minipy.basics.extension.structs import Double, base_of, size_of
 from minipy.dispatch.scope import current
+from minipy.dispatch.settings import Settings
 from minipy.native import large
 
-_ndarray = numpy.ndarray
+_ndarray, _float64 = numpy.ndarray, numpy.float64
+NO_PARAMS: Kwargs = {}
+_NOTHING: Saved = []  # what all the steps that save nothing share
+_STORED = frozenset({Array, Scalar})
+_ON_DOUBLES: dict[object, Any] = {
+    numpy.add: operator.add,
+    numpy.subtract: operator.sub,
+    numpy.multiply: operator.mul,
+    numpy.divide: operator.truediv,
+    numpy.negative: operator.neg,
+}
+"""Ufuncs whose operators give the same bits on float64 scalars, in a tenth of the time."""
 
 
 def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -34,7 +49,19 @@ class SavingRule(NamedTuple):
     needs: tuple[int, ...]
 
 
-class Primitive(tape.Operation):
+class Runnable:
+    """The part of a primitive that each call reads."""
+
+    __slots__ = ("differentiable", "function", "joint", "name", "rules")
+
+    differentiable: bool
+    function: Callable[..., Any]
+    joint: SavingRule | None
+    name: str
+    rules: list[SavingRule | None]
+
+
+class Primitive(Runnable, tape.Operation):
     """A function that engines run and that has its own derivative rules.
 
     `name` is only for messages, counts and engines' tables; several primitives may share one.
@@ -92,73 +119,151 @@ class Primitive(tape.Operation):
 
     def apply(self, *operands: ArrayLike | None, **params: object) -> Any:
         """Run the call. Operands are minipy's or NumPy's arrays and scalars, or Python numbers."""
-        scope = current()
-        if scope.observer is not None and hasattr(sys.getprofile(), "spares_primitives"):
-            return self._apply_unwatched(operands, params)
-        engine = scope.engine
-        operands = [x if type(x) is Array else _as_operand(x) for x in operands]  # type: ignore[assignment]
-        out, reason = None, ""
-        # Arithmetic on bare numbers stays on the host under every policy.
-        offered = engine is not None and OPAQUE not in self.kind
-        if offered and (self.function is _fill or any(type(x) in (Array, Scalar) for x in operands)):
-            out, reason = offload.run(scope, self.name, self.function, operands, params)
-        elif scope.observer is not None and scope.observer.deputy is not None:
-            out = scope.observer.deputy.call(self, operands, params)
-        if out is None:
-            raws = [host(x) for x in operands]
-            size = 1
-            for raw in raws:
-                if type(raw) is _ndarray:
-                    size *= raw.size
-            try:
-                out = large.call(self.function, *raws, **params) if size >= large.FROM else None
-                out = _own_result(self.function(*raws, **params) if out is None else out, raws)
-            except Exception:
-                scope.saw_exception()
-                raise
-            if not reason or DATA_MOVEMENT not in self.kind:
-                if reason:
-                    offload.note_fallback(scope, self.name, reason)
-                scope.host_calls[self.name] += 1
-        if scope.observer is not None:
-            scope.observer.call(self, operands, params, out)  # type: ignore[arg-type]
-        if self.differentiable:
-            self._record(operands, out, params)
-        return out if type(out) is Array else settle(out)
+        return run(self, operands, params)
 
     def over_batch(self, batched: tuple[bool, ...]) -> "Primitive | None":
         """Return its like for a batch along the first axis of these operands, if it knows better than its kind."""
         return None
 
-    def _apply_unwatched(self, operands: Sequence[ArrayLike | None], params: Kwargs) -> Any:
-        """Run the call out of sight of `jit`'s audit. A primitive is pure, and watching it slows tracing by half."""
-        hook = sys.getprofile()
-        try:
-            sys.setprofile(None)
-            return self.apply(*operands, **params)
-        finally:
-            sys.setprofile(hook)
-
     def _record(self, operands: Sequence[object], out: Stored | tuple[Stored, ...], params: Kwargs) -> None:
-        for recorder, places in tape.sources(operands).items():
-            plans: list[tuple[Place | Places, Rule, tuple[int, ...], Saved]]
-            if self.joint:
-                wanted = [tuple(place is not None for place in places)]
-                plans = [(places, *self.joint, wanted)]
+        primitive: Runnable = self
+        recorder: Recorder
+        places: list[Place | None]
+        found: dict[Recorder, Places] = tape.sources(operands)
+        for recorder, places in found.items():
+            steps: list[Step] = []
+            if primitive.joint is not None:
+                wanted = tuple([place is not None for place in places])
+                steps.append(_step(places, primitive.joint, [wanted], operands, out, recorder))
             else:
-                plans = [(p, *rule, []) for p, rule in zip(places, self.rules, strict=False) if p and rule]
-            steps = []
-            for source, rule, needs, saved in plans:
-                for i in needs:
-                    if i < 0 and isinstance(out, tuple):
-                        # Results are saved one by one, since that is where a write looks for them.
-                        rule = _regrouping(rule, len(saved), len(out))
-                        saved += out
-                    else:
-                        saved.append(out if i < 0 else tape.keep(operands[i], recorder))
-                steps.append(Step(source, rule, saved))
+                for position in range(min(len(primitive.rules), len(places))):
+                    source, saving = places[position], primitive.rules[position]
+                    if source is not None and saving is not None:
+                        saved = [] if saving[1] else _NOTHING
+                        steps.append(_step(source, saving, saved, operands, out, recorder))
             if steps and (node := tape.track_results(out, recorder)):
-                recorder.append(Entry(self, node, steps, params))
+                recorder.append(Entry(self, node, tuple(steps), params or None))
+
+
+def run(primitive: Runnable, operands: Args, params: Kwargs) -> Any:
+    """Do `Primitive.apply`."""
+    scope: Settings = current()
+    if not scope.plain:
+        if scope.observer is not None and hasattr(sys.getprofile(), "spares_primitives"):
+            return _run_unwatched(primitive, operands, params)
+        return _run_followed(primitive, operands, params)
+    raws: list[Any] = []
+    may_be_tracked: bool = False
+    borrows: bool = False
+    for x in operands:
+        kind = type(x)
+        if kind is Array or kind is Scalar:
+            view: View = x
+            storage = view._storage
+            if storage.stale:
+                storage.fetch()
+            if storage.nodes and primitive.differentiable:
+                may_be_tracked = True
+            raws.append(view._raw if kind is Array else view._raw[()])
+        elif kind is float or kind is int:
+            raws.append(x)
+        elif (raw := bare(x)) is not DECLINED:
+            borrows = borrows or kind is _ndarray
+            raws.append(raw)
+        else:
+            return _run_followed(primitive, operands, params)
+    if may_be_tracked and borrows:
+        return _run_followed(primitive, operands, params)
+    raw = _compute(primitive.function, raws, params)
+    scope.host_calls[primitive.name] += 1
+    if not may_be_tracked and type(raw) is not _ndarray and type(raw) in NUMBERS:
+        return scalar(raw)
+    out = _own_result(raw, raws)
+    if may_be_tracked:
+        primitive._record(operands, out, params)  # type: ignore[attr-defined]
+    return out if type(out) is Array else settle(out)
+
+
+def _run_unwatched(primitive: Runnable, operands: Args, params: Kwargs) -> Any:
+    """Run the call out of sight of `jit`'s audit. A primitive is pure, and watching it slows tracing by half."""
+    hook = sys.getprofile()
+    try:
+        sys.setprofile(None)
+        return _run_followed(primitive, operands, params)
+    finally:
+        sys.setprofile(hook)
+
+
+def _compute(function: Callable[..., Any], raws: list[Any], params: Kwargs) -> Any:
+    """Run a primitive's NumPy function."""
+    size: Double = 1
+    operands: list[Any] = raws
+    for x in operands:
+        if type(x) is _ndarray:
+            size *= size_of(x)
+    if size > 1 and size >= large.FROM and (raw := large.call(function, *raws, **params)) is not None:
+        return raw
+    if params:
+        return function(*raws, **params)
+    if size == 1 and _are_doubles(raws):
+        function = _ON_DOUBLES.get(function, function)
+    if len(operands) == 2:  # without a tuple of arguments
+        return function(operands[0], operands[1])
+    return function(operands[0]) if len(operands) == 1 else function(*operands)
+
+
+def _are_doubles(raws: list[Any]) -> bool:
+    found: bool = False
+    for x in raws:
+        if type(x) is _float64:
+            found = True
+        elif type(x) is not float and type(x) is not int:
+            return False
+    return found
+
+
+def _run_followed(primitive: Any, given: Args, params: Kwargs) -> Any:
+    """Run a call that an engine or an observer may have a part in, or whose operands must be converted."""
+    scope = current()
+    operands = [x if type(x) is Array else _as_operand(x) for x in given]
+    out, reason = None, ""
+    # Arithmetic on bare numbers stays on the host under every policy.
+    offered = not scope.plain and scope.engine is not None and OPAQUE not in primitive.kind
+    if offered and (primitive.function is _fill or not _STORED.isdisjoint(map(type, operands))):
+        out, reason = offload.run(scope, primitive.name, primitive.function, operands, params)
+    elif scope.observer is not None and scope.observer.deputy is not None:
+        out = scope.observer.deputy.call(primitive, operands, params)
+    if out is None:
+        raws = [host(x) for x in operands]
+        try:
+            out = _own_result(_compute(primitive.function, raws, params), raws)
+        except Exception:
+            scope.saw_exception()
+            raise
+        if not reason or DATA_MOVEMENT not in primitive.kind:
+            if reason:
+                offload.note_fallback(scope, primitive.name, reason)
+            scope.host_calls[primitive.name] += 1
+    if scope.observer is not None:
+        scope.observer.call(primitive, operands, params, out)
+    if primitive.differentiable:
+        primitive._record(operands, out, params)
+    return out if type(out) is Array else settle(out)
+
+
+def _step(source: Place | Places, saving: Any, saved: Saved, operands: Any, out: Any, recorder: Recorder) -> Step:
+    """Return the step of a `SavingRule`, which gets `saved` and then the values that it names."""
+    rule = saving[0]
+    for position in saving[1]:
+        if position >= 0:
+            saved.append(tape.keep(operands[position], recorder))
+        elif isinstance(out, tuple):
+            # Results are saved one by one, since that is where a write looks for them.
+            rule = _regrouping(rule, len(saved), len(out))
+            saved += out
+        else:
+            saved.append(out)
+    return Step(source, rule, saved)
 
 
 def _regrouping(rule: Rule, start: int, count: int) -> Rule:
@@ -169,7 +274,7 @@ def _regrouping(rule: Rule, start: int, count: int) -> Rule:
 
 
 def _as_operand(x: ArrayLike | None) -> Any:
-    if isinstance(x, (Stored, numpy.generic)) or type(x) in PYTHON_SCALARS or x is None:
+    if type(x) in PYTHON_SCALARS or x is None or isinstance(x, (Stored, numpy.generic)):
         return x
     return borrow(x) if isinstance(x, _ndarray) else fresh(numpy.array(x))
 
@@ -177,15 +282,22 @@ def _as_operand(x: ArrayLike | None) -> Any:
 def _own_result(raw: object, raws: Sequence[object]) -> Any:
     """Return a function's result as stored values, each with a dense storage to itself."""
     if isinstance(raw, _ndarray):
-        if raw.base is not None and (
-            not layout.is_dense(raw.shape, raw.strides, raw.itemsize)
-            or any(isinstance(x, _ndarray) and numpy.may_share_memory(raw, x) for x in raws)
-        ):
-            raw = raw.copy(order="K")
-        return own(raw.copy(order="K") if id(raw) in map(id, raws) else raw)
+        if base_of(raw) is not None and _is_loose(raw, raws):
+            return own(raw.copy(order="K"))
+        for x in raws:
+            if x is raw:
+                return own(raw.copy(order="K"))
+        return own(raw)
     if isinstance(raw, tuple):
-        return tuple(_own_result(member, raws) for member in raw)
-    return own(raw) if isinstance(raw, (numpy.number, numpy.bool_)) else raw
+        return tuple([_own_result(member, raws) for member in raw])
+    return own(raw) if type(raw) is _float64 or isinstance(raw, (numpy.number, numpy.bool_)) else raw
+
+
+def _is_loose(view: numpy.ndarray, raws: Sequence[object]) -> bool:
+    """Tell whether a result that is a view has gaps, or may be of an operand."""
+    if not layout.is_dense(view.shape, view.strides, view.itemsize):
+        return True
+    return any(isinstance(x, _ndarray) and numpy.may_share_memory(view, x) for x in raws)
 
 
 def _fill(

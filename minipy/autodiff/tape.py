@@ -12,9 +12,9 @@ from typing import TypeVar
 
 import numpy
 
-from minipy.array.storage import Storage, known_storage
+from minipy.array.storage import Storage, is_known
 from minipy.array.types import AnyArray
-from minipy.array.values import Array, Stored, geometry_of
+from minipy.array.values import Array, Stored, View, geometry_of
 from minipy.autodiff.entries import (
     Entry,
     Node,
@@ -31,6 +31,7 @@ from minipy.autodiff.entries import (
     Write,
 )
 from minipy.basics import layout
+from minipy.basics.extension.structs import dtype_of
 from minipy.basics.locking import holding
 from minipy.dispatch import scope
 from minipy.errors import no_derivative, user_line
@@ -39,6 +40,7 @@ from minipy.native import large
 __all__: list[str] = []
 
 Result = TypeVar("Result")
+_DOUBLE = numpy.dtype(float)
 
 Slot = tuple[Saved, int]
 """Where a step holds a value."""
@@ -126,6 +128,8 @@ class Tape:
         """Return the slots that refer to `storage`. Indexing on demand spares programs that never write."""
         recent = self.entries[self._indexed :]
         self._indexed += len(recent)
+        entry: Entry
+        step: Step
         for entry in recent:
             for step in entry.steps:
                 for position, value in enumerate(step.saved):
@@ -141,6 +145,11 @@ def is_open(tape: Tape) -> bool:
 
 def _update_direct(recorder: Recorder) -> None:
     recorder.direct = recorder.entries is not None and not recorder.paused and type(recorder) is Recorder
+
+
+def exist() -> bool:
+    """Tell whether any thread has a tape, open or not. Without one, no write needs `protect`."""
+    return bool(_tapes)
 
 
 def open_recorders() -> list[Recorder]:
@@ -252,12 +261,15 @@ def depth() -> int:
 
 def live_nodes(storage: Storage) -> Sequence[Node]:
     """Return the nodes of `storage` on the tapes that record this thread's calls, and forget closed ones."""
+    node: Node
     nodes = storage.nodes
     for node in nodes:
         if not node.recorder.direct or node.shared:
-            break
-    else:
-        return nodes
+            return _seen_by_thread(storage)
+    return nodes
+
+
+def _seen_by_thread(storage: Storage) -> Sequence[Node]:
     nodes = _update_nodes(storage)
     thread = threading.get_ident()
     hidden = [node for node in nodes if node.shared and node.recorder.thread != thread]
@@ -267,15 +279,22 @@ def live_nodes(storage: Storage) -> Sequence[Node]:
     return [node for node in nodes if node not in hidden and thread not in node.recorder.paused]
 
 
+def is_inexact(dtype: numpy.dtype) -> bool:
+    """Tell whether values of a dtype have gradients."""
+    return dtype is _DOUBLE or dtype.kind in "fc"
+
+
 def is_tracked(x: object) -> bool:
     """Tell whether a gradient could flow through `x`."""
-    return (
-        isinstance(x, Stored) and bool(x._storage.nodes) and x._raw.dtype.kind in "fc" and bool(live_nodes(x._storage))
-    )
+    if not isinstance(x, View):
+        return False
+    view: View = x
+    return bool(view._storage.nodes) and is_inexact(dtype_of(view._raw)) and bool(live_nodes(view._storage))
 
 
 def node_of(storage: Storage, recorder: Recorder) -> Node | None:
     """Return the node of `storage` on one tape."""
+    node: Node
     for node in storage.nodes:
         if node.recorder is recorder:
             return node
@@ -287,7 +306,7 @@ def track(x: Stored, recorder: Recorder, shared: bool = False) -> Node:
     node = Node(recorder, x._storage.root)
     node.shared = shared  # before another thread can see the node, and record on this tape
     place(x, node)
-    if known_storage(x._storage.root) is x._storage:
+    if is_known(x._storage):
         aliased.setdefault(recorder, []).append(x._storage)
     _update_nodes(x._storage, node)
     return node
@@ -295,10 +314,11 @@ def track(x: Stored, recorder: Recorder, shared: bool = False) -> Node:
 
 def place(x: Stored, node: Node) -> Place:
     """Return where `x` lies in its node."""
-    data, root = x._raw, x._storage.root
+    view: View = x
+    data, root = view._raw, view._storage.root
     if data is root:
         return node
-    if data.dtype != node.dtype and data.real.dtype != root.real.dtype:
+    if data.dtype is not node.dtype and data.dtype != node.dtype and data.real.dtype != root.real.dtype:
         raise no_derivative(f"Reading the memory of a {node.dtype} array as {data.dtype}", user_line())
     where = layout.geometry(data, root)
     return node if where == (0, node.shape, node.strides, node.dtype) else Region(node, where)
@@ -307,12 +327,15 @@ def place(x: Stored, node: Node) -> Place:
 def sources(operands: Sequence[object]) -> dict[Recorder, Places]:
     """Return, for each tape that tracks an operand, the place of each operand on it, or None."""
     found: dict[Recorder, Places] = {}
+    node: Node
     for position, x in enumerate(operands):
-        if isinstance(x, Stored) and x._storage.nodes and x._raw.dtype.kind in "fc":
-            for node in live_nodes(x._storage):
-                if node.recorder not in found:
-                    found[node.recorder] = [None] * len(operands)
-                found[node.recorder][position] = place(x, node)
+        if isinstance(x, View):
+            view: View = x
+            if view._storage.nodes and is_inexact(dtype_of(view._raw)):
+                for node in live_nodes(view._storage):
+                    if node.recorder not in found:
+                        found[node.recorder] = [None] * len(operands)
+                    found[node.recorder][position] = place(x, node)  # type: ignore[arg-type]
     if len(found) > 1:
         for recorder in found:
             recorder.nested = True
@@ -322,21 +345,27 @@ def sources(operands: Sequence[object]) -> dict[Recorder, Places]:
 def track_results(result: object, recorder: Recorder) -> Node | Results:
     """Give a node to a call's fresh result, or to each of a tuple of them. A single one of whole numbers gets `()`."""
     if isinstance(result, tuple):
-        return tuple(_track_result(member, recorder) for member in result)
+        return tuple([_track_result(member, recorder) for member in result])
     return _track_result(result, recorder) or ()
 
 
 def _track_result(result: object, recorder: Recorder) -> Node | None:
-    if not isinstance(result, Stored) or result._raw.dtype.kind not in "fc":
+    if not isinstance(result, View):
         return None
-    node = Node(recorder, result._storage.root)
-    result._storage.nodes += (node,)
+    view: View = result
+    if not is_inexact(dtype_of(view._raw)):
+        return None
+    node = Node(recorder, view._storage.root)
+    view._storage.nodes += (node,)
     return node
 
 
 def keep(x: object, recorder: Recorder) -> object:
     """Return `x` in a form that a rule can use later: a snapshot if plain NumPy code could change it."""
-    if type(x) is not Array or not x._storage.foreign:
+    if type(x) is not Array:
+        return x
+    view: View = x
+    if not view._storage.foreign:
         return x
     if x._raw.nbytes < _SHARE_SNAPSHOTS_FROM or x._storage.nodes or scope.current().observer is not None:
         return x.copy(order="K")

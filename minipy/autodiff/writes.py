@@ -7,15 +7,18 @@ import numpy
 import numpy.typing
 
 from minipy.array import offload
-from minipy.array.storage import known_storage
+from minipy.array.storage import is_known
 from minipy.array.types import AnyArray, Kwargs, Operand
-from minipy.array.values import Array, Scalar, Stored, fresh, geometry_of, host, view_of
+from minipy.array.values import Array, Scalar, Stored, View, fresh, geometry_of, host, view_of
 from minipy.autodiff import escapes, tape
-from minipy.autodiff.entries import Entry, Places, Step, Write
+from minipy.autodiff.entries import Entry, Places, Recorder, Step, Write
 from minipy.autodiff.kinds import DATA_MOVEMENT, LINEAR
 from minipy.autodiff.primitive import Primitive, copy_of
+from minipy.autodiff.untracked import DECLINED, bare
 from minipy.basics import layout
+from minipy.basics.extension.structs import size_of
 from minipy.dispatch.scope import current
+from minipy.dispatch.settings import Settings
 from minipy.errors import no_derivative, user_line
 from minipy.native import large
 
@@ -72,13 +75,14 @@ def write(
     try:
         if deputy is not None and deputy.write(target, value, accumulate):
             pass
-        elif scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
+        elif scope.plain or scope.engine is None or not offload.write(scope.engine, target, value, index, accumulate):
             raws = host(value), [host(i) for i in index]
             storage.claim_for_host()
             write_raw(data, *raws, accumulate)
     except Exception:
         scope.saw_exception()
         raise
+    recorder: Recorder
     for recorder, (destination, source) in places.items():
         if accumulate and source is None:
             continue
@@ -91,14 +95,14 @@ def write(
 
 
 def _check_first_tracked(target: Array, value: Stored) -> None:
-    if known_storage(target._storage.root) is not target._storage or target._raw.dtype.kind not in "fc":
+    if not is_known(target._storage) or target._raw.dtype.kind not in "fc":
         return
     if tape.is_tracked(value) and not tape.is_tracked(target) and target._raw.flags.writeable:
         tape.protect(target._storage)  # so that no tape's index refers to the storage
         escapes.warn_if_aliased(target)
 
 
-def _places(target: Array, value: Operand) -> dict[tape.Recorder, Places]:
+def _places(target: Array, value: Operand) -> dict[Recorder, Places]:
     """Return the target's and the value's place on each tape, or raise if the write cannot be recorded."""
     data, root = target._raw, target._storage.root
     if data.dtype.kind not in "fc":
@@ -115,31 +119,33 @@ def _places(target: Array, value: Operand) -> dict[tape.Recorder, Places]:
 
 def writable_host(target: Stored) -> numpy.ndarray:
     """Return the host view of an array that is neither tracked nor traced, ready for NumPy to write to."""
-    tape.protect(target._storage)
-    target._storage.claim_for_host()
-    return target._raw
+    view: View = target
+    tape.protect(view._storage)
+    if view._storage.copies is not None:
+        view._storage.claim_for_host()
+    return view._raw
 
 
 def update(ufunc: numpy.ufunc, name: str, x: Array, y: Any) -> bool:
     """Do `ufunc(x, y, out=x)` for an augmented assignment, if it needs no temporary, and tell whether it was done."""
-    kind, data = type(y), x._raw
-    stored = kind is Array or kind is Scalar
-    if not (stored or kind is float or kind is int):
-        return False
-    scope = current()
-    if scope.plain and not tape.is_tracked(x) and not (stored and tape.is_tracked(y)):
-        other = y._host() if stored else y
-        writable_host(x)
-        if data.size < large.FROM or not large.update(ufunc, data, other):
-            ufunc(data, other, out=data)
+    scope: Settings = current()
+    if scope.plain and bare(x) is not DECLINED and (other := bare(y)) is not DECLINED:
+        data = writable_host(x)
+        if size_of(data) < large.FROM or not large.update(ufunc, data, other):
+            ufunc(data, other, data)
+    elif ufunc is numpy.add and _adds_as_it_is(x, y) and current().engine is None:
+        write(x, y, (), True)  # the reverse of adding in place leaves the target's shadow alone
     else:
-        # The reverse of adding in place leaves the target's shadow alone.
-        same = (y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())) if stored else True
-        if not (same and data.dtype.kind in "fc" and ufunc is numpy.add and scope.engine is None):
-            return False
-        write(x, y, accumulate=True)
+        return False
     scope.host_calls[name] += 1
     return True
+
+
+def _adds_as_it_is(x: Array, y: Any) -> bool:
+    kind, data = type(y), x._raw
+    if kind is Array or kind is Scalar:
+        return tape.is_inexact(data.dtype) and y._raw.dtype == data.dtype and y._raw.shape in (data.shape, ())
+    return tape.is_inexact(data.dtype) and (kind is float or kind is int)
 
 
 def share(x: Array) -> numpy.ndarray:

@@ -1,6 +1,5 @@
 """Where a view's elements lie in an allocation. Nothing here reads an element."""
 
-import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -8,12 +7,13 @@ from typing import NamedTuple
 
 import numpy
 
+from minipy.basics.extension.structs import data_address
+
 __all__: list[str] = []
 
 Shape = tuple[int, ...]
 
-_read_pointer = ctypes.c_size_t.from_address
-_DATA_FIELD = object.__basicsize__
+_new_tuple = tuple.__new__
 
 
 class Geometry(NamedTuple):
@@ -26,16 +26,13 @@ class Geometry(NamedTuple):
 
 
 def address(array: numpy.ndarray) -> int:
-    """Return the address of the first element.
-
-    NumPy's ABI puts it right after the object header; `array.ctypes.data` takes ten times as long.
-    """
-    return _read_pointer(id(array) + _DATA_FIELD).value
+    """Return the address of the first element."""
+    return data_address(array)
 
 
 def geometry(view: numpy.ndarray, root: numpy.ndarray) -> Geometry:
     """Describe `view` relative to the start of `root`."""
-    return Geometry(address(view) - address(root), view.shape, view.strides, view.dtype)
+    return _new_tuple(Geometry, (address(view) - address(root), view.shape, view.strides, view.dtype))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,6 +9,7 @@ import numpy
 
 import minipy
 from minipy import engines
+from minipy.basics import extension
 from minipy.engines.base import CPU, Device
 from minipy.engines.mxnet.importing import has_cuda_build
 from minipy.native import cache, runtime, toolchain
@@ -66,6 +67,7 @@ def lines() -> Iterator[str]:
     yield f"minipy {minipy.__version__} on Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     yield f"Context {minipy.current_context()}, policy {minipy.get_global_policy().name}"
     yield f"NumPy: {numpy.__version__}"
+    yield f"Core: {'compiled' if extension.IN_USE else 'plain Python; install with a C compiler for cheaper calls'}"
     probes: dict[str, Callable[[], str]] = {
         "MXNet": _mxnet,
         "CuPy": _cupy,

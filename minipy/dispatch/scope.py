@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minipy.dispatch.observer import Observer, Stack
+from minipy.dispatch.settings import Settings
 from minipy.dispatch.stats import HOST
 from minipy.engines.base import Device, Engine
 
@@ -32,12 +33,11 @@ class _Defaults:
     policy: "Policy"  # set as `policy.py` is imported
 
 
-class Scope:
+class Scope(Settings):
     """The settings that one stretch of one thread runs under."""
 
-    __slots__ = ("__weakref__", "_engine", "host_calls", "observer", "outer", "own_device", "own_policy", "plain")
+    __slots__ = ("__weakref__", "_engine", "outer", "own_device", "own_policy")
 
-    host_calls: dict[str, int]
     _engine: Any
 
     def __init__(
@@ -49,7 +49,7 @@ class Scope:
 
     def forget(self) -> None:
         """Drop what was derived from the defaults. The next call looks the engine up again."""
-        self.plain = False  # True once calls are known to go straight to NumPy, unobserved
+        self.plain = False
         self._engine = NotImplemented
 
     @property

@@ -11,7 +11,7 @@ class Stats:
     """Calls per engine, fallbacks per reason and bytes per route."""
 
     def __init__(self) -> None:
-        self.calls: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self.calls: dict[str, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         self.fallbacks: dict[tuple[str, str], int] = defaultdict(int)
         self.bytes_moved: dict[tuple[str, str], int] = defaultdict(int)
 

@@ -117,7 +117,7 @@ def _counterpart(member: Any, module_name: str, name: str) -> Any:
         member = series.counterpart(member)
     elif isinstance(member, _DISPATCHER) or inspect.isroutine(member):
         member = lift(member)
-    if type(member) is types.FunctionType and member.__module__ in (lift.__module__, __name__):
+    if getattr(member, "__module__", None) in (lift.__module__, __name__) and not isinstance(member, _KeepingClass):
         member.__module__, member.__qualname__ = module_name, name  # so that it pickles by this name
     return member
 

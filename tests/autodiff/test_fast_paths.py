@@ -1,6 +1,9 @@
-"""Each fast path gives what the general one gives: the same calls, the same tape and the same gradients."""
+"""Each fast path gives what the general one gives: the same values, the same tape and the same gradients."""
 
 import functools
+import itertools
+import operator
+import warnings
 
 import numpy
 import pytest
@@ -9,11 +12,11 @@ from oracle import assert_same, collect, flatten
 import minipy
 import minipy.numpy as np
 from minipy.array.values import Stored, Value
-from minipy.autodiff import backward, shortcut
+from minipy.autodiff import backward
 from minipy.autodiff.entries import Entry, Node, Region, Step
-from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.tape import Tape
 from minipy.dispatch import scope
+from minipy.dispatch.observer import Observer
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning"),
@@ -59,99 +62,127 @@ def described(x, numbers):
     return type(x), repr(x) if isinstance(x, (int, float, complex)) else None
 
 
-def compare_with_apply(function, inputs, monkeypatch):
-    def run():
-        policy = minipy.dispatch.policy.create("auto")
-        tape, _, ends, results = scope.call(recorded, (function, inputs), {}, policy=policy)
-        return described([tape.entries, ends, results], {}), policy.op_stat()
+def compare_with_general(function, inputs):
+    """An observer, even one that does nothing, sends every call along the general route."""
 
-    function(np, *map(np.array, inputs))  # which fills any cache
-    fast = run()
-    # The shortcut hands to `apply` each call in a scope that is not known to be plain.
-    monkeypatch.setattr(shortcut, "current", lambda: scope.Scope(None, None, None, None))
-    assert run() == fast
+    def run(observer):
+        tape, _, ends, results = scope.call(recorded, (function, inputs), {}, observer=observer)
+        return described([tape.entries, ends, results], {})
 
-
-@table("CASES", "VALUES")
-def test_the_shortcut_records_what_apply_does(case, monkeypatch):
-    compare_with_apply(case.function, case.inputs, monkeypatch)
-
-
-OPERANDS = [
-    lambda x: x,
-    lambda x: x[::-1],
-    lambda x: x[1],
-    lambda x: x[1, ...],
-    lambda x: x.imag if x.dtype.kind == "c" else x.T,
-    minipy.stop_gradient,
-    lambda x: numpy.ones(3),
-    lambda x: np.arange(1, 4),
-    lambda x: 2,
-    lambda x: 0.5,
-]
+    assert run(None) == run(Observer())
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize("dtype", "efdD")
-@pytest.mark.parametrize("name", ["add", "multiply", "divide", "power"])
-def test_the_shortcut_on_each_kind_of_operand(name, dtype, monkeypatch):
-    def pairs(np, x):
-        return [(getattr(np, name)(a(x), b(x)), np.exp(a(x))) for a in OPERANDS for b in OPERANDS]
+@pytest.mark.parametrize("order", "CF")
+def test_elements_are_recorded_as_the_general_route_does(dtype, order):
+    def elements(np, m, v):
+        i, buffer = np.arange(3)[1], np.zeros(3, dtype)
+        buffer[0] = m[1, 2] * v[-1] - m[0][i] / 3
+        buffer[i] += -m.T[i, 0]
+        m[i, numpy.int8(0)], m[0, 1:], m[0, 0], v[...] = buffer[1], v[:2], 0.5, m[1, 1]
+        return [*v, m[::-1][0, 0], m, buffer, m.imag[1, 1] if dtype == "D" else m[None, ..., 1]]
 
-    compare_with_apply(pairs, [numpy.array([0.5, 1, 2], dtype)], monkeypatch)
+    inputs = [numpy.arange(1.0, 7).reshape(2, 3).astype(dtype, order), numpy.array([0.5, 1, 2], dtype)]
+    compare_with_general(elements, inputs)
+
+
+def outcome(function, *args):
+    with warnings.catch_warnings(record=True) as caught, numpy.errstate(all="warn"):
+        warnings.simplefilter("always")
+        try:
+            result = numpy.asarray(function(*args))
+        except (ArithmeticError, TypeError, ValueError) as error:
+            return type(error)
+    return result.dtype, repr(result.tolist()), [str(x.message) for x in caught]
 
 
 @pytest.mark.quick
-def test_a_plain_call_takes_the_shortcut(monkeypatch):
-    def general(self, operands, out, params):
-        calls.append(self.name)
-
-    calls = []
-    monkeypatch.setattr(Primitive, "_record", general)
-    tape, *_ = recorded(lambda np, x: np.sin(x) * x, [numpy.ones(3)])
-    assert (len(tape.entries), calls) == (2, [])
-
-
-class RuleByRule(backward._RawSweep):
-    """The raw sweep without the branch that `run` writes out."""
-
-    def run(self, entries):
-        for entry in entries:
-            if type(entry) is not Entry or type(entry.result) is not Node:
-                self._reverse_rare(entry)
-                continue
-            self._settle(entry.result)
-            if (g := self.shadows.pop(entry.result, None)) is not None:
-                self._apply_rules(backward._conjugate(g), entry.steps, entry.params)
+@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow lt le gt ge eq ne".split())
+def test_scalar_arithmetic_has_numpys_bits_and_warnings(name):
+    doubles = [0.0, -0.0, 0.1, -3.0, 1e-200, 5e-324, 1e200, 1.7e308, 2.0**53, numpy.inf, numpy.nan]
+    numpys = [*map(numpy.float64, doubles), numpy.float32(0.1), numpy.int64(2**62), numpy.uint8(3), numpy.complex64(1j)]
+    function, ours = getattr(operator, name), minipy.array.wrap
+    for a, b in itertools.product(numpys, [*numpys, *doubles, 0, 3, 2**53 + 1, True]):
+        for other in [b, ours(b)] if isinstance(b, numpy.generic) else [b]:
+            assert outcome(function, ours(a), other) == outcome(function, a, b)
+            if other is not b or not isinstance(b, numpy.generic):
+                assert outcome(function, other, ours(a)) == outcome(function, b, a)
 
 
-def compare_sweeps(function, inputs, monkeypatch, scale=1.0):
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda c: np.add(c, c, out=c),
+        lambda c: np.multiply(c, 5, c),
+        lambda c: np.cumsum(c, 0, None, c),
+        lambda c: c.clip(7, 8, c),
+        lambda c: c.fill(9),
+        lambda c: c.put(0, 9),
+        lambda c: np.copyto(c, 9),
+        lambda c: np.add.at(c, 0, 9),
+        lambda c: np.ravel(c).__setitem__(0, 9),
+        lambda c: c.__setitem__([0], 9),
+        lambda c: c.__imul__(numpy.full(2, 9.0)),
+        lambda c: np.random.default_rng(0).random(2, float, c),
+    ],
+)
+def test_an_untracked_write_lands_and_leaves_what_a_tape_saved(write):
+    def loss(x):
+        product = x * c
+        write(c)
+        return product.sum()
+
+    c, alone = np.array([2.0, 3.0]), np.array([2.0, 3.0])
+    write(alone)
+    assert minipy.grad(loss)(np.ones(2)).tolist() == [2, 3] != c.tolist() == alone.tolist()
+
+
+@pytest.mark.quick
+def test_views_from_untracked_calls_share_the_storage_and_its_flags():
+    def loss(x):
+        m[0, 1] = x
+        return sum(view.sum() for view in views)
+
+    m = np.zeros((2, 2))
+    views = [
+        m.reshape(4),
+        np.ravel(m[:1]),
+        np.asarray(m),
+        np.einsum("ij->ji", m),
+        *np.split(m, 1),
+        m.astype("d", copy=0),
+    ]
+    assert minipy.grad(loss)(1.0) == len(views)
+    assert not np.diagonal(m).flags.writeable and not np.broadcast_to(m, (2, 2)).flags.writeable
+
+
+def compare_sweeps(function, inputs, scale=1.0):
     tape, variables, ends, _ = recorded(function, inputs)
     rng = numpy.random.default_rng(0)
     seeds = [(end, rng.normal(size=end.shape).astype(end.dtype)) for end in ends]
     before = [seed.copy() for _, seed in seeds]
     gradients = functools.partial(backward.backward, tape, seeds, variables, keep_tape=True)
     fast = gradients()
-    for sweep in (RuleByRule, backward._Sweep):
-        monkeypatch.setattr(backward, "_RawSweep", sweep)
-        for a, b in zip(fast, gradients(), strict=True):
-            assert (a is None) == (b is None)
-            if a is not None:
-                assert_same(a[...], numpy.asarray(b), scale)
+    for a, b in zip(fast, scope.call(gradients, (), {}, observer=Observer()), strict=True):
+        assert (a is None) == (b is None)
+        if a is not None:
+            assert_same(a[...], numpy.asarray(b), scale)
     assert all(numpy.array_equal(seed, old) for (_, seed), old in zip(seeds, before, strict=True))
 
 
 @table("CASES")
 @pytest.mark.parametrize("precision", ["double", "single"])
-def test_the_sweeps_agree(case, precision, monkeypatch):
+def test_the_sweeps_agree(case, precision):
     narrow = {"d": "f", "D": "F"} if precision == "single" else {}
     inputs = [x.astype(narrow.get(x.dtype.char, x.dtype)) for x in case.inputs]
-    compare_sweeps(case.function, inputs, monkeypatch, case.tolerance)
+    compare_sweeps(case.function, inputs, case.tolerance)
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize("dtype", "efdD")
-def test_the_sweeps_agree_where_large_cotangents_are_added_in_place(dtype, monkeypatch):
+def test_the_sweeps_agree_where_large_cotangents_are_added_in_place(dtype):
     def shared(np, x, y, row):
         total, product = x + y, x * y
         product[::2] += np.sin(total[1::2])
@@ -159,4 +190,4 @@ def test_the_sweeps_agree_where_large_cotangents_are_added_in_place(dtype, monke
 
     rng = numpy.random.default_rng(1)
     inputs = [rng.uniform(size=shape).astype(dtype) for shape in [(2000, 3), (2000, 3), 3]]
-    compare_sweeps(shared, inputs, monkeypatch)
+    compare_sweeps(shared, inputs)

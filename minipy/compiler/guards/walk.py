@@ -216,6 +216,8 @@ class Walk(Definitions):
             self._follow(gc.get_referents(x)[:-1])
         elif kind is _CACHED:
             self._cache(x)
+        elif "cython_function" in kind.__name__ and package_of(x) == "minipy":  # of the compiled core
+            self._follow([getattr(x, "__wrapped__", None)])
         elif isinstance(x, (types.BuiltinFunctionType, types.MethodWrapperType)) or "cython_function" in kind.__name__:
             if x in (repr, ascii, format):
                 self.names.add(SHOWS)

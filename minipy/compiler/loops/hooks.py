@@ -212,7 +212,7 @@ class Hooks:
         if isinstance(node, ast.GeneratorExp):
             use = Use.SUM if callee is sum else Use.EXTREME if callee is min or callee is max else None
         else:
-            nested = isinstance(node.elt, ast.ListComp) and type(callee) is FunctionType and callee in TAKE_AN_ARRAY
+            nested = isinstance(node.elt, ast.ListComp) and type(callee) is _LIFTED and callee in TAKE_AN_ARRAY
             use = Use.ROWS if nested else Use.LIST
         is_long = sequences.is_indexable(iterable) and sequences.real_length(iterable) >= _FEWEST_ITEMS
         if use is None or not is_long or _trace() is None:
@@ -352,7 +352,8 @@ def _joiner(function: Function, items: Growing) -> Function | None:
 
 
 def _joins(function: Function) -> bool:
-    return function is sum or (type(function) is FunctionType and (function in TAKE_AN_ARRAY or function in _JOIN))
+    return function is sum or (type(function) is _LIFTED and (function in TAKE_AN_ARRAY or function in _JOIN))
 
 
+_LIFTED = type(lift(numpy.stack))
 _JOIN = frozenset(lift(getattr(numpy, name)) for name in ("stack", "vstack", "hstack", "concatenate"))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from minipy.array.access import is_stale, layout_of, may_be_tracked, sliced, with_layout
+from minipy.array.access import is_stale, layout_of, may_be_tracked, with_layout
 from minipy.array.types import AnyArray, ArrayLike, Key, Operand
 from minipy.array.values import PYTHON_SCALARS, Array, HostScalar, Scalar, Stored, Value, scalar
 from minipy.autodiff import tape
@@ -128,8 +128,6 @@ def _select(x: Array, key: Key) -> _Selection:
 
 def getitem(x: Array, key: Key) -> Any:
     """Return `x[key]`."""
-    if type(key) is slice:
-        return sliced(x, key)
     data, plain = layout_of(x), key if type(key) is tuple else (key,)
     if _BASIC.issuperset(map(type, plain)):
         return _element_or_view(x, data, plain)

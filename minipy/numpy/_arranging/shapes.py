@@ -45,7 +45,7 @@ def _is_ours(x: object) -> bool:
     return type(x) is numpy.ndarray or bool(stored_in((x,)))
 
 
-@direct(*VIEWS.split())
+@direct(*VIEWS.split(), viewing=True)
 def view(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Run a function that returns views of its first argument."""
     if not args:
@@ -61,7 +61,7 @@ def view(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-@direct(numpy.atleast_1d, numpy.atleast_2d, numpy.atleast_3d, numpy.broadcast_arrays)
+@direct(numpy.atleast_1d, numpy.atleast_2d, numpy.atleast_3d, numpy.broadcast_arrays, viewing=True)
 def _view_of_each(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not any(map(_is_ours, args)) or any(type(x) is not numpy.ndarray and isinstance(x, numpy.ndarray) for x in args):
         return pass_through(original, args, kwargs)
@@ -69,7 +69,7 @@ def _view_of_each(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _rewrap(original(*(layout_of(x) for x in arrays), **kwargs), arrays)
 
 
-@direct(*QUERIES.split())
+@direct(*QUERIES.split(), viewing=True)
 def _query(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     def stand_in(x: object) -> Any:
         if type(x) is Scalar and is_stale(x):
@@ -113,7 +113,7 @@ def reshape(x: Array, shape: ShapeLike, order: Order | None = "C", copy: bool | 
     return with_layout(x, layout_of(x).reshape(shape, order=order))
 
 
-@direct(numpy.reshape)
+@direct(numpy.reshape, viewing=True)
 def _reshape(original: Function, /, *args: Any, **kwargs: Any) -> AnyArray:
     a = args[0] if args else kwargs.get("a")
     if not _is_ours(a):
@@ -145,7 +145,7 @@ def ravel(x: Array, order: Order | None = "C", copy: bool = False) -> Array:
     return with_layout(x, data.reshape(-1))
 
 
-@direct(numpy.ravel)
+@direct(numpy.ravel, viewing=True)
 def _ravel(original: Function, /, a: ArrayLike, order: Order | None = "C") -> AnyArray:
     return ravel(convert.array(a), order) if _is_ours(a) else pass_through(original, (a, order), {})
 

@@ -18,11 +18,13 @@ from minipy.basics import layout
 from minipy.dispatch.scope import current
 from minipy.engines import cupy_engine
 from minipy.engines.base import Device, Engine
+from minipy.errors import TrackedValueError, user_line
 from minipy.numpy._members.memory import handed_out
-from minipy.numpy._members.protocols import refuse_if_tracked
+from minipy.numpy._members.protocols import asked_by_sparse_operator, refuse_if_tracked
 from minipy.numpy._routing.registry import direct
 
 _DL_CPU, _DL_CUDA, _DL_CUDA_MANAGED = 1, 2, 13  # DLPack's device types
+_WRITABLE = 1  # the buffer protocol's flag
 _lent: weakref.WeakKeyDictionary[Storage, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -95,6 +97,24 @@ def _array_interface(self: Array) -> dict[str, Any]:
 
 
 attach(Array, name="__array_interface__")(property(_array_interface))
+
+
+@attach(Array)
+def __buffer__(self: Array, flags: int, /) -> memoryview:
+    """Lend the memory read-only, as `numpy.asarray` does. Python asks from 3.12 on.
+
+    NumPy asks too, ahead of `__array__`, and goes on to that after any error. So an error here changes nothing else.
+    """
+    if tape.is_tracked(self):
+        raise TrackedValueError(
+            f"Reading the buffer of a tracked array would drop its gradient ({user_line()}).\n"
+            "Use minipy.numpy's functions, or call .asnumpy() first if no gradient is wanted."
+        )
+    if self.dtype.kind not in "biufcSU" or self.dtype.metadata or asked_by_sparse_operator():
+        raise BufferError(f"This array of dtype {self.dtype} has no buffer. Call numpy.asarray on it first.")
+    if flags & _WRITABLE:
+        raise BufferError("The buffer of a minipy array is read-only. Its attribute `data` can be written to.")
+    return self.__array__().data
 
 
 def _kind_for_pandas(self: Array) -> str:

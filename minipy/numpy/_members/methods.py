@@ -1,6 +1,7 @@
 """The attributes and methods of NumPy's arrays and scalars."""
 
 import functools
+import operator
 import os
 import pickle
 import sys
@@ -13,11 +14,13 @@ from minipy.array.access import layout_of, may_be_tracked, with_layout
 from minipy.array.types import AnyArray, ArrayLike, Function, Order
 from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, Value, attach, host, peek, wrap
 from minipy.autodiff import escapes
+from minipy.autodiff.arithmetic import itself_if_real, of_host_scalar
 from minipy.autodiff.primitive import copy_of, hold
+from minipy.autodiff.untracked import Passage, with_passage
 from minipy.numpy._arranging import shapes
 from minipy.numpy._members.protocols import warn_if_tracked
 from minipy.numpy._routing import convert, creation
-from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.registry import call, passage_of
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 
@@ -26,11 +29,18 @@ def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     return functools.update_wrapper(method, getattr(numpy.ndarray, name), ("__name__", "__qualname__", "__doc__"), ())
 
 
-def _function_as_method(original: Function) -> Callable[..., Any]:
-    def method(self: Value, *args: Any, **kwargs: Any) -> Any:
-        return call(original, (self, *args), kwargs)
+def _numpys_if_untracked(general: Function, name: str, like: Function) -> Callable[..., Any]:
+    """Return a method that is NumPy's own on an untracked array. It writes and is counted as the function `like` is."""
 
-    return _described(method, original.__name__)
+    def find() -> Passage | None:
+        model = passage_of(like)
+        return model and Passage(getattr(numpy.ndarray, name), model.name, True, model.read_only_up_to)
+
+    return _described(with_passage(find, general), name)
+
+
+def _function_as_method(original: Function) -> Callable[..., Any]:
+    return _numpys_if_untracked(lambda *args, **kwargs: call(original, args, kwargs), original.__name__, original)
 
 
 _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
@@ -105,7 +115,7 @@ def _part(name: str) -> property:
             raise TypeError("A real array has no imaginary part to set.")
         get(self)[...] = value
 
-    return property(get, set_)
+    return property(itself_if_real(get) if name == "real" else get, set_)
 
 
 Stored.real, Stored.imag = _part("real"), _part("imag")  # type: ignore[attr-defined]
@@ -146,6 +156,15 @@ def _other_method(name: str) -> Callable[..., Any]:
 
 for _name in ("sort", "partition", "compress", "tofile"):
     setattr(Stored, _name, _other_method(_name))
+
+
+for _name, _like in {
+    **{name: getattr(numpy, name) for name in ("clip", "copy", "ravel", "reshape")},
+    "astype": numpy.ndarray.astype,
+    "fill": numpy.copyto,
+    "flatten": numpy.copy,
+}.items():
+    setattr(Array, _name, _numpys_if_untracked(getattr(Array, _name), _name, _like))
 
 
 def _as_bytes(name: str) -> Callable[..., Any]:
@@ -224,9 +243,7 @@ def _kept_ours(name: str) -> Any:
             return getattr(hold(self._host()), name)(*args, **kwargs)  # the others may be tracked or written to
         return ours(getattr(self._host(), name)(*args, **kwargs))
 
-    if name in ("real", "imag", "T"):
-        return property(lambda self: ours(getattr(self._host(), name)))
-    return method
+    return property(of_host_scalar(operator.attrgetter(name))) if name in ("real", "imag", "T") else method
 
 
 _KEPT_OURS = """real imag T __copy__ __deepcopy__ all any argmax argmin argsort byteswap choose clip compress conj

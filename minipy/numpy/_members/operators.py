@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy
 
-from minipy.array.access import may_be_tracked
 from minipy.array.types import ArrayLike, Function
 from minipy.array.values import Array, HostScalar, Scalar, Stored, Value, attach, host, scalar
-from minipy.autodiff import escapes, tape
+from minipy.autodiff import arithmetic, tape
 from minipy.autodiff.host_call import Proxy, stored_in
-from minipy.autodiff.shortcut import shortcut
-from minipy.autodiff.writes import update
 from minipy.dispatch.scope import current
 from minipy.numpy._elementwise import pointwise
 from minipy.numpy._linalg import products
 from minipy.numpy._members.protocols import refuse_if_tracked
 from minipy.numpy._routing.registry import pass_through, rehearse, route_of, store
-from minipy.numpy._routing.ufuncs import SIMPLE, lift_ufunc
+from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _ARITHMETIC = {
     "add": numpy.add,
@@ -48,7 +45,7 @@ _COMPARISONS = {
 }
 _UNARY = {"neg": numpy.negative, "pos": numpy.positive, "abs": numpy.absolute, "invert": numpy.invert}
 _OWN_PRIMITIVES = {
-    "pow": shortcut(pointwise.power_operator),
+    "pow": pointwise.power_operator.apply,
     "eq": pointwise.equal_operator.apply,
     "ne": pointwise.not_equal_operator.apply,
     "matmul": products.matmul,
@@ -99,50 +96,23 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
             refuse_if_tracked(self, f"Arithmetic with a {type(other).__name__}", "Convert that with np.asarray first")
         return pass_through(python, operands, {})
 
-    def forward(self: Value, other: object) -> Any:
-        return apply(self, other) if type(other) in SIMPLE else unusual(self, other)
-
-    def backward(self: Value, other: object) -> Any:
-        return apply(other, self) if type(other) in SIMPLE else unusual(self, other)
-
-    return backward if reflected else forward
-
-
-def _watched(compare: Callable[[Value, object], object], equality: bool) -> Callable[[Value, object], object]:
-    """Return a comparison of scalars that is loud where a solver or a cache acts on a tracked one."""
-
-    def method(self: Value, other: object) -> object:
-        result = compare(self, other)
-        for x in (self, other):
-            if isinstance(x, Scalar) and may_be_tracked(x):
-                escapes.refuse_in_search(x, sys._getframe(1))
-                if equality:
-                    escapes.warn_if_keys_match(self, other, result)
-                break
-        return result
-
-    return method
+    return arithmetic.binary(apply, unusual, reflected)
 
 
 def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
     """Return the operator of host scalars: NumPy's own scalar arithmetic, with the result wrapped."""
     python = _python_operator(name)
 
-    def method(self: HostScalar, other: object) -> Any:
+    def unusual(self: HostScalar, other: object) -> Any:
         if isinstance(other, Stored) or type(other) is numpy.ndarray or (type(other) is list and stored_in(other)):
             return stored_version(self, other)
-        if (observer := current().observer) is not None and observer.only_watches and type(other) in SIMPLE:
+        if (observer := current().observer) is not None and observer.only_watches and type(other) in arithmetic.SIMPLE:
             return stored_version(self, other)
         a, b = self._host(), host(other)
         result = python(b, a) if reflected else python(a, b)
         return tuple(map(scalar, result)) if type(result) is tuple else scalar(result)
 
-    return method
-
-
-def _in_place(original: numpy.ufunc) -> Callable[..., Any]:
-    ufunc, name = lift_ufunc(original), original.__name__  # NumPy builds the name anew each time it is read
-    return lambda self, other: self if update(original, name, self, other) else ufunc(self, other, out=self)
+    return arithmetic.of_host_scalars(python, unusual, reflected)
 
 
 def _multiply_in_place(self: Array, other: ArrayLike) -> Any:
@@ -155,9 +125,9 @@ def _multiply_in_place(self: Array, other: ArrayLike) -> Any:
 
 
 def _unary(name: str, original: numpy.ufunc) -> None:
-    apply, python = lift_ufunc(original).apply, _python_operator(name)
-    setattr(Stored, f"__{name}__", lambda self: apply(self))
-    attach(HostScalar, name=f"__{name}__")(lambda self: scalar(python(self._host())))
+    python = _python_operator(name)
+    setattr(Stored, f"__{name}__", arithmetic.unary(lift_ufunc(original).primitive))
+    attach(HostScalar, name=f"__{name}__")(arithmetic.of_host_scalar(python))
 
 
 for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
@@ -165,11 +135,11 @@ for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
         _method = _binary(_name, _ufunc, reflected=bool(_prefix))
         setattr(Stored, f"__{_prefix}{_name}__", _method)
         if _name in _COMPARISONS:
-            _method = _watched(_method, _name == "eq")
+            _method = arithmetic.watched(_method, _name == "eq")
             setattr(Scalar, f"__{_name}__", _method)
         attach(HostScalar, name=f"__{_prefix}{_name}__")(_on_numbers(_name, _method, reflected=bool(_prefix)))
     if _name in _ARITHMETIC and _name != "divmod":
-        setattr(Array, f"__i{_name}__", _in_place(_ufunc))
+        setattr(Array, f"__i{_name}__", arithmetic.in_place(lift_ufunc(_ufunc)))
 for _name, _ufunc in _UNARY.items():
     _unary(_name, _ufunc)
 attach(Array, name="__imatmul__")(_multiply_in_place)

@@ -4,7 +4,7 @@ import math
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy
@@ -12,7 +12,7 @@ import numpy
 from minipy.array.access import layout_of, storage_behind
 from minipy.array.types import Args, ArrayLike, DTypeLike, Function, Key, Kwargs
 from minipy.array.values import Array, Scalar, Stored, attach, host, peek, read_only
-from minipy.autodiff import escapes, tape
+from minipy.autodiff import arithmetic, escapes, subscripts, tape
 from minipy.autodiff.host_call import map_nested
 from minipy.autodiff.writes import share
 from minipy.dispatch.scope import current
@@ -130,10 +130,6 @@ def _lossy(conversion: type) -> Callable[[Stored], Any]:
     return method
 
 
-def _exact(conversion: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: conversion(peek(self), *args)
-
-
 def _text(conversion: Callable[..., str]) -> Callable[..., str]:
     def method(self: Stored, *args: str) -> str:
         observer = current().observer
@@ -147,19 +143,20 @@ def _text(conversion: Callable[..., str]) -> Callable[..., str]:
 for _name, _method in {
     "float": _lossy(float),
     "complex": _lossy(complex),
-    "int": _exact(int),
-    "bool": _exact(bool),
-    "index": _exact(operator.index),
+    "int": arithmetic.conversion(int),
+    "bool": arithmetic.__bool__,
+    "index": arithmetic.conversion(operator.index),
     "repr": _text(repr),
     "str": _text(str),
     "format": _text(format),
 }.items():
     setattr(Stored, f"__{_name}__", _method)
 for _name, _conversion in {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc}.items():
-    setattr(Scalar, f"__{_name}__", _exact(_conversion))  # type: ignore[arg-type]
+    setattr(Scalar, f"__{_name}__", arithmetic.conversion(_conversion))  # type: ignore[arg-type]
 
-attach(Array, name="__getitem__")(getitem)
-attach(Array, name="__setitem__")(setitem)
+attach(Array, name="__getitem__")(subscripts.reader(getitem))
+attach(Array, name="__setitem__")(subscripts.writer(setitem))
+attach(Array, name="__iter__")(subscripts.iterator(getitem))
 attach(Scalar, name="__iter__")(None)
 attach(Scalar, name="__getitem__")(lambda self, key: getitem(convert.array(self), key))
 
@@ -173,13 +170,6 @@ def __hash__(self: Scalar) -> int:
 @attach(Scalar)
 def __round__(self: Scalar, ndigits: int | None = None) -> Any:
     return round(peek(self)) if ndigits is None else numpy.round(self, ndigits)
-
-
-@attach(Array)
-def __iter__(self: Array) -> Iterator[Any]:
-    if not self.ndim:
-        raise TypeError("iteration over a 0-d array")
-    return (getitem(self, position) for position in range(len(self)))
 
 
 @attach(Array)

@@ -4,11 +4,12 @@ from typing import Any, TypeAlias
 
 import numpy
 
-from minipy.array.types import Operand
+from minipy.array.types import Function, Operand
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive, copy_of
+from minipy.autodiff.untracked import Passage
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import pass_through, store
 
@@ -40,6 +41,13 @@ def refusing(result: Operand, what: str, sources: object) -> Any:
     refusal = copy_of(value, kind=type(value), detach=True)
     tape.record_no_derivative(what, tracked, refusal)
     return _EITHER.apply(value, refusal) if tape.is_tracked(value) else refusal
+
+
+def passage_to(method: Function, name: str) -> Passage | None:
+    """Return the way of an untracked call to a plain generator's method, if that only draws."""
+    if name in ("choice", "permutation", "permuted", "shuffle", "seed", "get_state", "set_state"):
+        return None
+    return Passage(method, f"random.{name}", trusted=True, read_only_up_to=_OUT_POSITION.get(name))
 
 
 def draw(source: Source, name: str, /, *args: object, **kwargs: Any) -> Any:

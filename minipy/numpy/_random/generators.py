@@ -13,10 +13,11 @@ import numpy
 
 from minipy.array.types import Args, ArrayLike, Kwargs
 from minipy.autodiff.host_call import Exchange, map_nested, stored_in
+from minipy.autodiff.untracked import DECLINED, with_passage
 from minipy.dispatch.scope import current
 from minipy.numpy._random.arrangements import ARRANGEMENTS
 from minipy.numpy._random.distributions import DISTRIBUTIONS
-from minipy.numpy._random.draws import Source, draw, tracked_in
+from minipy.numpy._random.draws import Source, draw, passage_to, tracked_in
 from minipy.numpy._routing.registry import pass_through
 
 Seed: TypeAlias = ArrayLike | numpy.random.SeedSequence | numpy.random.BitGenerator | Source | None
@@ -45,12 +46,16 @@ def _stay_eager(reason: str) -> None:
 
 
 def _method(base: type, name: str) -> Callable[..., Any]:
+    passage = passage_to(getattr(base, name), name)
+
     @functools.wraps(getattr(base, name), assigned=("__name__", "__qualname__", "__doc__"), updated=())
     def method(self: "Generator | RandomState", /, *args: Any, **kwargs: Any) -> Any:
         package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
         if package in _PLAIN_CALLERS and not stored_in((args, kwargs)):
             _stay_eager(f"{package} drew from a random generator")
             return getattr(self._plain, name)(*args, **kwargs)
+        if passage and (result := passage.attempt(args, kwargs, getattr(self._plain, name))) is not DECLINED:
+            return result
         return call_of(self._plain, name, args, kwargs)
 
     return method
@@ -152,14 +157,16 @@ default_rng.__module__ = _MODULE
 
 def _function(name: str) -> Callable[..., Any]:
     original = getattr(numpy.random, name)
+    is_method = name in vars(numpy.random.RandomState) and name != "seed"
 
-    @functools.wraps(original, assigned=("__doc__",), updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        if name in vars(numpy.random.RandomState) and name != "seed":
+    def general(*args: Any, **kwargs: Any) -> Any:
+        if is_method:
             return call_of(_GLOBAL, name, args, kwargs)
         # `seed` is more than the method, since the global bit generator can be replaced.
         return pass_through(original, args, kwargs, effects=_GLOBAL)
 
+    function = with_passage(lambda: passage_to(original, name) if is_method else None, general)
+    functools.update_wrapper(function, original, ("__doc__",), ())
     function.__module__, function.__name__, function.__qualname__ = _MODULE, name, name
     return function
 

@@ -15,17 +15,15 @@ from minipy.array.values import Value
 from minipy.autodiff.kinds import BILINEAR, LINEAR, POINTWISE
 from minipy.autodiff.primitive import Primitive
 
+_ndarray, _float64 = numpy.ndarray, numpy.float64
 _vdot: Function = getattr(numpy.vdot, "__wrapped__", numpy.vdot)  # without the dispatch, which would double its cost
 _BLAS_THREADS_FROM = 10_000  # doubles; once woken, its threads spin for long, in the way of minipy's
 
 
 def _has_nan(x: numpy.ndarray | numpy.generic) -> bool:
-    if x.ndim:
+    if type(x) is not _float64 and x.ndim:
         line = x if x.ndim == 1 else x.ravel("K")
-        if line.size > _BLAS_THREADS_FROM and line.dtype == float:
-            x = line.max()
-        else:
-            x = _vdot(line, line)  # one fast pass with no temporary; infinities alone cannot make it NaN
+        x = _vdot(line, line)  # one fast pass with no temporary; infinities alone cannot make it NaN
     return x != x
 
 
@@ -37,7 +35,7 @@ def _chain(g: Operand, d: Operand) -> Any:
 
 
 def _chain_over(g: Operand, d: Operand) -> Any:
-    out = numpy.divide(g, d)
+    out = g / d if type(g) is type(d) is _float64 else numpy.divide(g, d)
     if (type(d) is float and 0 < abs(d) < math.inf) or not _has_nan(out):
         return out
     return numpy.where((g == 0) | numpy.isinf(d), 0, out).astype(out.dtype, copy=False)[()]
@@ -45,7 +43,7 @@ def _chain_over(g: Operand, d: Operand) -> Any:
 
 def chain(g: Operand, d: Operand) -> Any:
     """Return `g * d`, but zero wherever either factor is zero."""
-    if type(d) is float and type(g) is numpy.ndarray and 0 < abs(d) < math.inf:
+    if type(d) is float and type(g) is _ndarray and 0 < abs(d) < math.inf:
         return g * d
     if isinstance(g, Value) or isinstance(d, Value):
         return CHAIN.apply(g, d)

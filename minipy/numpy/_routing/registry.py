@@ -34,6 +34,7 @@ from minipy.autodiff.host_call import (
     without_proxies,
 )
 from minipy.autodiff.primitive import copy_of, hold
+from minipy.autodiff.untracked import DECLINED, Passage, with_passage
 from minipy.autodiff.writes import writable_host, write
 from minipy.dispatch.scope import current
 from minipy.errors import (
@@ -66,6 +67,8 @@ class Composite(NamedTuple):
 COMPOSITES: dict[Any, Composite] = {}
 DIRECT: dict[Any, Callable[..., Any]] = {}
 """Views, queries and other functions that take every call themselves."""
+VIEWING: set[Any] = set()
+"""Those of them that are NumPy's own on untracked arrays, and are not counted as work."""
 CONSTANT: set[Any] = set()
 WRITTEN: dict[Any, tuple[int, str]] = {
     **dict.fromkeys((operator.setitem, numpy.ndarray.sort, numpy.ndarray.partition), (0, "")),
@@ -136,12 +139,14 @@ def composite(
     return register
 
 
-def direct(*originals: Function | str | None) -> Callable[[F], F]:
+def direct(*originals: Function | str | None, viewing: bool = False) -> Callable[[F], F]:
     """Register a function that takes every call to `originals`, with the original as its first argument."""
 
     def register(implementation: F) -> F:
         for original in present(*originals):
             DIRECT[original] = functools.partial(implementation, original)
+            if viewing:
+                VIEWING.add(original)
         return implementation
 
     return register
@@ -173,18 +178,34 @@ def _full_name(original: Function, args: Args) -> str:
 
 
 @functools.cache
+def passage_of(original: Function) -> Passage | None:
+    """Return the way that an untracked call takes, unless minipy has its own function for every call."""
+    if original in VIEWING:
+        return Passage(original, None, trusted=True, read_only_up_to=0)
+    if original in DIRECT or (original in COMPOSITES and COMPOSITES[original].always):
+        return None
+    is_of_ufuncs = getattr(original, "__objclass__", None) is numpy.ufunc
+    name = f".{original.__name__}".replace(".__call__", "") if is_of_ufuncs else name_of(original)
+    trusted = original in COMPOSITES and (getattr(original, "__module__", None) or "numpy").startswith("numpy")
+    return Passage(original, name, trusted, 0 if original in WRITTEN else _out_position(original))
+
+
+@functools.cache
 def lift(original: Callable[..., Any]) -> Callable[..., Any]:
     """Return minipy's version of a NumPy function."""
-
-    @functools.wraps(original, assigned=("__name__", "__qualname__", "__doc__"), updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return call(original, args, kwargs)
-
-    return function
+    function = with_passage(lambda: passage_of(original), lambda *args, **kwargs: _route(original, args, kwargs))
+    function.__module__ = __name__
+    return functools.update_wrapper(function, original, ("__name__", "__qualname__", "__doc__"), ())
 
 
 def call(original: Function, args: Args, kwargs: Kwargs, past_direct: bool = False) -> Any:
     """Run minipy's version of `original`. A `direct` function hands a call on with `past_direct`."""
+    if (passage := passage_of(original)) is not None and (result := passage.attempt(args, kwargs)) is not DECLINED:
+        return result
+    return _route(original, args, kwargs, past_direct)
+
+
+def _route(original: Function, args: Args, kwargs: Kwargs, past_direct: bool = False) -> Any:
     if tape.aliased:
         args, kwargs = with_tracked_aliases((args, kwargs))
     if original in DIRECT and not past_direct:

@@ -8,6 +8,7 @@ from minipy.array.access import layout_of
 from minipy.array.types import Operand
 from minipy.array.values import ScalarType, Stored
 from minipy.autodiff.host_call import stored_in
+from minipy.autodiff.untracked import on_numbers
 from minipy.numpy._routing import convert
 
 
@@ -23,7 +24,8 @@ def _convert_to(cls: ScalarType, *args: Operand, **kwargs: Any) -> Any:
 
 
 def _standing_for(plain: type) -> type:
-    members = {"__slots__": (), "__module__": "minipy.numpy", "__doc__": plain.__doc__, "__new__": _convert_to}
+    new = staticmethod(on_numbers(plain, _convert_to, skipped=1))
+    members = {"__slots__": (), "__module__": "minipy.numpy", "__doc__": plain.__doc__, "__new__": new}
     return ScalarType(plain.__name__, (plain,), members)
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy
 
-from minipy.array.types import AnyArray, DTypeLike
-from minipy.array.values import HOST_SCALARS, PYTHON_SCALARS, Array, Scalar, Stored, Value
+from minipy.array.types import AnyArray, Args, DTypeLike, Kwargs
+from minipy.array.values import Array, Stored, Value
+from minipy.autodiff.arithmetic import SIMPLE as SIMPLE
+from minipy.autodiff.arithmetic import Elementwise
 from minipy.autodiff.entries import Rule
 from minipy.autodiff.kinds import POINTWISE, PrimitiveKind
 from minipy.autodiff.primitive import Primitive
-from minipy.autodiff.shortcut import shortcut
+from minipy.autodiff.untracked import Passage
 from minipy.basics.stable_names import publish
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
@@ -21,21 +23,18 @@ from minipy.numpy._routing.registry import CONSTANT, call, composite, rehearse, 
 RULES_ON_DEMAND: dict[str, str] = {}
 """For another library's module of ufuncs, the module whose import gives them their rules."""
 
-
-SIMPLE: set[type] = {Array, Scalar, numpy.ndarray, numpy.bool_, *PYTHON_SCALARS, *HOST_SCALARS, *HOST_SCALARS.values()}
-"""Operand types that a primitive takes as they are."""
-
 _CALL = numpy.ufunc.__call__
 
 
-class Ufunc:
-    """minipy's version of a ufunc. `apply` runs it on simple operands with no keywords."""
+class Ufunc(Elementwise):
+    """minipy's version of a ufunc."""
 
     def __init__(self, original: numpy.ufunc) -> None:
         self.original = original
         self.nin = original.nin
-        self.apply: Any = None
-        self.primitive: Primitive | None = None
+        self.apply = self.own_apply = None
+        self.passage = Passage(original, original.__name__, trusted=True)
+        self.primitive = None
         self.__name__ = original.__name__
         self.__doc__ = original.__doc__
         self.__wrapped__ = original
@@ -59,15 +58,7 @@ class Ufunc:
     def __class__(self) -> type:
         return numpy.ufunc  # for `isinstance(np.add, np.ufunc)`; the real class allows no subclass
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and len(args) == self.nin and self.apply is not None:
-            for x in args:
-                if type(x) not in SIMPLE:
-                    break
-            else:
-                return self.apply(*args)
-        if len(args) > self.nin and "out" not in kwargs:
-            args, kwargs = args[: self.nin], kwargs | {"out": args[self.nin :]}
+    def _call(self, args: Args, kwargs: Kwargs) -> Any:
         return call(_CALL, (self.original, *args), kwargs)
 
     def reduce(self, *args: Any, **kwargs: Any) -> Any:
@@ -101,8 +92,7 @@ def pointwise(original: numpy.ufunc, *rules: Rule | None, kind: PrimitiveKind = 
     """Make a ufunc a primitive, with a rule for each of its operands `x`, `y`, `z`, `w`; none if it is constant."""
     primitive = Primitive(original.__name__, kind, original, *rules, names="xyzw")
     lift_ufunc(original).primitive = primitive
-    usual = len(rules) == original.nin <= 2 and all(rules) and original.nout == 1
-    lift_ufunc(original).apply = shortcut(primitive) if usual else primitive.apply
+    lift_ufunc(original).apply = lift_ufunc(original).own_apply = primitive.apply
     if not any(rules):
         CONSTANT.add(original)
     return primitive

@@ -149,7 +149,7 @@ class Calls(Expressions):
             return self.enter(scope, self._bound(function.node, args, kwargs, function.defaults))
         if isinstance(function, types.FunctionType) and (is_users(function) or hasattr(function, "_readable")):
             return self._users(function, args, kwargs)
-        if isinstance(function, types.FunctionType) and function in our_math.ORIGINALS:
+        if type(function) in (types.FunctionType, type(our_math.sqrt)) and function in our_math.ORIGINALS:
             return self._math(our_math.ORIGINALS[function], args, kwargs)
         if isinstance(function, types.FunctionType) and function.__module__ == conversions.__name__:
             return self._kept(function.__name__.removeprefix("kept_"), args)

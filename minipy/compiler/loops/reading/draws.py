@@ -9,7 +9,6 @@ import functools
 import inspect
 import math
 import operator
-import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -138,7 +137,7 @@ class Stream:
 def generator_of(function: object) -> tuple[Source, str] | None:
     """Return the plain generator and the method that a function draws with, if it is one that does."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    if isinstance(function, types.FunctionType) and function.__module__ == "minipy.numpy.random":
+    if inspect.isroutine(function) and owner is None and function.__module__ == "minipy.numpy.random":
         owner = numpy.random.mtrand._rand
     owner = getattr(owner, "_plain", owner) if isinstance(owner, Source) else None
     is_draw = type(owner) in (numpy.random.Generator, numpy.random.RandomState) and hasattr(
