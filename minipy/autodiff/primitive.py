@@ -121,7 +121,7 @@ class Primitive(Runnable, tape.Operation):
         """Run the call. Operands are minipy's or NumPy's arrays and scalars, or Python numbers."""
         return run(self, operands, params)
 
-    def over_batch(self, batched: tuple[bool, ...]) -> "Primitive | None":
+    def over_batch(self, batched: tuple[bool, ...]) -> Callable[..., Any] | None:
         """Return its like for a batch along the first axis of these operands, if it knows better than its kind."""
         return None
 

@@ -16,7 +16,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.compiler.tracing.offers import offer
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chained_form
-from minipy.ops import _columns, _plans
+from minipy.ops import _batches, _columns, _plans
 from minipy.ops._native import preferring
 from minipy.ops._windows import Windows, result, spatial_size
 
@@ -77,6 +77,9 @@ _BY_WEIGHT = Primitive(
 offer(_OUTPUT, _plans.output)
 offer(_BY_INPUT, _plans.by_input)
 offer(_BY_WEIGHT, _plans.by_weight)
+_batches.as_groups(_OUTPUT, (1, 0, 0), 1)
+_batches.as_groups(_BY_INPUT, (1, 0), 1)
+_batches.as_groups(_BY_WEIGHT, (1, 1), 0)
 
 
 def convolution(

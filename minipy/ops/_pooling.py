@@ -15,7 +15,7 @@ from minipy.basics.layout import Shape
 from minipy.compiler.tracing.offers import offer
 from minipy.native.steps import NativeStep
 from minipy.numpy._routing import convert
-from minipy.ops import _native
+from minipy.ops import _batches, _native
 from minipy.ops._windows import Windows, result, spatial_size, zeros
 
 _LEAST_WORK = 2**16  # elements of windows; a smaller eager call is not worth a build
@@ -118,6 +118,7 @@ def _primitive(
     planner = functools.partial(_step, form)
     primitive = Primitive(name, kind, _native.preferring(planner, _pays, function), rule)
     offer(primitive, planner)
+    _batches.as_images(primitive)
     return primitive
 
 

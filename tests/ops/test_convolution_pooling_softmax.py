@@ -196,3 +196,20 @@ X, W = numpy.ones((2, 4, 5, 5)), numpy.ones((6, 4, 3, 3))
 def test_bad_input(attempt, error, cause):
     with pytest.raises(error, match=cause):
         attempt()
+
+
+@pytest.mark.parametrize("axes", [(0, None, None), (None, 0, None), (None, None, 0), (0, 0, 0)])
+def test_a_batch_of_calls_is_one_call(axes):
+    def loss(x, weight, bias):
+        y = ops.convolution(x, weight, bias, padding=1, groups=2)
+        return np.sum(np.sin(ops.pooling(y, 2)) + ops.pooling(y, 2, "avg") ** 2)
+
+    gradient = minipy.grad(loss, (0, 1, 2))
+    second = minipy.grad(lambda *args: sum(np.sum(g**2) for g in gradient(*args)), (0, 1, 2))
+    batches = real(3, 2, 4, 5, 4), real(3, 6, 2, 3, 2), real(3, 6)
+    args = [x if axis == 0 else x[0] for x, axis in zip(batches, axes, strict=True)]
+    for function in (gradient, second):
+        rows = [function(*(x[k if axis == 0 else 0] for x, axis in zip(batches, axes, strict=True))) for k in range(3)]
+        np.record_op_stat()
+        assert_same(minipy.vmap(function, axes)(*args), tuple(map(numpy.array, zip(*rows, strict=True))))
+        assert not np.policy.op_stat()["fallbacks"]

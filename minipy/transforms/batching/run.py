@@ -1,5 +1,6 @@
 """One run of a function on an example, which stands for as many others as take the same path."""
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -232,12 +233,13 @@ class Run(Observer):
             return
         rows = numpy.array(peek(batch))
         rows[0] = peek(x)
-        by_value: dict[bytes, list[int]] = {}
-        for example, row in zip(self.twins.examples.tolist(), rows, strict=True):
-            by_value.setdefault(row.tobytes(), []).append(example)
-        if len(by_value) > 1:
+        words = numpy.ascontiguousarray(rows).reshape(len(rows), -1).view(numpy.uint8)
+        keys = words.view(f"u{size}" if (size := words.shape[1]) in (1, 2, 4, 8) else f"V{size}")[:, 0]
+        order = numpy.argsort(keys, kind="stable")
+        groups = numpy.split(self.twins.examples[order], 1 + numpy.flatnonzero(keys[order[1:]] != keys[order[:-1]]))
+        if len(groups) > 1:
             count_loop(self.name, f"Python acts on a value that differs between examples ({user_line()})")
-            self.twins.examples, *others = map(numpy.array, by_value.values())
+            self.twins.examples, *others = sorted(groups, key=operator.itemgetter(0))
             self.left += [Group(examples, tuple(self.draws[: self._drawn])) for examples in others]
 
     def inside_host_call(self) -> Observer:
