@@ -1,6 +1,8 @@
 """Whatever stops a call, and wherever, the next call is right and nothing stays open."""
 
+import ast
 import contextlib
+import gc
 import itertools
 import os
 import shlex
@@ -20,6 +22,7 @@ import minipy.numpy as np
 from minipy import core
 from minipy.array import storage
 from minipy.autodiff import tape
+from minipy.basics import parsing
 from minipy.dispatch import scope
 from minipy.native import toolchain
 
@@ -140,6 +143,21 @@ def test_ctrl_c_around_a_trace():
         return np.spacing(x)
 
     at_each_point(lambda: minipy.jit(function)(X), lambda: None, 3)
+
+
+def test_a_parse_outlives_another_inside_it():
+    """Printing a Ctrl-C that struck in the collector's callback parses source, as another thread may."""
+    waiting = [True]
+
+    def interfere(phase, details):
+        if waiting and sys._getframe(1).f_code is ast.parse.__code__:
+            ast.parse(f"x + {waiting.pop()}")
+
+    gc.callbacks.append(interfere)
+    try:
+        assert len(parsing.parse("f(x + 1)\n" * 2000).body) == 2000
+    finally:
+        gc.callbacks.remove(interfere)
 
 
 def test_ctrl_c_in_tracing_and_compiling():

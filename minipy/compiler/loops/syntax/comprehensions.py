@@ -6,6 +6,7 @@ import enum
 import functools
 from collections.abc import Sequence
 
+from minipy.basics.parsing import parse
 from minipy.compiler.loops.syntax.source import Source
 
 Comprehension = ast.ListComp | ast.GeneratorExp
@@ -39,14 +40,14 @@ def _statement(text: str, node: Comprehension) -> ast.stmt:
         def visit_Name(self, name: ast.Name) -> ast.expr:
             return node.elt if name.id == "ITEM" else ast.copy_location(ast.Name(f".{name.id}", name.ctx), node)
 
-    (statement,) = ast.parse(text).body
+    (statement,) = parse(text).body
     for part in ast.walk(statement):
         ast.copy_location(part, node)
     return Filler().visit(statement)  # type: ignore[no-any-return]
 
 
 def _function(name: str, parameters: Sequence[str], body: list[ast.stmt], where: ast.AST) -> ast.FunctionDef:
-    (definition,) = ast.parse("def _(): pass").body  # its fields differ between versions of Python
+    (definition,) = parse("def _(): pass").body  # its fields differ between versions of Python
     assert isinstance(definition, ast.FunctionDef)
     definition.name, definition.args.args, definition.body = name, list(map(ast.arg, parameters)), body
     return ast.fix_missing_locations(ast.copy_location(definition, where))

@@ -9,6 +9,7 @@ import copy
 from types import CodeType
 from typing import TypeVar
 
+from minipy.basics.parsing import parse
 from minipy.compiler.loops.syntax.choices import Choices
 from minipy.compiler.loops.syntax.comprehensions import FIRST, Comprehension, can_be_function
 from minipy.compiler.loops.syntax.fields import is_field, used_by_field
@@ -56,7 +57,7 @@ def _placed(node: N, where: ast.expr | ast.stmt) -> N:
 
 
 def _parsed(text: str) -> list[ast.stmt]:
-    statements = ast.parse(text).body
+    statements = parse(text).body
     for part in ast.walk(ast.Module(statements, [])):
         for attribute in part._attributes:
             delattr(part, attribute)

@@ -17,6 +17,7 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from minipy.basics import adopted_source
+from minipy.basics.parsing import parse
 from minipy.compiler.tracing.mentions import is_library, mentions
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -91,7 +92,7 @@ def has_loop(code: CodeType) -> bool:
 def _parsed(text: str, as_pytest_does: bool, as_adopted: bool) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         try:
-            module = ast.parse(text)
+            module = parse(text)
             if as_pytest_does:
                 sys.modules[_PYTEST].rewrite_asserts(module, text.encode())
                 for statement in module.body:  # the imports that it adds have no end
