@@ -1,4 +1,4 @@
-"""Loading an adopted module so that `float(x)`, `x.item()` and `Series(x)` keep their gradients.
+"""Loading an adopted module so that `float(x)`, `x.item()`, `dtype.type(x)` and `Series(x)` keep gradients.
 
 In a user's own code the first two say that no gradient is wanted. A package's author only meant to return a number,
 and its user cannot take the call out. Just the calls are replaced, so `float` is still the class everywhere else.
@@ -10,14 +10,20 @@ import importlib.machinery
 import re
 from types import CodeType, ModuleType
 
+from minipy.basics.parsing import parse
+
 REWRITTEN: set[str] = set()
 """The files whose code comes from `rewritten`."""
 
-_FUNCTIONS, _METHODS = {"float", "complex"}, {"item", "tolist"}
+_FUNCTIONS, _METHODS = {"float", "complex"}, {"item", "tolist", "type"}
 _TABLES = ("Series", "DataFrame")
-_MAY_CONVERT = re.compile(rb"\b(float|complex|item|tolist|Series|DataFrame)\s*\(")
+_MAY_CONVERT = re.compile(rb"\b(float|complex|item|tolist|Series|DataFrame)\s*\(|\.type\(|map\(")
 _VERSIONS = "minipy.numpy._routing.conversions"
 _BUILDING = "minipy.numpy._labelled.building"
+
+
+def _name(node: ast.AST) -> str | None:
+    return node.id if isinstance(node, ast.Name) else None
 
 
 def _bound_name(node: ast.AST) -> object:
@@ -37,6 +43,8 @@ def rewritten(module: ast.Module) -> ast.Module:
         elif isinstance(node, ast.Call) and not node.keywords:
             if isinstance(node.func, ast.Name) and node.func.id in functions:
                 node.func.id = f"__minipy_{node.func.id}__"
+            elif _name(node.func) == "map" and node.args and _name(node.args[0]) in functions:
+                node.args[0].id = f"__minipy_{_name(node.args[0])}__"  # type: ignore[attr-defined]
             elif isinstance(node.func, ast.Attribute) and node.func.attr in _METHODS:
                 node.args.insert(0, node.func.value)
                 node.func = ast.copy_location(ast.Name(f"__minipy_{node.func.attr}__", ast.Load()), node.func)
@@ -51,7 +59,7 @@ class Loader(importlib.machinery.SourceFileLoader):
         if not _MAY_CONVERT.search(source):
             return super().get_code(fullname)
         REWRITTEN.add(self.path)
-        return compile(rewritten(ast.parse(source, self.path)), self.path, "exec", dont_inherit=True)
+        return compile(rewritten(parse(source, self.path)), self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
         versions = importlib.import_module(_VERSIONS)

@@ -157,6 +157,15 @@ def test_it_builds_tables_of_tracked_values(install):
     numpy.testing.assert_allclose(minipy.grad(f)(x), [0.81 + 0.4, 0.72 - 2 / 0.9**3 + 1])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("body", ["np.sctypeDict['float64'](x)", "x.dtype.type(x)", "np.array(list(map(float, x)))"])
+def test_a_conversion_by_another_name(install, body):
+    install(recasting=f"import numpy as np\nf = lambda x: np.sum({body} ** 2)")
+    f, x = minipy.adopt("recasting").f, numpy.array([1.0, 2.0])
+    numpy.testing.assert_array_equal(minipy.grad(f)(x), 2 * x)
+    assert f(x) == 5
+
+
 def test_a_module_keeps_its_own_float(install):
     install(shadowing="def float(x): return 'own'\nanswer = float(1)")
     assert minipy.adopt("shadowing").answer == "own"

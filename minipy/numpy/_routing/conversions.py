@@ -1,4 +1,4 @@
-"""What an adopted package calls for `float`, `complex`, `item` and `tolist`: the same, but tracked values stay so."""
+"""What an adopted package calls for `float`, `item` and their kin: the same, but tracked values stay so."""
 
 import warnings
 from typing import Any
@@ -9,6 +9,7 @@ from minipy.array.values import Scalar, Stored, host
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
 from minipy.numpy._routing import convert
+from minipy.numpy._routing.scalar_types import FLOATING_TYPES
 
 
 def _number(x: Stored, kind: type) -> Scalar:
@@ -49,3 +50,8 @@ def kept_tolist(x: Any, *args: object) -> object:
     if args or not tape.is_tracked(x):
         return x.tolist(*args)
     return list(map(kept_tolist, x)) if x.ndim else kept_item(x)
+
+
+def kept_type(x: Any, *args: object) -> object:
+    """Return `x.type(*args)`."""
+    return (FLOATING_TYPES.get(x.type, x.type) if isinstance(x, numpy.dtype) else x.type)(*args)

@@ -10,6 +10,7 @@ from minipy.array.values import ScalarType, Stored
 from minipy.autodiff.host_call import stored_in
 from minipy.autodiff.untracked import on_numbers
 from minipy.numpy._routing import convert
+from minipy.numpy._routing.registry import EXTRAS
 
 
 def _convert_to(cls: ScalarType, *args: Operand, **kwargs: Any) -> Any:
@@ -31,3 +32,5 @@ def _standing_for(plain: type) -> type:
 
 FLOATING_TYPES = {plain: _standing_for(plain) for plain in (numpy.dtype(code).type for code in "efdgFDG")}
 """What the namespace holds in place of each. Whole numbers have no gradient to keep, so their types are NumPy's."""
+
+EXTRAS["sctypeDict"] = {name: FLOATING_TYPES.get(kind, kind) for name, kind in numpy.sctypeDict.items()}
