@@ -130,6 +130,11 @@ def tabled(p, si):
     return si.solve_ivp(lambda t, y: force(t) + 0 * y, (0, 1), [p[1]], t_eval=[1], **TIGHT).y
 
 
+def area_under(p, si):
+    found = si.solve_ivp(lambda t, y: -p[0] * y, (0, 1), [p[1]], dense_output=True, **TIGHT)
+    return si.quad(lambda t: found.sol(t)[0], 0, p[2])[0]
+
+
 def shot(p, si):
     def miss(speed):
         return si.solve_ivp(lambda t, y: [y[1], -p[0] * y[0]], (0, 1), [0.0, speed], **TIGHT).y[0, -1] - p[1]
@@ -138,6 +143,7 @@ def shot(p, si):
 
 
 ODES = {
+    "area under a dense output": (area_under, lambda p: -np.expm1(-p[0] * p[2]) * p[1] / p[0]),
     "interp1d": (tabled, lambda p: p[1] + p[0] / 2),
     "shooting": (shot, lambda p: p[1] * np.sqrt(p[0]) / np.sin(np.sqrt(p[0]))),
     "only a switch moves": (
@@ -204,6 +210,14 @@ INTEGRALS = {
         lambda p: p[1] * p[0] ** 2 / 2 + 2 * (1 - p[0]),
     ),
     "only a jump moves": (lambda p, si: si.quad(lambda x: x if x < p[0] else 0.0, 0, 1)[0], lambda p: p[0] ** 2 / 2),
+    "turning point": (
+        lambda p, si: si.quad(lambda x: p[0] / np.sqrt(np.cos(x) - np.cos(p[1])), 0, p[1])[0],
+        lambda p: p[0] * math.sqrt(2) * special.ellipk(np.sin(p[1] / 2) ** 2),
+    ),
+    "singular point": (
+        lambda p, si: si.quad(lambda x: np.log(abs(x - p[2])), 0, 1, points=[p[2]])[0],
+        lambda p: p[2] * np.log(p[2]) + (1 - p[2]) * np.log(1 - p[2]) - 1,
+    ),
     "kink": (
         lambda p, si: si.quad(lambda x: abs(x - p[0]), 0, 1, points=[p[0]])[0],
         lambda p: (p[0] ** 2 + (1 - p[0]) ** 2) / 2,
@@ -228,7 +242,7 @@ INTEGRALS = {
 }
 CASES = ODES | INTEGRALS | {"sparse": (diffused, amplitude)}  # which is too long for Python
 SLOW = {"RK23", "BDF", "LSODA", "equilibrium", "table of steps", "spline", "interp1d", "singular end", "slow tail"}
-SLOW |= {"shooting", "sparse", "branch on time", "double"}
+SLOW |= {"area under a dense output", "shooting", "sparse", "branch on time", "double"}
 DIRECTION = numpy.array([1.0, -0.6, 0.8])
 
 
@@ -261,7 +275,7 @@ def test_second_derivative(name):
     close(found, minipy.hessian_vector_product(lambda p: np.sum(exact(p)))(P, DIRECTION), 1e-3)
 
 
-COMPILED = ["RK45", "dense", "event", "spline", "sparse", "jump", "double", "interp1d", "shooting"]
+COMPILED = ["RK45", "dense", "event", "spline", "sparse", "jump", "double", "interp1d", "shooting", "turning point"]
 
 
 @pytest.mark.parametrize("name", COMPILED)

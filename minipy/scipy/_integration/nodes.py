@@ -13,6 +13,7 @@ from minipy.array.types import Operand
 from minipy.autodiff import tape
 from minipy.scipy._integration.callbacks import Callback, values_of
 from minipy.scipy._integration.refining import refined
+from minipy.scipy._integration.singular import beside, moving_singularities
 from minipy.scipy._integration.switches import Switch, find_switches, matters, shift_of_switch, shift_of_zero
 
 _SAMPLES_A_PANEL = 42  # of SciPy's, which halves an interval with so many
@@ -20,6 +21,7 @@ _LAST_ABSCISSA = 5.0  # of the tanh-sinh rule, at which nodes are within 1e-100 
 
 Rule = tuple[numpy.ndarray, numpy.ndarray, numpy.ndarray]
 """The distances of the nodes from each end of the unit interval, and their weights."""
+Panel = tuple[float, float]
 
 
 @functools.cache
@@ -40,9 +42,9 @@ def _rules() -> Iterator[Rule]:
     yield from (_tanh_sinh(0.5**level) for level in range(3, 8))
 
 
-def _nodes(edges: Sequence[float], rule: Rule) -> Iterator[tuple[float, float]]:
+def _nodes(panels: Sequence[Panel], rule: Rule) -> Iterator[tuple[float, float]]:
     left, right, weights = rule
-    for low, high in itertools.pairwise(edges):
+    for low, high in panels:
         if math.isinf(low) or math.isinf(high):
             end, sign = (low, 1) if math.isinf(high) else (high, -1)
             scale = max(abs(end), 1.0)
@@ -54,8 +56,8 @@ def _nodes(edges: Sequence[float], rule: Rule) -> Iterator[tuple[float, float]]:
         yield from zip(x[inside].tolist(), w[inside].tolist(), strict=True)
 
 
-def _sum(integrand: Callback, edges: Sequence[float], sampled: tuple[float, float], rule: Rule) -> Any:
-    nodes = list(_nodes(edges, rule))
+def _sum(integrand: Callback, panels: Sequence[Panel], sampled: tuple[float, float], rule: Rule) -> Any:
+    nodes = list(_nodes(panels, rule))
     points, all_weights = numpy.array(nodes).reshape(-1, 2).T
     if nodes and (found := integrand.at_each(points)) is not None and numpy.isfinite(values_of(found)).all():
         return all_weights @ found
@@ -97,29 +99,46 @@ def followed(
     integrand: Callback,
     limits: Sequence[Operand],
     samples: Sequence[float],
-    points: Sequence[float],
+    points: Sequence[Operand],
     tolerances: tuple[float, float],
 ) -> Any:
     """Return about the integral, with its derivatives. SciPy has evaluated the integrand at `samples`."""
     a, b = map(float, values_of(list(limits)))
-    total: Any = 0.0
-    for limit, end, sign in zip(limits, (a, b), (-1, 1), strict=True):
-        if math.isfinite(end):
-            total = total + sign * _sliver(integrand, end, limit - end)
     low, high, sign = min(a, b), max(a, b), 1 if a < b else -1
     inside = sorted({float(x) for x in samples if low < x < high})
-    if not (inside and integrand.met_tracked):
+    follows = bool(inside) and integrand.met_tracked
+    span = high - low if math.isfinite(high - low) else max([1.0, *(abs(x) for x in (a, b) if math.isfinite(x))])
+    points = [x for x in points if low < values_of(x) < high]
+    moving = moving_singularities(integrand, [*limits, *points], inside, span) if follows else {}
+    total: Any = 0.0
+    for limit, end, side in zip(limits, (a, b), (-1, 1), strict=True):
+        if math.isfinite(end) and end not in moving:
+            total = total + side * _sliver(integrand, end, limit - end)
+    if not follows:
         return total
-    edges = {low, high, *(x for x in points if low < x < high), *inside[_SAMPLES_A_PANEL:-21:_SAMPLES_A_PANEL]}
-    if math.isinf(low) or math.isinf(high):
-        edges |= {*inside[:: _SAMPLES_A_PANEL // 2], inside[-1]}
+    edges = {low, high, *map(float, values_of(points))}
     if integrand.may_branch and len(integrand.margin_values(inside[0])):
         for switch in find_switches(integrand.margin_values, inside):
+            if any(abs(switch.before - x) <= 1e-9 * span for x in moving):
+                continue
             edges.add(switch.before)
             if matters(integrand.values(switch.before), integrand.values(switch.after)):
                 shift = shift_of_switch(switch, functools.partial(_shift, integrand, switch))
                 total = total + sign * (
                     _sliver(integrand, switch.before, shift) - _sliver(integrand, switch.after, shift)
                 )
-    sums = (functools.partial(_sum, integrand, sorted(edges), (inside[0], inside[-1]), rule) for rule in _rules())
+    crowded = inside[_SAMPLES_A_PANEL:-21:_SAMPLES_A_PANEL]
+    if math.isinf(low) or math.isinf(high):
+        crowded += [*inside[:: _SAMPLES_A_PANEL // 2], inside[-1]]
+    # Rounding swamps the derivative very near to a singularity that moves, so the panels beside one are wide.
+    reach = {x: min(span / 8, *(abs(x - edge) / 3 for edge in edges - {x})) for x in moving}
+    edges |= {x for x in crowded if all(abs(x - place) > width for place, width in reach.items())}
+    edges |= {x for place, width in reach.items() for x in (place - width, place + width) if low < x < high}
+    panels = []
+    for panel in itertools.pairwise(sorted(edges)):
+        if moving.keys().isdisjoint(panel):
+            panels.append(panel)
+        else:
+            total = total + sign * beside(name, integrand, *panel, moving)
+    sums = (functools.partial(_sum, integrand, panels, (inside[0], inside[-1]), rule) for rule in _rules())
     return total + sign * refined(name, sums, *tolerances)

@@ -178,7 +178,7 @@ def _integral(
     if kind in ("cos", "sin"):  # SciPy needs no nodes for the waves
         a, b = values_of(list(limits))
         samples = [*samples, *numpy.linspace(a, b, int(abs(values_of(wvar) * (b - a)) * 8))]
-    points = () if options.get("points") is None else values_of(list(options["points"]))
+    points = () if options.get("points") is None else list(options["points"])
     return pinned(followed(name, integrand, limits, samples, points, (rtol, max(atol, 1e-14 * size))), value)
 
 

@@ -76,12 +76,19 @@ def _starts() -> dict[tape.Tape, int]:
     return {x: len(x.entries) for x in tapes if x.recorder.thread == threading.get_ident()}
 
 
+def _gradients(function: Callable[[], Operand]) -> Probe:
+    starts = _starts()
+    return on_host(_probe, hold(function()), starts)
+
+
+def steepness(function: Callable[[], Operand]) -> float:
+    """Return about the size of the largest first derivative of a result."""
+    return max((float(numpy.abs(g).max(initial=0)) for g in _gradients(function).values()), default=0.0)
+
+
 def move_alike(functions: Iterable[Callable[[], Operand]]) -> bool:
     """Tell whether some numbers have the same first derivatives."""
-    probes = []
-    for function in functions:
-        starts = _starts()
-        probes.append(on_host(_probe, hold(function()), starts))
+    probes = list(map(_gradients, functions))
     return all(max(_change(probes[0], x, 0), _change(x, probes[0], 0)) < _CLOSE for x in probes[1:])
 
 

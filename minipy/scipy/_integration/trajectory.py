@@ -145,7 +145,7 @@ def interpolated(edges: Sequence[float] | numpy.ndarray, states: AnyArray, times
     """Return a row for each time, given the states at the `NODES` of each step."""
     edges = numpy.asarray(edges)
     direction = numpy.sign(edges[-1] - edges[0])
-    step = numpy.clip(numpy.searchsorted(direction * edges, direction * values_of(times)) - 1, 0, len(edges) - 2)
+    step = values_of(np.searchsorted(direction * edges[1:-1], direction * times))  # where `quad` sees the pieces meet
     x = (2 * (times - edges[step]) / numpy.diff(edges)[step] - 1)[:, None]
     weights = _BASIS[0]
     for row in _BASIS[1:]:
