@@ -26,6 +26,9 @@ from minipy.scipy._attempt import attempt
 _PURE = ("scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.ndimage")
 """Subpackages whose results depend on their arguments alone, so that `jit` may replay a call."""
 
+REPLACED: dict[str, dict[str, Any]] = {}
+"""For a module of SciPy's whose mirror has no file, the members that are minipy's own."""
+
 _CALLBACKS = (types.FunctionType, types.MethodType, functools.partial)
 
 
@@ -196,7 +199,7 @@ class _Subpackages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: types.ModuleType) -> None:
         original, namespace = importlib.import_module(module.__name__.removeprefix("minipy.")), vars(module)
         namespace["__doc__"] = f"minipy's version of `{original.__name__}`."
-        namespace["__getattr__"], namespace["__dir__"] = mirror(namespace, original)
+        namespace["__getattr__"], namespace["__dir__"] = mirror(namespace, original, REPLACED.get(original.__name__))
 
 
 def serve_subpackages() -> None:

@@ -2,7 +2,15 @@
 
 import scipy.linalg as _original
 
-from minipy.scipy import _banded, _decompositions, _least_squares, _matrix_functions, _solvers, _structured  # noqa: F401
+from minipy.scipy import (  # noqa: F401
+    _banded,
+    _decompositions,
+    _least_squares,
+    _matrix_functions,
+    _riccati,
+    _solvers,
+    _structured,
+)
 from minipy.scipy._namespace import mirror as _mirror
 
 __getattr__, __dir__ = _mirror(globals(), _original)

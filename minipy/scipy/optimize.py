@@ -3,8 +3,8 @@
 import scipy.optimize as _original
 
 from minipy.scipy._namespace import mirror as _mirror
-from minipy.scipy._optimize import fits, minima, roots
+from minipy.scipy._optimize import elementwise, fits, minima, roots
 from minipy.scipy._optimize.solver import SOLVERS as _SOLVERS
 
-del fits, minima, roots
+del elementwise, fits, minima, roots
 __getattr__, __dir__ = _mirror(globals(), _original, _SOLVERS)

@@ -213,3 +213,13 @@ def test_jit_sees_a_change_to_a_constant_interpolant():
             table.values[:] *= 2
         if k == 3:
             spline.c = spline.c + 1
+
+
+def test_a_surface_given_by_its_coefficients():
+    def function(sp, c, q):
+        tck = [KNOTS, KNOTS[1:-1], c, 3, 2]
+        return [sp.interpolate.bisplev(*points, tck) for points in ((q, q[:2]), (q[0], q), (q[1], q[2]))]
+
+    (surface,) = case("bisplev", function, real(30), INSIDE - 0.1).values
+    assert_same(while_tracked(surface, surface.inputs), surface.on_numpy())
+    check_derivatives(surface)

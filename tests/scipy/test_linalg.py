@@ -1,7 +1,7 @@
 import numpy
 import pytest
 import scipy.linalg
-from oracle import cplx, flatten, real, reseed
+from oracle import check_derivatives, cplx, flatten, real, reseed
 from scipy_oracle import case, checks
 
 import minipy
@@ -192,3 +192,14 @@ def test_permission_to_overwrite_is_not_used(engine):
 def test_what_has_no_derivative_raises(f):
     with pytest.raises(minipy.NoGradientFuncError):
         grad(f)(square(real))
+
+
+@pytest.mark.parametrize("name", ["solve_continuous_are", "solve_discrete_are"])
+def test_riccati_equations(name):
+    def function(sp, a, b, q, r, s):
+        solve, weights = getattr(sp.linalg, name), (q @ q.T + numpy.eye(3), r @ r.T + numpy.eye(2))
+        return solve(a / 2, b, *weights), solve(a / 2, b, *weights, s=s / 10)
+
+    reseed(7)
+    (riccati,) = case(name, function, real(3, 3), real(3, 2), real(3, 3), real(2, 2), real(3, 2)).values
+    check_derivatives(riccati)

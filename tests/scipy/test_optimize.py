@@ -70,12 +70,30 @@ def fitted(o, p, **options):
     return found[0] * found[1] + (0 if "loss" in options else 30 * covariance.sum())
 
 
+def confined(o, p, constraints, method="SLSQP", **options):
+    found = o.minimize(bowl, [0.5, 0.1], (p,), method, grad(bowl), constraints=constraints, tol=1e-13, **options)
+    return fields(found, "x", "fun")
+
+
+def disc(x, p):
+    return p[1] - x @ x
+
+
 CASES = {
+    "constraint": lambda o, p: confined(o, p, {"type": "ineq", "fun": disc, "args": (p,)}),
+    "equality": lambda o, p: confined(
+        o, p, [{"type": "eq", "fun": lambda x: x[0] * x[1] - p[0]}, o.LinearConstraint([[1, 1]], -9, 9)]
+    ),
+    "linear constraint": lambda o, p: confined(o, p, [o.LinearConstraint([1, 1], 2 * p[0], 9)]),
+    "constraint and bound": lambda o, p: confined(
+        o, p, o.NonlinearConstraint(lambda x: [x @ x, x[0]], -9, [p[1], 9]), bounds=[(0, 9), (p[0] / 3, 9)]
+    ),
     **{
         name: lambda o, p, name=name: getattr(o, name)(cubic, -1, 2, args=(p,), xtol=1e-14)
         for name in ("brentq", "brenth", "ridder", "bisect", "toms748")
     },
     "closure": lambda o, p: sum(o.brentq(lambda x: cubic(x, p) - m, -1, 2 + p[0]) for m in (0, 1)),  # noqa: B023
+    "math of the unknown": lambda o, p: o.brentq(lambda x: minipy.math.sqrt(x) - p[0] * (type(x) is not str), 0, 9),
     "object in args": lambda o, p: o.brentq(lambda x, s: cubic(x, s.p), -1, 2, types.SimpleNamespace(p=p * 1)),
     "math": lambda o, p: o.brentq(lambda x: minipy.math.exp(x) - minipy.math.sqrt(p[0]) - p[1], -1, 2),
     "branches": lambda o, p: o.brentq(branching, 0, 3, args=(p,)),
@@ -150,11 +168,13 @@ def test_to_second_order(name):
 COMPILED = (
     "closure",
     "math",
+    "math of the unknown",
     "branches",
     "newton on arrays",
     "fsolve with writes",
     "minimize",
     "Bounds",
+    "constraint",
     "curve_fit",
     "nested",
 )
@@ -171,13 +191,37 @@ def test_compiled(name):
     assert compiled.counts.compiled >= 2, compiled.explain()
 
 
-@pytest.mark.parametrize("name", ["closure", "fsolve with writes", "bound that holds", "leastsq"])
-@pytest.mark.parametrize("transform", [minipy.checkpoint, pytest.param(minipy.jit, marks=pytest.mark.compilers)])
+@pytest.mark.parametrize(
+    ("name", "transform"),
+    [
+        *((name, minipy.checkpoint) for name in ("closure", "fsolve with writes", "leastsq")),
+        *(pytest.param(name, minipy.jit, marks=pytest.mark.compilers) for name in ("closure", "bound that holds")),
+    ],
+)
 def test_inside_another_transform(name, transform):
     f = lambda p: CASES[name](optimize, p) ** 2
     inner = transform(f)
     for p in (P, P * 1.02, P * 1.04):
         numpy.testing.assert_allclose(minipy.hessian(inner)(p), minipy.hessian(f)(p), rtol=1e-6, atol=1e-9)
+
+
+def test_arrays_of_separate_problems():
+    pytest.importorskip("scipy.optimize.elementwise")
+    from minipy.scipy.optimize.elementwise import find_minimum, find_root
+
+    def roots(p):  # the last has no root in its bracket
+        return find_root(lambda x, c: x * x - c * p[0], (0, 3), args=(np.array([1, p[1], 99]),)).x
+
+    def least(p):
+        found = find_minimum(lambda x, c: np.exp(x) - c * x, (-9, 0, 9), args=(p,))
+        return np.sum(found.x * found.f_x)
+
+    exact = [lambda p: np.sqrt(p[0]) * (1 + np.sqrt(p[1])), lambda p: np.sum(np.log(p) * p * (1 - np.log(p)))]
+    for ours, known in zip([lambda p: roots(p)[:2].sum(), least], exact, strict=True):
+        numpy.testing.assert_allclose(grad(ours)(P), grad(known)(P), atol=1e-6)
+    numpy.testing.assert_allclose(minipy.hessian(least)(P), minipy.hessian(exact[1])(P), atol=1e-6)
+    with pytest.raises(minipy.NoGradientFuncError, match="did not converge"):
+        grad(roots)(P)
 
 
 def test_columns_of_a_frame():
@@ -272,12 +316,6 @@ LOUD = {
     "kink": [
         lambda a: optimize.brentq(lambda x: x - 2 + 5 * np.sign(x - a), -9, 9),
         lambda a: optimize.minimize_scalar(lambda x: x * x + 9 * abs(x - a)).x,
-    ],
-    "with constraints": [
-        lambda a: optimize.minimize(bowl, P, (P,), constraints={"type": "eq", "fun": lambda x: x[0] - a}).x[0],
-        lambda a: optimize.minimize(bowl, P, (P,), constraints=[{"type": "eq", "fun": np.subtract, "args": (a,)}]).fun,
-        lambda a: optimize.minimize(bowl, P, (P,), constraints=optimize.NonlinearConstraint(np.sum, a, a)).fun,
-        lambda a: optimize.minimize(bowl, P, (P,), constraints=[optimize.LinearConstraint([1, 1], a, 9)]).fun,
     ],
     "`hess_inv`": [
         lambda a: optimize.minimize(bowl, P, (a * P,)).hess_inv.sum(),

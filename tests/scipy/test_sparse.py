@@ -338,3 +338,21 @@ def test_a_constant_matrix_is_one_of_scipys(kind):
     numpy.testing.assert_array_equal(pickle.loads(pickle.dumps(a)).toarray(), a.toarray())
     numpy.testing.assert_allclose(a @ scipy.sparse.linalg.gmres(a, V, **TIGHT)[0], V)
     assert sparse.csgraph.connected_components(a)[0] == 1
+
+
+@pytest.mark.compilers
+def test_a_loop_of_products_rolls():
+    matrix = scipy.sparse.random(6, 5, 0.6, "coo", random_state=0)
+    places, fixed = (matrix.row, matrix.col), matrix.tocsc()
+
+    def walked(values, kind):
+        made, x = kind(sparse.csr_array((values, places), matrix.shape)), np.ones((5, 2))
+        for _ in range(400):
+            x = np.tanh((made.dot(x).T @ fixed).T + 0.1)
+        return x.sum()
+
+    compiled = minipy.jit(minipy.grad(lambda values: walked(values, lambda m: m)))
+    for k in (1.0, 0.5):
+        expected = minipy.grad(walked)(k * matrix.data, lambda m: m.toarray())
+        numpy.testing.assert_allclose(compiled(k * matrix.data), expected)
+    assert "is rolled" in compiled.explain() and compiled.counts.compiled == 1

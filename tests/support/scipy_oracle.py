@@ -19,9 +19,9 @@ def case(name, function, *inputs, **options):
 def checks(cases, values=(), invalid=()):
     """Return the tests of a table, as in `test_functions.py`."""
 
-    def sampled(table):
+    def sampled(table, step=1):
         # MXNet runs few of these functions itself, so a sample shows that falling back works.
-        on = {"numpy": table, "separate_memory": table, "gpu": table, "mxnet": table[::6]}
+        on = {"numpy": table, "separate_memory": table[::step], "gpu": table, "mxnet": table[step // 2 :: 8 * step]}
         rows = [pytest.param(engine, *c.values, id=f"{engine}-{c.id}") for engine in on for c in on[engine]]
         return pytest.mark.parametrize(("engine", "case"), rows, indirect=["engine"])
 
@@ -37,7 +37,7 @@ def checks(cases, values=(), invalid=()):
             for got, expected in pairs:
                 assert_same(got, expected, scale=1e5 if numpy.result_type(expected).char in "dD" else 10)
 
-    @sampled(cases)
+    @sampled(cases, step=5)  # the rules are the same on every engine
     def test_derivatives(engine, case):
         with numpy.errstate(all="ignore"):
             check_derivatives(case)

@@ -261,3 +261,10 @@ class RectBivariateSpline(Interpolant, interpolate.RectBivariateSpline):
         (tx, ty, c), (kx, ky) = self.tck, self.degrees
         strips = spline_of(tx, c.reshape(len(tx) - kx - 1, -1), kx).integrate(xa, xb, False)
         return splint(ya, yb, (ty, strips, ky))
+
+
+def bisplev(x: ArrayLike, y: ArrayLike, tck: Sequence[Any], dx: int = 0, dy: int = 0) -> AnyArray:
+    """Evaluate a spline of two variables on a grid."""
+    rehearse(interpolate.bisplev, (x, y, tck, dx, dy), {})
+    z = RectBivariateSpline._made(tck=tck[:3], degrees=tuple(map(int, tck[3:])))(x, y, dx, dy)
+    return z if len(z) > 1 else z[0] if z.size > 1 else z[0, 0]

@@ -11,7 +11,7 @@ from minipy.scipy._interpolate.objects import CLASSES, route
 
 _FORMULAS: list[Function] = [
     *(bsplines.make_interp_spline, bsplines.make_lsq_spline, bsplines.make_smoothing_spline),
-    *(fitpack.splrep, fitpack.splev, fitpack.splint, fitpack.splder, fitpack.splantider),
+    *(fitpack.splrep, fitpack.splev, fitpack.splint, fitpack.splder, fitpack.splantider, fitpack.bisplev),
     *(fitpack.make_splrep, piecewise.pchip_interpolate, tables.interpn, lagrange.barycentric_interpolate),
 ]
 

@@ -1,4 +1,4 @@
-"""Minima, where the gradient is zero in each unknown that no bound holds."""
+"""Minima, where the gradient is zero in each unknown that no bound or constraint holds."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +9,10 @@ import scipy.optimize
 from minipy.array.types import ArrayLike, Operand
 from minipy.array.values import Value
 from minipy.scipy._implicit import Box, gradient, with_derivative_of
+from minipy.scipy._optimize.constraints import constrained
 from minipy.scipy._optimize.solver import Problem, box_of, first, solver, vector
 
+_TAKE_CONSTRAINTS = ("none", "slsqp", "trust-constr", "cobyla", "cobyqa")
 _IGNORE_BOUNDS = ("cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov")
 
 
@@ -28,7 +30,11 @@ def _box(bounds: scipy.optimize.Bounds | Sequence[Sequence[Operand | None]] | No
 def _minimum(problem: Problem, result: Any, objective: Callable[[Value], ArrayLike], box: Box | None) -> Any:
     if why := problem.obstacle(result["x"], result.get("success")):
         return problem.refused(result, why)
-    x = problem.solution(result["x"], gradient(lambda x: vector(objective(x))[0]), box)
+    value, given = lambda x: vector(objective(x))[0], problem.arguments
+    if given.get("constraints") and str(given.get("method")).lower() in _TAKE_CONSTRAINTS:
+        x = constrained(problem, result["x"], value, box)
+    else:
+        x = problem.solution(result["x"], gradient(value), box)
     return problem.report(result, x=x, fun=with_derivative_of(result["fun"], vector(objective(x.copy()))))
 
 
@@ -43,8 +49,8 @@ def _minimize(problem: Problem) -> Any:
     result = problem.solve()
     if problem.is_constant:
         return result
-    if given.get("constraints"):
-        return problem.refused(result, "{} with constraints")
+    if given.get("constraints") and callable(given.get("method")):
+        return problem.refused(result, "{} with constraints and a method of your own")
     is_bounded = str(given.get("method")).lower() not in _IGNORE_BOUNDS
     return _minimum(problem, result, objective, _box(given.get("bounds")) if is_bounded else None)
 

@@ -140,13 +140,14 @@ def solver(*names: str) -> Callable[[Callable[[Problem], object]], Callable[[Pro
 
     def register(implementation: Callable[[Problem], object]) -> Callable[[Problem], object]:
         for name in names:
-            SOLVERS[name] = _front(getattr(scipy.optimize, name), implementation)
+            SOLVERS[name] = front(getattr(scipy.optimize, name), implementation)
         return implementation
 
     return register
 
 
-def _front(original: Function, implementation: Callable[[Problem], object]) -> Function:
+def front(original: Function, implementation: Callable[[Problem], object], module: str = "scipy.optimize") -> Function:
+    """Return minipy's version of a solver."""
     plain, signature = lift_function(original), inspect.signature(original)
     extra: Sequence[str] = [name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD]
 
@@ -159,5 +160,5 @@ def _front(original: Function, implementation: Callable[[Problem], object]) -> F
             arguments |= arguments.pop(name, {})
         return implementation(Problem(original, arguments))
 
-    function.__module__ = "minipy.scipy.optimize"
+    function.__module__ = f"minipy.{module}"
     return function
