@@ -176,7 +176,7 @@ class _Call:
         """Run the function. Return `_TRY_EAGERLY` if tracing may be what made it fail, and it has changed nothing."""
         trace = self.trace
         try:
-            with self.changes.watching():
+            with self.changes.watching(), large.not_building():
                 self.result = self.audit.run(
                     lambda: scopes.call(_prepared, (function, self.args, self.kwargs), {}, observer=trace)
                 )

@@ -14,7 +14,10 @@ from minipy.native.runtime import function_address
 
 def sources(plan: Plan) -> list[str]:
     """Return the source of the library that runs a program's sweeps, if it has any."""
-    return [render.header("tiles.cpp")] * any(isinstance(step, Tiles) for step in plan.steps)
+    sweeps = [step for step in plan.steps if isinstance(step, Tiles)]
+    sizes = {step.matrix.dtype.itemsize for sweep in sweeps for step in sweep.steps if isinstance(step, Packing)}
+    wanted = "".join(f"#define FLOAT{8 * size}\n" for size in sorted(sizes))
+    return [wanted + render.header("tiles.cpp")] if sweeps else []
 
 
 def words(tiles: Tiles, plan: Plan, kernels: Mapping[FusedKernel, int], library: Any) -> list[int]:

@@ -177,10 +177,16 @@ struct Window { Place place; i64 part, strides[1]; };  // a stride for each axis
 
 extern "C" {
 
-void minipy_pack32(i64* table, const Packing* p, i64) { Matrices<float>::pack(table, *p); }
-void minipy_pack64(i64* table, const Packing* p, i64) { Matrices<double>::pack(table, *p); }
-void minipy_multiply32(i64* table, const Product* p, i64) { Matrices<float>::multiply(table, *p); }
-void minipy_multiply64(i64* table, const Product* p, i64) { Matrices<double>::multiply(table, *p); }
+// Each takes long to compile, so a program asks for those that it needs.
+#define PRODUCTS(T, bits)                                                                      \
+  void minipy_pack##bits(i64* table, const Packing* p, i64) { Matrices<T>::pack(table, *p); } \
+  void minipy_multiply##bits(i64* table, const Product* p, i64) { Matrices<T>::multiply(table, *p); }
+#ifdef FLOAT32
+PRODUCTS(float, 32)
+#endif
+#ifdef FLOAT64
+PRODUCTS(double, 64)
+#endif
 
 // Does the tiles of one part of one batch. They have a table of their own: the flag, their memory, and the windows.
 void minipy_sweep(i64* table, const Sweep* sweep, i64 chunk) {

@@ -4,9 +4,11 @@ Callers make one cheap test against `FROM` first. Each function here may decline
 decline until `library.py` has its native code, which a program never waits for.
 """
 
+import contextlib
+import contextvars
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -32,6 +34,7 @@ WAYS: dict[Any, Callable[..., Any]] = {
 """For a function, one that takes the library, the function and its arguments, and gives its result or None."""
 
 _ndarray = numpy.ndarray
+_compiling = contextvars.ContextVar("minipy_compiling", default=False)
 _next_look = library.BUILD_AFTER
 
 
@@ -57,7 +60,17 @@ def call(function: Callable[..., Any], /, *operands: Any, **params: object) -> A
 def _look() -> library.Library | None:
     global _next_look
     _next_look = work + library.BUILD_AFTER // 8
-    return library.load(wait=False)
+    return None if _compiling.get() else library.load(wait=False)
+
+
+@contextlib.contextmanager
+def not_building() -> Iterator[None]:
+    """Start no build meanwhile: it would take a core from one that the caller is about to wait for."""
+    token = _compiling.set(True)
+    try:
+        yield
+    finally:
+        _compiling.reset(token)
 
 
 def update(ufunc: numpy.ufunc, target: numpy.ndarray, other: object) -> bool:
