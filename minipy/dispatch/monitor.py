@@ -77,7 +77,7 @@ def follow(run: Callable[[Iterable[Item]], object], items: Iterable[Item], deepe
         for item in items:
             site = getattr(item, "site", None) or unknown
             if site is not None and site is not outer:  # else a rule is using a tape of its own
-                site = Site(*site[:3], site.order + deeper, site.backward or backward, *site[5:])
+                site = site._replace(order=site.order + deeper, backward=site.backward or backward)
             move(site)
             yield item
 
