@@ -354,3 +354,17 @@ def test_jacobians_batch_their_passes_in_chunks(monkeypatch):
         monkeypatch.setattr(minipy.transforms.jacobians, "_CHUNK_BYTES", most)
         assert_allclose(minipy.jacobian(lambda x: np.tanh(a @ x))(x), expected, atol=1e-14)
         assert_allclose(minipy.jacobian(lambda x: np.tile(np.tanh(a @ x), 3))(x)[90:180], expected, atol=1e-14)
+
+
+def test_a_kernel_writes_each_example_s_output():
+    kernels = minipy.kernels.build("""
+    template <typename T> MINIPY_KERNEL void cube(int64_t n, const T* x, T factor, T* out) {
+        parfor(n, [&](int64_t i) { out[i] = factor * x[i] * x[i] * x[i]; });
+    }""")
+
+    def cubed(x):
+        out = np.empty(x.shape)
+        kernels.cube(x.size, x, x[0], out)
+        return out
+
+    assert_allclose(vmap(cubed)(XS), XS**3 * XS[:, :1])
