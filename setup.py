@@ -44,8 +44,8 @@ class BuildCore(build_ext):
         root = Path(self.build_temp, "core").absolute()
         shutil.rmtree(root, ignore_errors=True)
         paths = write_sources(root)
-        # Python's own flags ask for debugging tables and -O3, which double the time and gain nothing here.
-        flags = ["-O2", "-g0", "-w"] if self.compiler.compiler_type == "unix" else []
+        # Python's own flags ask for debugging tables and -O3, which triple the time and gain nothing here.
+        flags = ["-O1", "-g0", "-w"] if self.compiler.compiler_type == "unix" else []
         flags += ["-fno-plt"] * (sys.platform == "linux")
         directives = ",".join(f"{name}={value}" for name, value in translation.DIRECTIVES.items())
 

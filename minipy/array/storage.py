@@ -138,10 +138,13 @@ def owner_of(array: numpy.ndarray) -> numpy.ndarray:
     """Return the last NumPy array in the chain of objects that `array` borrows its memory from."""
     link: Any = array.base
     while link is not None:
-        if isinstance(link, numpy.ndarray):
+        if issubclass(type(link), numpy.ndarray):
             array = link
-        if type(link).__name__ == "_buffer_wrapper":  # Python's own, between a buffer and what `__buffer__` gave
+        elif type(link).__name__ == "_buffer_wrapper":  # Python's own, between a buffer and what `__buffer__` gave
             link = gc.get_referents(link)[0]
+        elif type(getattr(link, "_storage", None)) is Storage:  # one of minipy's, whose buffer NumPy has let go of
+            link = link._raw
+            continue
         behind = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
         # A Cython array passes `base` on to a view of itself, which gives the array back.
         link = None if behind is link else behind

@@ -14,7 +14,7 @@ from minipy.array.storage import Storage, storage_of
 from minipy.array_variants import ArrayType
 from minipy.basics import layout
 from minipy.basics.extension import CALLER
-from minipy.basics.extension.structs import blank, recast
+from minipy.basics.extension.structs import blank, is_only_holder, recast
 from minipy.context import Context, cpu
 from minipy.dispatch import scope
 from minipy.dispatch.scope import current
@@ -314,16 +314,24 @@ def scalar(raw: object) -> Any:
     kind = HOST_SCALARS.get(type(raw))
     if kind is not None:
         return recast(kind, raw)
-    return truth(bool(raw)) if type(raw) is _bool else raw
+    return truth(bool(raw), current()) if type(raw) is _bool else raw
 
 
-def truth(holds: bool) -> Any:
-    """Return a boolean result. NumPy allows no subclass of its own type, so it is a `Scalar`."""
-    settings: Settings = current()
+def truth(holds: bool, settings: Settings) -> Any:
+    """Return a boolean result. NumPy allows no subclass of its own type, so it is a `Scalar`.
+
+    Most are dropped at once by an `if`, so the last one of each value is used again if nothing else holds it.
+    """
     if settings.observer is not None:
         return fresh(_bool(holds))
+    last: View
+    if is_only_holder(_last_truths, holds):
+        last = _last_truths[holds]
+        if last._storage.copies is None:
+            return last
     data = _TRUE if holds else _FALSE
-    return over(data, Storage(data), Scalar)
+    last = _last_truths[holds] = over(data, Storage(data), Scalar)
+    return last
 
 
 def host(x: object) -> Any:
@@ -355,6 +363,7 @@ def read_only(raw: object) -> Any:
 
 
 _FALSE, _TRUE = read_only(numpy.array(False)), read_only(numpy.array(True))
+_last_truths: list[Any] = [own(_bool(False)), own(_bool(True))]
 
 
 def from_other_library(x: object) -> numpy.ndarray | None:

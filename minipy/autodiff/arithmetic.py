@@ -100,7 +100,7 @@ def watched(compare: Binary, equality: bool) -> Binary:
     return method
 
 
-def _of_doubles(python: Function, a: Double, b: Double) -> Any:
+def _of_doubles(python: Function, a: Double, b: Double, scope: Settings) -> Any:
     """Return the result of an operator, unless it is another than these or NumPy might have a warning to give."""
     result: Double
     if python is _mul:
@@ -112,11 +112,11 @@ def _of_doubles(python: Function, a: Double, b: Double) -> Any:
     elif python is _div and b != 0:
         result = a / b
     elif python is _lt or python is _gt:
-        return truth(a < b if python is _lt else a > b)
+        return truth(a < b if python is _lt else a > b, scope)
     elif python is _le or python is _ge:
-        return truth(a <= b if python is _le else a >= b)
+        return truth(a <= b if python is _le else a >= b, scope)
     elif python is _eq or python is _ne:
-        return truth(a == b if python is _eq else a != b)
+        return truth(a == b if python is _eq else a != b, scope)
     else:
         return DECLINED
     return boxed(Number, result) if 1e-300 < abs(result) < 1e300 else DECLINED
@@ -133,7 +133,7 @@ def of_host_scalars(python: Function, unusual: Binary, reflected: bool) -> Binar
         if type(self) is Number and (kind is Number or kind is float or (kind is int and abs(other) < 1 << 30)):
             a: Double = as_double(self)
             b: Double = as_double(other)
-            result = _of_doubles(python, b, a) if reflected else _of_doubles(python, a, b)
+            result = _of_doubles(python, b, a, scope) if reflected else _of_doubles(python, a, b, scope)
             if result is not DECLINED:
                 return result
         plain = PLAIN_SCALARS.get(kind)

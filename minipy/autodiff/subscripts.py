@@ -1,17 +1,17 @@
-"""`x[key]` and `x[key] = value` where no observer or engine has a part, and the key needs no rule."""
+"""`x[key]`, `x[key] = value` and the commonest views, where no observer or engine has a part and no rule is needed."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
 
-from minipy.array.types import Key
+from minipy.array.types import Function, Key
 from minipy.array.values import HOST_SCALARS, Array, Scalar, View, over, own, scalar
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import fill
 from minipy.autodiff.untracked import DECLINED, bare, bare_nested, wrapped
 from minipy.autodiff.writes import writable_host, write
-from minipy.basics.extension.structs import dtype_of
+from minipy.basics.extension.structs import base_of, dtype_of, is_c_contiguous
 from minipy.dispatch.scope import current
 from minipy.dispatch.settings import Settings
 
@@ -53,7 +53,7 @@ def _read(x: View, key: Any) -> Any:
             return DECLINED
         picked = x._raw[key]
         scope.host_calls["getitem"] += 1
-        return wrapped(picked, [x._raw, x])
+        return own(picked) if type(picked) is _ndarray and base_of(picked) is None else wrapped(picked, (x,), (x._raw,))
     picked = x._raw[key]
     if type(picked) is _ndarray:
         return over(picked, x._storage)
@@ -92,6 +92,29 @@ def iterator(general: Callable[[Array, Key], Any]) -> Callable[[Array], Iterator
         return members(self, len(self._raw))
 
     return __iter__
+
+
+def reshaper(general: Function, flattens: bool) -> Function:
+    """Return `reshape`, or if it `flattens` then `ravel`, given the method that takes any array and options."""
+
+    def method(self: View, *shape: Any, **options: Any) -> Any:
+        if not options and is_c_contiguous(self._raw):
+            if flattens and not shape:
+                return over(self._raw.ravel(), self._storage)
+            if not flattens and shape and type(shape[0]) is not Array:
+                return over(self._raw.reshape(*shape), self._storage)
+        return general(self, *shape, **options)
+
+    return method
+
+
+def itself_if_array(general: Function) -> Function:
+    """Return a conversion that has nothing to do for one of minipy's arrays and no options."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return args[0] if len(args) == 1 and not kwargs and type(args[0]) is Array else general(*args, **kwargs)
+
+    return function
 
 
 def _target(x: View, key: Key, value: Any) -> Array | None:

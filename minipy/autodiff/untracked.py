@@ -3,7 +3,7 @@
 Whatever is the least bit unusual is `DECLINED` before anything has happened, and takes the general route.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -36,11 +36,12 @@ DECLINED: Any = object()
 NUMBERS = frozenset({*PYTHON_SCALARS, *HOST_SCALARS, numpy.bool_})
 """The types of Python's and NumPy's own numbers."""
 _AS_THEY_ARE = frozenset({*INERT, slice, numpy.ufunc})
+_INTS = frozenset({int})
 _DEEPEST = 32  # levels of lists and tuples
 _ndarray, _ufunc, _float64 = numpy.ndarray, numpy.ufunc, numpy.float64
 
-Given = list[Any]
-"""Each array that a function got, followed by the argument that it stands for."""
+Given = list[tuple[numpy.ndarray, Any]]
+"""Each array that a function got, with the argument that it stands for."""
 
 
 def bare(x: object) -> Any:
@@ -64,7 +65,7 @@ def bare(x: object) -> Any:
     return x if x is None or kind in NUMBERS else DECLINED
 
 
-def bare_nested(x: Any, given: list[Any] | None, own_levels: Count = 0, depth: Count = 0) -> Any:
+def bare_nested(x: Any, given: Given | None, own_levels: Count = 0, depth: Count = 0) -> Any:
     """Like `bare`, inside lists and tuples too, and for options.
 
     With `given`, arrays are listed there, and those below `own_levels` of nesting are passed read-only.
@@ -86,49 +87,67 @@ def bare_nested(x: Any, given: list[Any] | None, own_levels: Count = 0, depth: C
             changed = changed or raw is not member
             members.append(raw)
         return x if not changed else members if kind is list else tuple(members)
-    raw = bare(x)
-    if given is not None and type(raw) is _ndarray:
-        if holds_objects(raw):
-            return DECLINED  # its members may be tracked
-        if kind is Array:
-            view: View = x
-            if view._storage.copies is not None:
-                return DECLINED
-            if depth >= own_levels:
-                raw = read_only(raw)
-        given.append(raw)
-        given.append(x)
+    if given is None:
+        return bare(x)
+    raw = _lent(x, depth < own_levels)
+    if type(raw) is _ndarray:
+        given.append((raw, x))
     return raw
 
 
-def wrapped(raw: Any, given: Given) -> Any:
-    """Return as minipy's the result of one of NumPy's functions, which is either new or a view of an argument."""
+def _lent(x: object, itself: bool) -> Any:
+    """Like `bare`, for a function that minipy knows little of. An array is read-only unless it goes `itself`."""
+    raw = bare(x)
+    if type(raw) is not _ndarray:
+        return raw
+    if holds_objects(raw):
+        return DECLINED  # its members may be tracked
+    if raw is x:
+        return raw
+    view: View = x  # type: ignore[assignment]
+    return DECLINED if view._storage.copies is not None else raw if itself else read_only(raw)
+
+
+def wrapped(raw: Any, args: Args, raws: Sequence[Any], inside: Given | None = None) -> Any:
+    """Return as minipy's the result of one of NumPy's functions, which is either new or a view of an argument.
+
+    The function got `raws` for `args`, and the arrays `inside` in sequences and keywords.
+    """
     kind = type(raw)
     if kind is _ndarray:
         base = base_of(raw)
-        pairs: list[Any] = given
-        for position in range(0, len(pairs), 2):
-            lent, original = pairs[position], pairs[position + 1]
+        position: Count
+        for position in range(len(raws)):
+            lent, original = raws[position], args[position]
             if raw is lent:
-                return original if type(original) is Array else _exchanged(raw, given)
+                return original if type(original) is Array else _exchanged(raw, args, raws, inside)
             if base is not None and type(original) is Array:
                 view: View = original
                 if lent is view._raw and base is view._storage.root:
                     return over(raw, view._storage)
-        return own(raw) if base is None else _exchanged(raw, given)
-    if kind is _float64 or kind in INERT:
+        if base is None and (inside is None or _original(raw, inside) is None):
+            return own(raw)
+    elif kind is _float64 or kind in INERT:
         return scalar(raw)
-    if kind is tuple:
-        for member in raw:
-            if type(member) is not int:
-                return _exchanged(raw, given)
+    elif kind is tuple and _INTS.issuperset(map(type, raw)):
         return raw
-    return _exchanged(raw, given)
+    return _exchanged(raw, args, raws, inside)
 
 
-def _exchanged(raw: object, given: Given) -> Any:
+def _original(raw: object, given: Given) -> Any:
+    for lent, original in given:
+        if raw is lent:
+            return original
+    return None
+
+
+def _all_given(args: Args, raws: Sequence[Any], inside: Given | None) -> Given:
+    return [(raws[n], args[n]) for n in range(len(raws)) if type(raws[n]) is _ndarray] + (inside or [])
+
+
+def _exchanged(raw: object, args: Args, raws: Sequence[Any], inside: Given | None) -> Any:
     exchange = Exchange()
-    exchange.given = list(zip(given[::2], given[1::2]))  # noqa: B905  # a keyword doubles the cost
+    exchange.given = _all_given(args, raws, inside)
     return settle(exchange.wrap(raw))
 
 
@@ -162,34 +181,45 @@ class Passage:
         writes: bool = out is not None or len(args) > self.read_only_up_to
         if writes and not own_levels:
             return DECLINED
-        given: list[Any] = []
-        raws: list[object] = []
+        inside: Given | None = None
         arguments: tuple[Any, ...] = args
-        for x in arguments:
-            raw = bare_nested(x, given, own_levels)
+        raws: list[Any] = list(arguments)
+        position: Count
+        for position in range(len(arguments)):
+            x = arguments[position]
+            kind = type(x)
+            if kind is tuple or kind is list:
+                inside = inside or []
+                raw = bare_nested(x, inside)
+            elif kind is int or (kind is not Array and kind in _AS_THEY_ARE):
+                continue
+            else:
+                raw = _lent(x, own_levels > 0)
             if raw is DECLINED:
                 return DECLINED
-            raws.append(raw)
+            raws[position] = raw
         if self.first is _ndarray and (not raws or type(raws[0]) is not _ndarray):
             return DECLINED
         if function is None:
             function = self.function
         if keywords:
+            inside = inside or []
             options: dict[str, object] = {}
             for key, x in keywords.items():
-                raw = options[key] = bare_nested(x, given, own_levels + (x is out))
+                raw = options[key] = bare_nested(x, inside, own_levels + (x is out))
                 if raw is DECLINED:
                     return DECLINED
             result = function(*raws, **options)
+        elif len(raws) == 2:  # without a tuple of arguments
+            result = function(raws[0], raws[1])
         else:
             result = function(raws[0]) if len(raws) == 1 else function(*raws)
         if self.name is not None:
-            scope.host_calls[args[0].__name__ + self.name if self.first is _ufunc else self.name] += 1
-        if writes and self.name is not None:
-            for position in range(0, len(given), 2):
-                if result is given[position]:
-                    return given[position + 1]  # even one of NumPy's
-        return wrapped(result, given) if self.trusted else _exchanged(result, given)
+            scope.host_calls[arguments[0].__name__ + self.name if self.first is _ufunc else self.name] += 1
+            found = _original(result, _all_given(args, raws, inside)) if writes and result is not None else None
+            if found is not None:
+                return found  # `out`, even if it is NumPy's
+        return wrapped(result, args, raws, inside) if self.trusted else _exchanged(result, args, raws, inside)
 
 
 def with_passage(find: Callable[[], Passage | None], general: Function) -> Function:

@@ -111,6 +111,14 @@ def test_scalar_arithmetic_has_numpys_bits_and_warnings(name):
 
 
 @pytest.mark.quick
+def test_booleans_that_are_kept_stay_apart():
+    kept = [x > 2 for x in np.arange(6.0) if x != 1]
+    assert list(map(bool, kept)) == [False, False, True, True, True] and len(set(map(id, kept))) == 5
+    choose = minipy.jit(lambda a, b: np.where(a, 1, 0) + np.where(b, 2, 0))
+    assert [choose(kept[i], kept[j]).item() for i, j in [(2, 3), (2, 0), (0, 3), (0, 1)]] == [3, 1, 2, 0]
+
+
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "write",
     [

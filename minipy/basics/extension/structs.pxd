@@ -28,7 +28,7 @@ cdef extern from "Python.h":
     /* The leading fields of an array and of a dtype, which are the same in NumPy 1 and 2. */
     typedef struct { PyObject_HEAD PyTypeObject *scalar; char kind; } minipy_dtype;
     typedef struct {
-        PyObject_HEAD char *data; int ndim; Py_ssize_t *shape, *strides; PyObject *base; minipy_dtype *dtype;
+        PyObject_HEAD char *data; int ndim; Py_ssize_t *shape, *strides; PyObject *base; minipy_dtype *dtype; int flags;
     } minipy_array;
 
     static inline int minipy_holds_objects(PyObject *array) {
@@ -48,6 +48,8 @@ cdef extern from "Python.h":
 
     #define minipy_base_of(array) Py_NewRef(((minipy_array *)(array))->base ? ((minipy_array *)(array))->base : Py_None)
     #define minipy_dtype_of(array) Py_NewRef((PyObject *)((minipy_array *)(array))->dtype)
+    #define minipy_is_c_contiguous(array) (((minipy_array *)(array))->flags & 1)
+    #define minipy_is_only_holder(list, position) (Py_REFCNT(PyList_GET_ITEM(list, position)) == 1)
     #define minipy_data_address(array) ((size_t)((minipy_array *)(array))->data)
     """
     object blank "minipy_blank" (object kind)
@@ -58,4 +60,6 @@ cdef extern from "Python.h":
     object base_of "minipy_base_of" (object array)
     object dtype_of "minipy_dtype_of" (object array)
     bint holds_objects "minipy_holds_objects" (object array) except -1
+    bint is_c_contiguous "minipy_is_c_contiguous" (object array)
+    bint is_only_holder "minipy_is_only_holder" (list holder, Py_ssize_t position)
     size_t data_address "minipy_data_address" (object array)

@@ -25,6 +25,7 @@ as_double: Callable[[Any], Double] = float
 size_of: Callable[[numpy.ndarray], int] = operator.attrgetter("size")
 base_of: Callable[[numpy.ndarray], Any] = operator.attrgetter("base")
 dtype_of: Callable[[numpy.ndarray], numpy.dtype] = operator.attrgetter("dtype")
+is_c_contiguous: Callable[[numpy.ndarray], bool] = operator.attrgetter("flags.c_contiguous")
 holds_objects: Callable[[numpy.ndarray], bool] = operator.attrgetter("dtype.hasobject")
 
 _read_pointer = ctypes.c_size_t.from_address
@@ -34,6 +35,11 @@ _DATA_FIELD = object.__basicsize__
 def acyclic(kind: Class) -> Class:
     """Mark a `final` class whose instances are in no lasting cycle. Compiled, they cost the collector nothing."""
     return kind
+
+
+def is_only_holder(holder: list[Any], position: int) -> bool:
+    """Tell whether nothing but a list is known to refer to one of its members. Plain Python never knows."""
+    return False
 
 
 def data_address(array: numpy.ndarray) -> int:

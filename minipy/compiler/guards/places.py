@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from minipy.compiler.guards.snapshot import MISSING
 from minipy.compiler.tracing.logs import LENGTH
+from minipy.compiler.tracing.purity import slots_of
 
 Holder: TypeAlias = dict[Any, Any] | list[Any] | type | types.CellType | weakref.ProxyType
 """Any other object is a holder of its attributes."""
@@ -66,8 +67,7 @@ def names_of(holder: Holder) -> list[str]:
     """Return the places of a cell, or of an object with slots."""
     if type(holder) is types.CellType:
         return ["cell_contents"]
-    slots = (vars(base) for base in holder.__class__.__mro__ if "__slots__" in vars(base))
-    return [name for space in slots for name, x in space.items() if type(x) is types.MemberDescriptorType]
+    return slots_of(holder.__class__)
 
 
 def refill(holder: dict[Hashable, object] | list[object], keys: tuple[Hashable, ...], *values: object) -> None:

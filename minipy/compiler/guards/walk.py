@@ -311,10 +311,8 @@ class Walk(Definitions):
             self._namespace(namespace, everything, named=not unread, wary=is_foreign(kind))
             if isinstance(x, (types.SimpleNamespace, argparse.Namespace)):
                 self._records.append((self._source, namespace))
-        for base in kind.__mro__:
-            for name, member in vars(base).items() if "__slots__" in vars(base) else ():
-                if isinstance(member, types.MemberDescriptorType):
-                    if not isinstance(x, (list, dict, tuple)) and not is_foreign(kind):
-                        self._holder(holder, "")  # type: ignore[arg-type]
-                    if not self._is_unguarded(holder, name):
-                        self._attribute(holder, name, named=True)
+        for name in purity.slots_of(kind):
+            if not isinstance(x, (list, dict, tuple)) and not is_foreign(kind):
+                self._holder(holder, "")  # type: ignore[arg-type]
+            if not self._is_unguarded(holder, name):
+                self._attribute(holder, name, named=True)

@@ -115,15 +115,27 @@ def reaches_outside(package: str, name: str) -> bool:
     return full in _OUTSIDE_NAMES or full == "builtins.open" or (package in _OUTSIDE and full not in _PURE)
 
 
+def slots_of(kind: type) -> list[str]:
+    """Return the names of the slots of a class and its bases. Those of the compiled core have another descriptor."""
+    return [
+        name
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is types.MemberDescriptorType
+        or (type(member) is types.GetSetDescriptorType and name in base.__slots__ and name[:2] != "__")  # type: ignore[attr-defined]
+    ]
+
+
 def hides_state(kind: type) -> bool:
     """Tell whether an instance has fields in C, which neither its `__dict__` nor its slots show."""
     if issubclass(kind, (int, float, complex, str, bytes, BaseException)) or home_of(kind.__module__) in NUMERICAL:
         return False
     if any(base.__name__ in _CONSTANT_TYPES and base.__flags__ & _IMMUTABLE_TYPE for base in kind.__mro__):
         return False
-    members = (member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
-    slots = sum(isinstance(member, types.MemberDescriptorType) for member in members)
-    shown = slots + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    if home_of(kind.__module__) == "minipy" and kind.__flags__ & _IMMUTABLE_TYPE:  # compiled from a class with slots
+        return False
+    shown = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     return kind.__basicsize__ > object.__basicsize__ + shown * _POINTER
 
 

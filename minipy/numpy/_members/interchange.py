@@ -117,6 +117,11 @@ def __buffer__(self: Array, flags: int, /) -> memoryview:
     return self.__array__().data
 
 
+@attach(Array)
+def __release_buffer__(self: Array, view: memoryview, /) -> None:
+    """There is nothing to do. But with this method, `numpy.frombuffer` holds on to the buffer, and so to the memory."""
+
+
 def _kind_for_pandas(self: Array) -> str:
     """Pass pandas' test for a mask, which knows only NumPy's class and those that give it this tag.
 

@@ -216,5 +216,7 @@ def resize(self: Array, *new_shape: ShapeLike, refcheck: bool = True) -> None:
         raise ValueError("An array cannot be resized while another shares its memory. Use np.resize, or a copy.")
     resized, kept = own(blank), min(blank.size, data.size)
     ravel(resized, "K")[:kept] = ravel(self, "K")[:kept]
+    if storage_behind(self).published:  # a plain array over its buffer may hold only `self`
+        weakref.finalize(self, id, storage_behind(self)).atexit = False
     rebind(self, resized)
     return None

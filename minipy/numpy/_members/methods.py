@@ -16,6 +16,7 @@ from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored,
 from minipy.autodiff import escapes
 from minipy.autodiff.arithmetic import itself_if_real, of_host_scalar
 from minipy.autodiff.primitive import copy_of, hold
+from minipy.autodiff.subscripts import reshaper
 from minipy.autodiff.untracked import Passage, with_passage
 from minipy.numpy._arranging import shapes
 from minipy.numpy._members.protocols import warn_if_tracked
@@ -159,12 +160,15 @@ for _name in ("sort", "partition", "compress", "tofile"):
 
 
 for _name, _like in {
-    **{name: getattr(numpy, name) for name in ("clip", "copy", "ravel", "reshape")},
+    "clip": numpy.clip,
+    "copy": numpy.copy,
     "astype": numpy.ndarray.astype,
     "fill": numpy.copyto,
     "flatten": numpy.copy,
 }.items():
     setattr(Array, _name, _numpys_if_untracked(getattr(Array, _name), _name, _like))
+for _name in ("ravel", "reshape"):
+    setattr(Array, _name, _described(reshaper(getattr(Array, _name), _name == "ravel"), _name))
 
 
 def _as_bytes(name: str) -> Callable[..., Any]:

@@ -34,6 +34,7 @@ from minipy.autodiff.host_call import (
     without_proxies,
 )
 from minipy.autodiff.primitive import copy_of, hold
+from minipy.autodiff.subscripts import itself_if_array
 from minipy.autodiff.untracked import DECLINED, Passage, with_passage
 from minipy.autodiff.writes import writable_host, write
 from minipy.dispatch.scope import current
@@ -194,6 +195,8 @@ def passage_of(original: Function) -> Passage | None:
 def lift(original: Callable[..., Any]) -> Callable[..., Any]:
     """Return minipy's version of a NumPy function."""
     function = with_passage(lambda: passage_of(original), lambda *args, **kwargs: _route(original, args, kwargs))
+    if original is numpy.asarray or original is numpy.asanyarray:
+        function = itself_if_array(function)
     function.__module__ = __name__
     return functools.update_wrapper(function, original, ("__name__", "__qualname__", "__doc__"), ())
 
