@@ -1,6 +1,6 @@
 """Time value and gradient through `spsolve`, by every coefficient of a grid, against SciPy's value alone.
 
-    python sparse_solve.py [--size 300] [--repeats 5]
+    python sparse_solve.py [--size 300] [--repeats 3] [--rounds 3]
 
 The program assembles and solves Poisson's equation with a conductivity for each cell. Each system runs in a process of
 its own, which reports its best CPU time and how far its resident memory rose.
@@ -60,11 +60,15 @@ def measure(system, n, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", type=int, default=300, help="cells along each side")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="how often the systems take turns")
     options = parser.parse_args()
     n = options.size
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        rows = [pool.apply(measure, (system, n, options.repeats)) for system in SYSTEMS]
+        rounds = [
+            [pool.apply(measure, (system, n, options.repeats)) for system in SYSTEMS] for _ in range(options.rounds)
+        ]
+    rows = [min(column, key=lambda row: row[0]) for column in zip(*rounds, strict=True)]
 
     from scipy.sparse.linalg import splu
 

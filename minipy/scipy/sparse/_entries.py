@@ -1,8 +1,9 @@
 """The form in which sparse matrices compute: a constant pattern on the host, and one value for each of its places."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy
@@ -14,6 +15,8 @@ from minipy.autodiff.primitive import Primitive, fill, hold
 from minipy.autodiff.writes import write
 from minipy.dispatch.scope import current
 from minipy.numpy._routing.chain import chain
+
+_KEPT_BYTES, _KEPT_PLANS = 128 << 20, 16
 
 
 class Pattern:
@@ -79,7 +82,9 @@ def merged(keys: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
     first = numpy.ones(len(keys), bool)
     first[1:] = ordered[1:] != ordered[:-1]
     slots = numpy.empty(len(keys), numpy.intp)
-    slots[order] = first.cumsum() - 1
+    ranks = first.astype(numpy.intp)
+    ranks[:1] = 0
+    slots[order] = ranks.cumsum(out=ranks)
     return ordered[first], slots
 
 
@@ -91,13 +96,51 @@ def assembled(shape: Shape, keys: numpy.ndarray, values: AnyArray) -> Entries:
     return Entries(Pattern(shape, distinct), tally(values, slots, len(distinct)))
 
 
+class _Plan(NamedTuple):
+    """How the values of two arrays make those of a result: its pattern, and some arrays of positions."""
+
+    pattern: Pattern
+    positions: tuple[numpy.ndarray, ...]
+
+
+class _Kept(NamedTuple):
+    planner: Callable[[Pattern, Pattern], _Plan]
+    operands: tuple[tuple[Shape, numpy.ndarray], ...]
+    plan: _Plan
+    size: int  # about, in bytes
+
+
+_kept: list[_Kept] = []  # the latest first
+
+
+def _planned(planner: Callable[[Pattern, Pattern], _Plan], a: Pattern, b: Pattern) -> _Plan:
+    """Return `planner(a, b)`. A fit assembles the same patterns at each step, so the last plans are kept."""
+    for kept in tuple(_kept):
+        pairs = zip(kept.operands, (a, b), strict=True)
+        if kept.planner is planner and all(
+            shape == p.shape and numpy.array_equal(keys, p.keys) for (shape, keys), p in pairs
+        ):
+            return kept.plan
+    plan = planner(a, b)
+    size = 4 * plan.pattern.keys.nbytes + sum(x.nbytes for x in (a.keys, b.keys, *plan.positions))
+    if size <= _KEPT_BYTES:
+        recent = [_Kept(planner, ((a.shape, a.keys), (b.shape, b.keys)), plan, size), *_kept[: _KEPT_PLANS - 1]]
+        totals = itertools.accumulate(kept.size for kept in recent)
+        _kept[:] = [kept for kept, total in zip(recent, totals, strict=True) if total <= _KEPT_BYTES]
+    return plan
+
+
+def _union(a: Pattern, b: Pattern) -> _Plan:
+    keys, slots = merged(numpy.concatenate([a.keys, b.keys]))
+    return _Plan(Pattern(a.shape, keys), tuple(numpy.split(slots, [len(a.keys)])))
+
+
 def aligned(a: Entries, b: Entries) -> tuple[Pattern, AnyArray, AnyArray]:
     """Return the places that either array has, and the values of each there."""
     if numpy.array_equal(a.pattern.keys, b.pattern.keys):
         return a.pattern, a.values, b.values
-    keys, slots = merged(numpy.concatenate([a.pattern.keys, b.pattern.keys]))
-    first, second = numpy.split(slots, [len(a.pattern.keys)])
-    return Pattern(a.pattern.shape, keys), tally(a.values, first, len(keys)), tally(b.values, second, len(keys))
+    pattern, (first, second) = _planned(_union, a.pattern, b.pattern)
+    return pattern, tally(a.values, first, len(pattern.keys)), tally(b.values, second, len(pattern.keys))
 
 
 def stretched(a: Entries, shape: Shape) -> Entries:
@@ -112,15 +155,22 @@ def stretched(a: Entries, shape: Shape) -> Entries:
     return assembled(shape, keys.ravel(), numpy.repeat(a.values, copies.shape[1]))
 
 
+def _terms(a: Pattern, b: Pattern) -> _Plan:
+    """Give each term of a product its place in either factor; and in the result, unless the terms are in order."""
+    counts = numpy.diff(b.starts)[a.columns]
+    left = numpy.repeat(numpy.arange(len(counts)), counts)
+    right = numpy.arange(len(left)) + (b.starts[a.columns] - counts.cumsum() + counts)[left]
+    shape = a.shape[0], b.shape[1]
+    keys = flat(a.rows[left], b.columns[right], shape[1])
+    keys, *slots = (keys,) if (keys[1:] > keys[:-1]).all() else merged(keys)
+    return _Plan(Pattern(shape, keys), (left, right, *slots))
+
+
 def sparse_product(a: Entries, b: Entries) -> Entries:
     """Return the product of two matrices."""
-    inner = a.pattern.columns
-    counts = numpy.diff(b.pattern.starts)[inner]
-    left = numpy.repeat(numpy.arange(len(inner)), counts)
-    right = numpy.arange(len(left)) + (b.pattern.starts[inner] - counts.cumsum() + counts)[left]
-    shape = a.pattern.shape[0], b.pattern.shape[1]
-    keys = flat(a.pattern.rows[left], b.pattern.columns[right], shape[1])
-    return assembled(shape, keys, hold(a.values)[left] * hold(b.values)[right])
+    pattern, (left, right, *slots) = _planned(_terms, a.pattern, b.pattern)
+    terms = hold(a.values)[left] * hold(b.values)[right]
+    return Entries(pattern, tally(terms, slots[0], len(pattern.keys)) if slots else terms)
 
 
 def kronecker(a: Entries, b: Entries) -> Entries:

@@ -14,7 +14,7 @@ from minipy.errors import warn
 from minipy.numpy._routing import convert
 from minipy.scipy.sparse import _state as state
 from minipy.scipy.sparse._dense_matrix import DenseMatrix, dense
-from minipy.scipy.sparse._entries import Entries, Pattern, assembled
+from minipy.scipy.sparse._entries import Entries, Pattern, assembled, flat
 from minipy.scipy.sparse._state import Matrix, Sparse, is_live, is_sparse, plain
 
 
@@ -33,6 +33,9 @@ def entries(m: Matrix | ArrayLike) -> Entries:
         if is_sparse(constant) and constant.ndim == 2:
             constant = constant.tocsr(copy=True)
             constant.sum_duplicates()
+            constant.eliminate_zeros()
+            rows = numpy.repeat(numpy.arange(constant.shape[0]), numpy.diff(constant.indptr))
+            return Entries(Pattern(constant.shape, flat(rows, constant.indices, constant.shape[1])), constant.data)
         triplets = sparse.coo_array(constant, copy=True)
         triplets.eliminate_zeros()
         return assembled(triplets.shape, _keys(triplets), triplets.data)
@@ -40,7 +43,10 @@ def entries(m: Matrix | ArrayLike) -> Entries:
         array = convert.array(dense(m))
         return Entries(Pattern(array.shape, numpy.arange(array.size)), array.ravel())
     labels, values = state.labelled(m)
-    triplets = labels.tocoo()
+    if labels.format == "csc" and labels.has_canonical_format:  # SciPy sorts these by rows in linear time
+        labels = labels.tocsr()
+        values = state.looked_up(labels.data, values)
+    triplets = labels.tocoo(copy=False)
     if labels.format not in ("csr", "coo") or triplets.nnz != len(values):
         values = state.looked_up(triplets.data, values)
     return assembled(labels.shape, _keys(triplets), values)
@@ -49,10 +55,14 @@ def entries(m: Matrix | ArrayLike) -> Entries:
 def built(like: Matrix, a: Entries, loose: bool = True) -> Sparse:
     """Return entries as a matrix with the class, shape and dtype of `like`."""
     count, is_array = len(a.pattern.keys), isinstance(like, sparse.sparray)
-    coords = numpy.unravel_index(a.pattern.keys, like.shape)
-    if max(like.shape) < 2**31:
-        coords = tuple(positions.astype(numpy.int32) for positions in coords)
-    labels = (sparse.coo_array if is_array else sparse.coo_matrix)((state.labels_for((count,)), coords), like.shape)
+    if like.format in ("csr", "csc") and len(like.shape) == 2:
+        labels = a.reshaped(*like.shape).pattern.matrix(state.labels_for((count,)))
+        labels = (sparse.csr_array if is_array else sparse.csr_matrix)(labels, copy=like.format == "csr")
+    else:
+        coords = numpy.unravel_index(a.pattern.keys, like.shape)
+        if max(like.shape) < 2**31:
+            coords = tuple(positions.astype(numpy.int32) for positions in coords)
+        labels = (sparse.coo_array if is_array else sparse.coo_matrix)((state.labels_for((count,)), coords), like.shape)
     labels = labels.tobsr(like.blocksize) if like.format == "bsr" else labels.asformat(like.format)
     return state.from_labels(labels, a.values.astype(like.dtype, copy=False), loose)
 
