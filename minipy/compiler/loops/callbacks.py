@@ -95,6 +95,11 @@ class CompiledCallback:
     def _apply(self, routine: Routine, operands: Sequence[Operand]) -> Any:
         if self.drops_gradient(list(map(tape.is_tracked, operands))):
             raise NoGradientFuncError("A solver's callback drops a gradient by float() or math. Use minipy.numpy.")
+        try:  # now, while the caller can still turn to Python
+            for places in tape.sources(operands).values():
+                routine.gradient(tuple(place is not None for place in places))
+        except Unrollable as error:
+            raise NoGradientFuncError(f"A solver's compiled callback has no derivative: {error}.") from None
         return routine.apply(*(x.reshape(-1) if isinstance(x, Stored) else x for x in operands))[0]
 
     def __call__(self, *operands: Operand) -> Any:

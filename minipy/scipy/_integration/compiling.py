@@ -67,6 +67,10 @@ class Compiled(Callback):
         return self._pure.margins(*args, *self._closure)
 
 
+class OnlyPython(Exception):
+    """A compiled callback has failed where Python cannot take over, so the solve must start again."""
+
+
 class _Effort:
     """How often Python has run the callbacks of one solve, and those with the same code before."""
 
@@ -136,16 +140,25 @@ class _Warming(Callback):
         return self._judge.may_branch
 
     def margins(self, *args: Operand) -> Any:
-        return self._judge.margins(*args)
+        return self._judged("margins", args)
 
     def margin_values(self, *args: numpy.ndarray | float) -> Any:
-        return self._judge.margin_values(*args)
+        return self._judged("margin_values", args)
+
+    def _judged(self, name: str, args: Sequence[Operand]) -> Any:
+        try:
+            return getattr(self._judge, name)(*args)
+        except Exception as error:
+            if self._judge.is_native:
+                raise OnlyPython from error
+            raise
 
 
 def in_python(calls: Sequence[Call]) -> list[Callback]:
     """Return the callbacks of a solve that no trace has compiled."""
     now = scope.current()
-    if now.observer is not None or now.engine is not None or sys.gettrace() is not None:  # these must see each call
+    watchers = now.observer, now.engine, sys.gettrace()
+    if any(x is not None for x in watchers) or {"raise", "call"}.intersection(numpy.geterr().values()):
         return [Callback(call.function) for call in calls]
     effort = _Effort(calls[0].function)
     return [_Warming(call, effort) for call in calls]

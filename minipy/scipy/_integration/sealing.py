@@ -16,7 +16,7 @@ from minipy.dispatch import scope
 from minipy.dispatch.observer import PureFunction
 from minipy.dispatch.policy import OnlyNumPyPolicy
 from minipy.scipy._integration.callbacks import Callback
-from minipy.scipy._integration.compiling import Call, Compiled, in_python
+from minipy.scipy._integration.compiling import Call, Compiled, OnlyPython, in_python
 
 Memo = dict[str, Any]
 """What a body has worked out from the values of its operands, for its next run on the same ones."""
@@ -114,7 +114,11 @@ class Solve:
                 if more:
                     raise
                 self._pure, self._last = [], [([], {})]  # Python raises the user's own exception, or does better
-        return body(in_python(self._calls), [*self._arrays, *more], self.memo)
+        try:
+            return body(in_python(self._calls), [*self._arrays, *more], self.memo)
+        except OnlyPython:
+            self.memo.clear()
+            return body([Callback(call.function) for call in self._calls], [*self._arrays, *more], self.memo)
 
     @property
     def memo(self) -> Memo:
