@@ -132,6 +132,11 @@ def refuse_in_solver(x: Stored) -> None:
     home = solver.rpartition(".")[0]
     cure = f"minipy.{home}" if home.startswith("scipy.") else "minipy.scipy"
     remedy = f"Import it from {cure}" if solver.startswith("scipy.") or not inside else f"Use {cure} in its place"
+    mirrored, real = (
+        getattr(sys.modules.get(name), "__dict__", {}).get(solver.rpartition(".")[2]) for name in (cure, home)
+    )
+    if mirrored is not None and mirrored is real:
+        remedy = f"{cure} has no derivative for it. Write its formula"
     message = (
         f"{solver} works on plain numbers, and would drop the gradient of a tracked "
         f"value ({line}).\n{remedy}, {_adoption_of(caller)}give the call a rule with "

@@ -79,6 +79,9 @@ CASES = [
     ),
     case("lstsq-truncated", lambda sp, a, b: sp.linalg.lstsq(a * [1, 1, 0.01], b, 0.1), real(5, 3), real(5)),
     case("lstsq-deficient", lambda sp, u, v, b: sp.linalg.lstsq(u @ v, b, 1e-4)[0], real(4, 2), real(2, 3), real(4)),
+    each("stft", real(11, 2), 2.0, over=[{}, {"boundary": "even", "scaling": "psd", "nfft": 7}], nperseg=5, axis=0),
+    each("stft", real(9), over=[{"padded": False, "noverlap": 1}], nperseg=4, boundary=None, tag="-bare"),
+    each("spectrogram", real(2, 19), 2.0, over=[{}, {"mode": "complex", "scaling": "spectrum"}], nperseg=8),
 ]
 VALUES = [each("lfilter", [1, 2], [1.0, 1], numpy.arange(4), tag="-int"), each("sosfilt", SOS, numpy.arange(4))]
 INVALID = [

@@ -193,4 +193,79 @@ def _coherence(
     return frequencies, (cross * cross.conj()).real / first / second
 
 
+def _frames(
+    rows: AnyArray, rate: AnyArray, taper: AnyArray, step: int, nfft: int | None, trend: Trend, onesided: bool
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Return frequencies, the time at each segment's start, and the transforms of the segments, frequency last."""
+    size, halved = len(taper) if nfft is None else int(nfft), onesided and rows.dtype.kind != "c"
+    terms = fourier("rfft" if halved else "fft", _segments(rows, len(taper), step, trend) * taper, size)
+    frequencies = convert.array((fft.rfftfreq if halved else fft.fftfreq)(size)) * rate
+    return frequencies, convert.array(numpy.arange(terms.shape[-2]) * float(step)) / rate, terms
+
+
+def _gain(taper: AnyArray, rate: AnyArray, is_density: bool) -> AnyArray:
+    if taper.dtype.kind == "c":
+        raise Unsupported("the window is complex")
+    return 1 / (numpy.sqrt(rate * (taper * taper).sum()) if is_density else abs(taper.sum()))
+
+
+@serves(signal.stft)
+def _stft(
+    x: ArrayLike,
+    fs: ArrayLike = 1.0,
+    window: Window = "hann",
+    nperseg: int | None = 256,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    detrend: Trend = False,
+    return_onesided: bool = True,
+    boundary: str | None = "zeros",
+    padded: bool = True,
+    axis: int = -1,
+    scaling: str = "spectrum",
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    rows, rate = moved(samples(x), axis, -1), number(fs)
+    if boundary not in ("zeros", "even", None):
+        raise Unsupported(f"its boundary is {boundary!r}")
+    taper = _taper(window, nperseg, rows.shape[-1])
+    width, others = len(taper), [(0, 0)] * (rows.ndim - 1)
+    step = width - (width // 2 if noverlap is None else int(noverlap))
+    if boundary is not None:
+        rows = numpy.pad(rows, [*others, (width // 2,) * 2], "constant" if boundary == "zeros" else "reflect")
+    if padded:
+        rows = numpy.pad(rows, [*others, (0, (width - rows.shape[-1]) % step % width)])
+    frequencies, times, terms = _frames(rows, rate, taper, step, nfft, detrend, return_onesided)
+    terms = convert.array(terms * _gain(taper, rate, scaling == "psd"), numpy.result_type(rows.dtype, "F"))
+    return frequencies, times + (boundary is None) * width / 2 / rate, moved(terms, -1, axis % rows.ndim)
+
+
+@serves(signal.spectrogram)
+def _spectrogram(
+    x: ArrayLike,
+    fs: ArrayLike = 1.0,
+    window: Window = ("tukey", 0.25),
+    nperseg: int | None = None,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    detrend: Trend = "constant",
+    return_onesided: bool = True,
+    scaling: str = "density",
+    axis: int = -1,
+    mode: str = "psd",
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    rows, rate = moved(samples(x), axis, -1), number(fs)
+    if mode not in ("psd", "complex", "magnitude"):
+        raise Unsupported(f"its mode is {mode!r}")
+    taper = _taper(window, nperseg, rows.shape[-1])
+    width = len(taper)
+    step = width - (width // 8 if noverlap is None else int(noverlap))
+    frequencies, times, terms = _frames(rows, rate, taper, step, nfft, detrend, return_onesided)
+    terms = convert.array(terms * _gain(taper, rate, scaling == "density"), numpy.result_type(rows.dtype, "F"))
+    if mode != "complex":
+        terms = abs(terms) if mode == "magnitude" else (terms * terms.conj()).real
+    if mode == "psd" and return_onesided and rows.dtype.kind != "c":
+        terms = terms * _folding(int(nfft or width), terms)[: terms.shape[-1]]
+    return frequencies, times + width / 2 / rate, moved(terms, -1, axis % rows.ndim)
+
+
 miniature.suits(signal.hilbert2, signal.csd, signal.welch, signal.periodogram, signal.coherence)
