@@ -50,7 +50,7 @@ class _Build:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,  # out of reach of a Ctrl-C that the program survives
+            process_group=0,  # out of reach of a Ctrl-C that the program survives
         )
         shell.wait()
         assert shell.stdout is not None
