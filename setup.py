@@ -1,6 +1,6 @@
-"""Builds the optional compiled core. The package is described in pyproject.toml.
+"""Builds the optional compiled core, and the library of large calls. The package is described in pyproject.toml.
 
-MINIPY_COMPILED=0 leaves it out, which gives a wheel for every platform. MINIPY_COMPILED=1 makes a failure fatal.
+MINIPY_COMPILED=0 leaves them out, which gives a wheel for every platform. MINIPY_COMPILED=1 makes a failure fatal.
 """
 
 import os
@@ -19,6 +19,8 @@ from setuptools.errors import CompileError
 FOLDER = Path(__file__).parent / "minipy" / "basics" / "extension"
 sources = SimpleNamespace(**runpy.run_path(str(FOLDER / "sources.py")))
 translation = SimpleNamespace(**runpy.run_path(str(FOLDER / "translation.py")))
+shipped = SimpleNamespace(**runpy.run_path(str(Path(__file__).parent / "minipy" / "native" / "shipped.py")))
+LIBRARY = "minipy.native.shipped"
 
 
 def write_sources(root):
@@ -40,7 +42,14 @@ def write_sources(root):
 
 
 class BuildCore(build_ext):
+    def get_ext_filename(self, name):
+        usual = super().get_ext_filename(name)
+        return os.path.join(os.path.dirname(usual), shipped.FILE) if name.endswith("shipped") else usual
+
     def build_extension(self, extension):
+        if extension.name == LIBRARY:
+            self.force = True
+            return super().build_extension(extension)
         root = Path(self.build_temp, "core").absolute()
         shutil.rmtree(root, ignore_errors=True)
         paths = write_sources(root)
@@ -72,4 +81,7 @@ class BuildCore(build_ext):
 suits = sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
 wanted = sources.wanted()
 core = Extension(sources.EXTENSION, [], optional=not wanted)
-setup(ext_modules=[core] if wanted or (wanted is None and suits) else [], cmdclass={"build_ext": BuildCore})
+files = [f"minipy/native/{name}" for name in shipped.SOURCES]
+library = Extension(LIBRARY, files, extra_compile_args=shipped.flags(), extra_link_args=["-pthread"], optional=True)
+extensions = [core, library] if os.name == "posix" else [core]
+setup(ext_modules=extensions if wanted or (wanted is None and suits) else [], cmdclass={"build_ext": BuildCore})

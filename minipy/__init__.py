@@ -25,6 +25,7 @@ from minipy.dispatch.observer import CALLBACK_READERS as _CALLBACK_READERS
 from minipy.dispatch.policy import get_global_policy, set_global_policy, wrap_policy
 from minipy.engines.mxnet.importing import import_mxnet
 from minipy.errors import EngineError, GradientWarning, JitWarning, NoGradientFuncError, PrimitivePolicyError
+from minipy.native.large import repeatable
 from minipy.numpy._routing.ufuncs import RULES_ON_DEMAND as _RULES_ON_DEMAND
 from minipy.transforms.batching.mapping import vmap
 from minipy.transforms.checkpointing import checkpoint
@@ -74,6 +75,7 @@ __all__ = [
     "make_jvp",
     "make_vjp",
     "profile",
+    "repeatable",
     "set_context",
     "set_global_policy",
     "stop_gradient",

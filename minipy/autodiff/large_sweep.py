@@ -24,6 +24,7 @@ __all__: list[str] = []
 _ndarray = numpy.ndarray
 _LARGE = 1 << 15  # elements, from which the way through minipy's arrays is the quicker one
 _SHORT = 8  # fewer terms than this NumPy adds one by one
+_LEAST_PER_ENTRY = 500  # elements
 _THREADED = POINTWISE | REDUCTION
 
 
@@ -104,6 +105,11 @@ def _sum(g: AnyArray, axes: layout.Shape, dtype: numpy.dtype | None) -> Any:
     return g.sum(axis=axes, keepdims=True, dtype=dtype)
 
 
+def suits(tape: Tape) -> bool:
+    """Tell whether a tape is large on the whole. On many small entries, the plain pass is the quicker one."""
+    return tape.work >= _LEAST_PER_ENTRY * len(tape.entries) and not monitor.monitors()
+
+
 def sweep(
     tape: Tape, seeds: Sequence[tuple[Place, Operand]], variables: Sequence[Place], keep_tape: bool
 ) -> list[Stored | None] | None:
@@ -116,7 +122,7 @@ def sweep(
         state.run(reversed(tape.entries) if keep_tape else _used_up(tape))
         return [state.result(place) for place in variables]
 
-    return None if monitor.monitors() else large.reusing(run)
+    return large.reusing(run) if suits(tape) else None
 
 
 LARGE_PASSES.append(sweep)

@@ -1,5 +1,6 @@
 """`x[key]`, `x[key] = value` and the commonest views, where no observer or engine has a part and no rule is needed."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,9 +12,10 @@ from minipy.autodiff import tape
 from minipy.autodiff.primitive import fill
 from minipy.autodiff.untracked import DECLINED, bare, bare_nested, wrapped
 from minipy.autodiff.writes import writable_host, write
-from minipy.basics.extension.structs import base_of, dtype_of, is_c_contiguous
+from minipy.basics.extension.structs import base_of, dtype_of, is_c_contiguous, size_of
 from minipy.dispatch.scope import current
 from minipy.dispatch.settings import Settings
+from minipy.native import large
 
 __all__: list[str] = []
 
@@ -51,7 +53,9 @@ def _read(x: View, key: Any) -> Any:
         scope = current()
         if not scope.plain or bare(x) is DECLINED or (key := bare_nested(key, None)) is DECLINED:
             return DECLINED
-        picked = x._raw[key]
+        is_large: bool = type(key) is _ndarray and size_of(key) > 64 and size_of(x._raw) >= large.FROM
+        if not is_large or (picked := large.call(operator.getitem, x._raw, key)) is None:
+            picked = x._raw[key]
         scope.host_calls["getitem"] += 1
         return own(picked) if type(picked) is _ndarray and base_of(picked) is None else wrapped(picked, (x,), (x._raw,))
     picked = x._raw[key]
@@ -133,7 +137,9 @@ def _write(x: Any, key: Any, value: Any) -> bool:
     if bare(x) is not DECLINED and (raw := bare_nested(value, None)) is not DECLINED:
         if not is_basic and (key := bare_nested(key, None)) is DECLINED:
             return False
-        writable_host(x)[key] = raw
+        data = writable_host(x)
+        if not (is_basic and type(raw) is _ndarray and size_of(raw) >= large.FROM and large.write(data[key], raw)):
+            data[key] = raw
         return True
     kind = type(value)
     if not is_basic or not (kind is Scalar or kind is Array or kind is float):

@@ -25,11 +25,14 @@ from minipy.array.values import (
 from minipy.autodiff import tape
 from minipy.autodiff.exchange import INERT, Exchange, settle
 from minipy.autodiff.tape import aliased
-from minipy.basics.extension.structs import Count, base_of, holds_objects, recast
+from minipy.basics.extension.structs import Count, base_of, holds_objects, recast, size_of
 from minipy.dispatch.scope import current
 from minipy.dispatch.settings import Settings
+from minipy.native import large
 
 __all__: list[str] = []
+
+_LARGE: Count = large.FROM
 
 DECLINED: Any = object()
 
@@ -185,6 +188,7 @@ class Passage:
         arguments: tuple[Any, ...] = args
         raws: list[Any] = list(arguments)
         position: Count
+        is_large: bool = False
         for position in range(len(arguments)):
             x = arguments[position]
             kind = type(x)
@@ -198,6 +202,7 @@ class Passage:
             if raw is DECLINED:
                 return DECLINED
             raws[position] = raw
+            is_large = is_large or (type(raw) is _ndarray and size_of(raw) >= _LARGE)
         if self.first is _ndarray and (not raws or type(raws[0]) is not _ndarray):
             return DECLINED
         if function is None:
@@ -209,7 +214,10 @@ class Passage:
                 raw = options[key] = bare_nested(x, inside, own_levels + (x is out))
                 if raw is DECLINED:
                     return DECLINED
-            result = function(*raws, **options)
+            if not is_large or (result := large.call(function, *raws, **options)) is None:
+                result = function(*raws, **options)
+        elif is_large and (result := large.call(function, *raws)) is not None:
+            pass
         elif len(raws) == 2:  # without a tuple of arguments
             result = function(raws[0], raws[1])
         else:

@@ -1,9 +1,10 @@
 """Compiling the backward pass of eager code, once a large one has come often enough to repay that.
 
 Between a tape's entries there is no code of the user's, so the pass is a pure function of what they saved, and needs
-none of `jit`'s guards on state. No call waits for the C++ compiler: passes stay eager until it is done.
+none of `jit`'s guards on state. The C++ compiler works on idle cores, and passes stay eager meanwhile.
 """
 
+import functools
 import os
 import threading
 from collections import Counter
@@ -25,7 +26,6 @@ from minipy.compiler.schedule.program import MISSED, Program
 from minipy.compiler.targets.cpu import CpuProgram
 from minipy.compiler.tracing.trace import Trace
 from minipy.compiler.verify import TracedCall
-from minipy.dispatch import monitor
 from minipy.dispatch import scope as scopes
 from minipy.errors import warned_at
 from minipy.native import background, large
@@ -39,8 +39,9 @@ SWITCH = "MINIPY_COMPILE_BACKWARD"
 # Costs are counted in elements of large forward calls, each of which stands for a nanosecond or two of a pass. A clock
 # would make the call at which the rounding changes differ from run to run.
 TRACE_COST, TRACE_COST_PER_ENTRY = 20_000_000, 300_000
+BUILD_COST = 1_000_000_000  # after which a pass waits for a build that has found no idle core
 FEWEST_PASSES = 3  # a traced pass and the check of its program take as long as several eager ones
-_LEAST_PER_ENTRY = 4000  # below this, outlining an entry costs what compiling it saves
+_SAVED_PER_ENTRY = 6000  # what compiling saves of an entry's Python and of its smaller arrays
 _MOST_ENTRIES = 5000
 _MOST_PROGRAMS, _MOST_COUNTED = 16, 1024
 _MOST_TRACES = 3  # of one pass
@@ -112,10 +113,11 @@ class _Pass:
             self._give_up()
         return found
 
-    def adopt(self, outline: Outline, expected: Gradients) -> None:
+    def adopt(self, outline: Outline, expected: Gradients, waits: bool = False) -> None:
         """Take the plan's program, if it is built and gives what an eager pass has just given."""
         try:
-            program = background.without_waiting(CpuProgram, self.plan, None)
+            build = functools.partial(CpuProgram, self.plan, None)  # type: ignore[arg-type]
+            program = build() if waits else background.without_waiting(build)
             arrays = self._inputs(outline)[0]
             untraced = Trace(CpuProgram.abilities(), arrays, (), ())  # which tells how the arrays overlap
             agrees = TracedCall(untraced, arrays, (), expected).agrees_with(program)
@@ -173,8 +175,9 @@ def _find(outline: Outline, work: int) -> _Pass | None:
 
 def _backward(tape: Tape, seeds: Sequence[tuple[Place, Operand]], variables: Sequence[Place], keep_tape: bool) -> Any:
     """Do what `backward` does, if this pass has come before."""
-    work, entries, began = tape.work, len(tape.entries), race.clock()
-    if not entries <= min(work // _LEAST_PER_ENTRY, _MOST_ENTRIES) or monitor.monitors():
+    entries, began = len(tape.entries), race.clock()
+    work = tape.work + _SAVED_PER_ENTRY * entries
+    if entries > _MOST_ENTRIES or not large_sweep.suits(tape) or large.is_repeatable.get():
         return None
     if large.library.is_switched_off(SWITCH) or large.library.is_switched_off(large.library.SWITCH):
         return None
@@ -190,17 +193,19 @@ def _backward(tape: Tape, seeds: Sequence[tuple[Place, Operand]], variables: Seq
         if known.program is not None:
             return large.reusing(lambda: known.run(known.program, outline, began))  # type: ignore[arg-type]
         cost = (TRACE_COST + TRACE_COST_PER_ENTRY * entries) << 2 * known.traces
-        if known.plan is None and known.count >= FEWEST_PASSES and known.count * work >= cost:
+        is_due = known.plan is None and known.count >= FEWEST_PASSES and known.count * work >= cost
+        if is_due and (large.library.loaded or large.library.is_refused):
             return large.reusing(lambda: known.trace(outline))
         known.count += 1
-        is_built = known.plan is not None and not background.is_busy()
+        waits = known.count * work >= BUILD_COST << 2 * known.traces >> 2
+        is_built = known.plan is not None and (waits or not background.is_busy())
         if not is_built:
             del outline  # or the pass could not free what was saved
         began = race.clock()
         found = large_sweep.sweep(tape, seeds, variables, keep_tape or is_built)
         known.eager_seconds = [*known.eager_seconds[-_TRIALS:], race.clock() - began]
         if is_built and found is not None:
-            large.reusing(lambda: known.adopt(outline, found))
+            large.reusing(lambda: known.adopt(outline, found, waits))
         return found
     finally:
         known.turn.release()

@@ -1,14 +1,13 @@
 """Builds that go on while the program does, for code that it can do without meanwhile.
 
-A build is no child of this process and needs no thread in it, so `os.wait` and `fork` find nothing of ours. It sends
-the library down a pipe and removes its own folder, however this process ends.
+A build takes only cores that would be idle. It is no child of this process and needs no thread in it, so `os.wait`
+and `fork` find nothing of ours. It sends the library down a pipe and removes its own folder, however this process ends.
 """
 
 import atexit
 import contextlib
 import contextvars
 import os
-import select
 import signal
 import subprocess
 import tempfile
@@ -26,10 +25,10 @@ _END = b"built"
 _SCRIPT = f"""(
     place=$1; shift
     trap 'rm -rf "$place"' EXIT; trap exit TERM PIPE
-    cd "$place" && TMPDIR=. "$@" >/dev/null && cat built.so && printf {_END.decode()}
+    cd "$place" && TMPDIR=. nice -n 19 "$@" >/dev/null && cat built.so && printf {_END.decode()}
 ) &"""
 
-_impatient = contextvars.ContextVar("minipy_impatient", default=False)
+_starts: contextvars.ContextVar[bool | None] = contextvars.ContextVar("minipy_starts", default=None)  # None waits
 _lock = threading.RLock()
 
 
@@ -55,47 +54,53 @@ class _Build:
         shell.wait()
         assert shell.stdout is not None
         self.pipe, self.group = shell.stdout, shell.pid
+        os.set_blocking(self.pipe.fileno(), False)
 
     @holding(_lock)
-    def advance(self, wait: bool) -> bool:
-        """Read what has come, or with `wait` all, and tell whether the build is over."""
-        while not self.is_over:
-            poll = select.poll()
-            poll.register(self.pipe)
-            if not poll.poll(None if wait else 0):
-                break
-            part = self.pipe.read(1 << 20)
+    def advance(self) -> bool:
+        """Read what has come, and tell whether the build is over."""
+        while not self.is_over and (part := self.pipe.read(1 << 20)) is not None:
             self.data += part
             if not part:
                 self.is_over = True
                 self.pipe.close()
         return self.is_over
 
+    @holding(_lock)
+    def stop(self) -> None:
+        if not self.advance():
+            with contextlib.suppress(OSError):
+                os.killpg(self.group, signal.SIGTERM)
+            self.is_over = True
+            self.pipe.close()
+
 
 _builds: dict[str, _Build] = {}
 
 
-def without_waiting(function: Callable[..., Result], *args: object) -> Result:
-    """Call `function`. If it asks for a library that is not built, start that build and raise `Pending`."""
+def without_waiting(function: Callable[..., Result], *args: object, start: bool = True) -> Result:
+    """Call `function`. If it asks for a library that is not built, perhaps `start` that build, and raise `Pending`."""
     context = contextvars.copy_context()
-    context.run(_impatient.set, True)
+    context.run(_starts.set, start)
     return context.run(function, *args)
 
 
 def is_busy() -> bool:
     """Tell whether any build is still going on."""
-    return not all([build.advance(wait=False) for build in list(_builds.values())])
+    return not all([build.advance() for build in list(_builds.values())])
 
 
 def collect(command: Sequence[str], sources: Mapping[str, str], flags: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield those of some named sources that were built here. One that failed is left to a build that can say why."""
-    if _impatient.get():
+    """Yield those of some named sources that were built here. One that failed is left to a build that says why."""
+    if _starts.get() is False:
+        raise Pending
+    if _starts.get():
         _start(command, sources, flags)
-        if not all(build.advance(wait=False) for name in sources if (build := _builds.get(name))):
+        if not all(build.advance() for name in sources if (build := _builds.get(name))):
             raise Pending
     for name in list(sources):
-        if (build := _builds.get(name)) and build.advance(wait=True):
-            _builds.pop(name, None)
+        if build := _builds.pop(name, None):
+            build.stop()  # at its low priority it may take long, and the caller is waiting
             if build.data.endswith(_END):
                 yield name, build.data.removesuffix(_END)
 
@@ -110,10 +115,7 @@ def _start(command: Sequence[str], sources: Mapping[str, str], flags: Sequence[s
 @atexit.register
 def _stop() -> None:
     for build in list(_builds.values()):
-        if not build.advance(wait=False):
-            with contextlib.suppress(OSError):
-                os.killpg(build.group, signal.SIGTERM)
-            build.pipe.close()
+        build.stop()
 
 
 def _forget() -> None:

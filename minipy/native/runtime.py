@@ -14,6 +14,7 @@ from minipy.basics.locking import holding
 from minipy.native import toolchain
 
 _lock = threading.RLock()
+_pool: ctypes.CDLL | None = None
 
 
 def thread_limit() -> int:
@@ -73,7 +74,6 @@ def flags() -> list[str]:
     return options
 
 
-@functools.cache
 def _start(runtime: ctypes.CDLL) -> None:
     runtime.minipy_run.argtypes, runtime.minipy_run.restype = (ctypes.c_void_p,) * 2, ctypes.c_int64
     runtime.minipy_start(*map(ctypes.c_int64, blas() or Blas(0, 0, 0, 0, 0)))
@@ -82,9 +82,19 @@ def _start(runtime: ctypes.CDLL) -> None:
 def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
     """Return the process's one runtime library, started, and then `sources` built beside it."""
     text = resources.files(__package__).joinpath("runtime.cpp").read_text()
-    libraries = toolchain.libraries([text, *sources], flags())
-    holding(_lock)(_start)(libraries[0])
-    return libraries
+    libraries = toolchain.libraries([*sources] if _pool else [text, *sources], flags())
+    pool = adopt(_pool or libraries[0])
+    return [pool, *libraries[len(libraries) - len(sources) :]]
+
+
+@holding(_lock)
+def adopt(library: ctypes.CDLL) -> ctypes.CDLL:
+    """Return the process's one runtime, which is `library` if it has none yet."""
+    global _pool
+    if _pool is None:
+        _start(library)
+        _pool = library
+    return _pool
 
 
 def function_address(function: Any) -> int:

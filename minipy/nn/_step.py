@@ -63,6 +63,7 @@ class Steps:
             self._step = prepared(step, model, (rule, own_rules))
         self._predict = prepared(predict, model)
 
+    @minipy.repeatable  # a resumed run must give the bits of an unbroken one
     def train(self, state: State, batch: DataBatch, iteration: int) -> tuple[float, State]:
         """Return the loss at `state`, and the state after the update."""
         params, aux, configs = state

@@ -1,5 +1,7 @@
 """Large backward passes, eager and then compiled, against autograd's gradients."""
 
+import time
+
 import autograd
 import autograd.numpy as anp
 import numpy
@@ -120,12 +122,14 @@ def test_one_tape_with_many_cotangents():
     assert compiled_passes() == before + 2
 
 
-def test_a_short_script_and_the_switch_compile_nothing(monkeypatch):
+def test_a_short_script_and_the_switches_compile_nothing(monkeypatch):
     gradient, before = minipy.grad(lambda x: np.sum(np.sin(x))), compiled_passes()
     with monkeypatch.context() as patch:
         patch.setenv("MINIPY_COMPILE_BACKWARD", "0")
         for _ in range(8):
             gradient(X)
+    for _ in range(8):
+        minipy.repeatable(gradient)(X)
     monkeypatch.undo()
     for _ in range(30):
         gradient(X)
@@ -142,7 +146,8 @@ def test_passes_stay_eager_while_the_compiler_works(monkeypatch, tmp_path):
         gradient(x)
     assert compiled_passes() == before
     for build in background._builds.values():
-        build.advance(wait=True)
+        while not build.advance():
+            time.sleep(0.02)
     for _ in range(2):
         x += 1  # the traced call's values are gone by the time that the program is checked
         numpy.testing.assert_allclose(gradient(x), -0.377 * numpy.sin(numpy.asarray(x) * 0.377), atol=1e-12)

@@ -250,6 +250,26 @@ def test_products(shapes, dtype):
     assert (square == square.swapaxes(-1, -2)).all()
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "y = np.sum(x, axis=0) + x.mean(axis=1, keepdims=True) + np.max(x)",
+        "y = np.where(x > 0, x, 0.5).astype('f')",
+        "y = x[rows].copy()",
+        "y = np.empty_like(x); y[...] = x[::-1]; np.multiply(y, x, out=y); y -= 2",
+    ],
+)
+def test_untracked_statements_take_the_large_route(statement, loaded, monkeypatch):
+    rng, runs, run = numpy.random.default_rng(9), [], loaded.run
+    plain = {"np": numpy, "x": values(rng, (300, 300), "d", special=False), "rows": rng.integers(300, size=400)}
+    ours = {"np": np, "x": np.array(plain["x"]), "rows": np.array(plain["rows"])}
+    monkeypatch.setattr(loaded, "run", lambda *args: runs.append(1) or run(*args))
+    for names in (plain, ours):
+        exec(statement, names)
+    assert_same(numpy.asarray(ours["y"]), plain["y"])
+    assert len(runs) >= (2 if "rows" in statement else 3)
+
+
 def test_errstate_acts_at_the_users_line(capsys):
     x = np.ones(200_000)
     x[-1] = 0
@@ -344,16 +364,17 @@ def test_without_the_library_numpy_does_the_work_in_silence(variables, tmp_path)
             g = minipy.grad(lambda x: np.sum(x * x))(x)
         print(library.load(), g[-1])
     """
-    assert run(script, MINIPY_CACHE_DIR=str(tmp_path), **variables) == ["None", "2.0"]
+    assert run(script, MINIPY_CACHE_DIR=str(tmp_path), MINIPY_COMPILED="0", **variables) == ["None", "2.0"]
 
 
-def test_no_call_waits_for_the_build_and_it_leaves_nothing_behind(tmp_path):
+def test_the_build_goes_on_in_the_background_and_leaves_nothing_behind(tmp_path):
     compiler, scratch = tmp_path / "slow++", tmp_path / "scratch"
     compiler.write_text("#!/bin/sh\nsleep 200\n")
     compiler.chmod(0o755)
     scratch.mkdir()
     script = """
         from minipy.native import background
+        library._PATIENCE = 200
         x = np.ones(1 << 20)
         for _ in range(20):
             x += 1
@@ -364,7 +385,7 @@ def test_no_call_waits_for_the_build_and_it_leaves_nothing_behind(tmp_path):
             print("childless")
     """
     variables = {"CXX": str(compiler), "TMPDIR": str(scratch), "MINIPY_CACHE_DIR": str(tmp_path / "cache")}
-    assert run(script, **variables) == ["True", "None", "21.0", "childless"]
+    assert run(script, MINIPY_COMPILED="0", **variables) == ["True", "None", "21.0", "childless"]
     for _ in range(500):
         if list(scratch.iterdir()):
             threading.Event().wait(0.02)

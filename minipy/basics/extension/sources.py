@@ -9,6 +9,7 @@ MODULES = (
     "minipy.dispatch.settings",
     "minipy.array.storage",
     "minipy.array.values",
+    "minipy.array.offload",
     "minipy.autodiff.entries",
     "minipy.autodiff.tape",
     "minipy.autodiff.exchange",

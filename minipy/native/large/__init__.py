@@ -1,21 +1,25 @@
 """Calls on large NumPy arrays, on all cores and in reused memory, with NumPy's results.
 
 Callers make one cheap test against `FROM` first. Each function here may decline, and NumPy then runs the call. All
-decline until `library.py` has its native code, which a program never waits for.
+decline until `library.py` has its native code, which is at once unless it must be built.
 """
 
 import contextlib
 import contextvars
 import ctypes
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy
 
 from minipy.native.large import functions, library, pointwise, products, reductions, rows
 
 __all__: list[str] = []
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
 
 FROM = 1 << 14
 """No call is large unless the sizes of its operands multiply to this."""
@@ -33,9 +37,12 @@ WAYS: dict[Any, Callable[..., Any]] = {
 }
 """For a function, one that takes the library, the function and its arguments, and gives its result or None."""
 
+is_repeatable = contextvars.ContextVar("minipy_repeatable", default=False)
+"""Whether a `repeatable` function is running."""
+
 _ndarray = numpy.ndarray
 _compiling = contextvars.ContextVar("minipy_compiling", default=False)
-_next_look = library.BUILD_AFTER
+_next_look = 0
 
 
 def call(function: Callable[..., Any], /, *operands: Any, **params: object) -> Any:
@@ -59,8 +66,10 @@ def call(function: Callable[..., Any], /, *operands: Any, **params: object) -> A
 
 def _look() -> library.Library | None:
     global _next_look
-    _next_look = work + library.BUILD_AFTER // 8
-    return None if _compiling.get() else library.load(wait=False)
+    if _compiling.get():
+        return None
+    _next_look = max(work + library.BUILD_AFTER // 8, library.BUILD_AFTER)
+    return library.look(work)
 
 
 @contextlib.contextmanager
@@ -87,7 +96,28 @@ def write(target: numpy.ndarray, value: object, index: Sequence[numpy.ndarray] =
 
 def product(a: numpy.ndarray, b: numpy.ndarray) -> Any:
     """Return `a @ b`, or None if the caller must compute it."""
-    return library.loaded and products.matmul(library.loaded, None, a, b)
+    loaded = library.loaded or (library.load() if is_repeatable.get() else _look() if work >= _next_look else None)
+    return loaded and products.matmul(loaded, None, a, b)
+
+
+def repeatable(function: Callable[P, Result]) -> Callable[P, Result]:
+    """Return `function`, such that the last bits of its eager gradients do not depend on the calls before it.
+
+    Its backward passes are never compiled, which makes those on large arrays slower.
+    """
+    if not callable(function):
+        raise TypeError(f"repeatable takes a function, not a {type(function).__name__}.")
+
+    @functools.wraps(function)
+    def repeatably(*args: P.args, **kwargs: P.kwargs) -> Result:
+        before = is_repeatable.get()
+        try:
+            is_repeatable.set(True)
+            return function(*args, **kwargs)
+        finally:
+            is_repeatable.set(before)
+
+    return repeatably
 
 
 def reusing(function: Callable[[], Any]) -> Any:

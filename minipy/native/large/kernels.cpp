@@ -399,3 +399,7 @@ extern "C" i64 minipy_large(const i64* words, const char* a, const char* b, cons
   feclearexcept(FE_ALL_EXCEPT);
   return failed ? kDeclined : call.raised;
 }
+
+#ifdef MINIPY_DIGEST
+extern "C" const unsigned minipy_digest = MINIPY_DIGEST;  // see shipped.py
+#endif

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +16,7 @@ import numpy
 
 from minipy.basics.locking import holding
 from minipy.errors import warn
-from minipy.native import background, runtime, toolchain
+from minipy.native import background, runtime, shipped, toolchain
 from minipy.native.toolchain import BuildError
 
 __all__: list[str] = []
@@ -28,8 +29,9 @@ DECLINED = -1
 """What a run gives, in place of the floating-point errors that it met, if it has done nothing."""
 
 BUILD_AFTER = 1 << 23
-"""Elements of large calls, some ten milliseconds' worth, after which the library is loaded or its build starts."""
+"""Elements of large calls, some ten milliseconds' worth, after which a library that is missing starts to be built."""
 
+_PATIENCE = 0.6  # seconds, about what the build takes. A program that has left no core to it for so long waits for it.
 _DEFAULT_MEGABYTES = 256
 _SET_HANDLER = 304  # its place in the table of NumPy's C API
 _ndarray: Any = numpy.ndarray
@@ -145,13 +147,26 @@ def is_switched_off(variable: str) -> bool:
 
 
 loaded: Library | None = None
-_refused = _started = False
+is_refused = False
+_began: float | None = None  # when the builds in the background did
 
 
-def load(wait: bool = True) -> Library | None:
-    """Return the library, if it can be had; or without `wait`, if it can be had at once. A build goes on meanwhile."""
-    if loaded is None and not _refused and (wait or not (_started and background.is_busy())):
-        _load(wait)
+def look(work: int) -> Library | None:
+    """Return the library if it is worth what it now costs, to a program that has done so much `work`."""
+    global _began
+    if _began is not None and time.monotonic() - _began > _PATIENCE:
+        return load()
+    if loaded is None and not is_refused and (_began is None or not background.is_busy()):
+        _load(functools.partial(background.without_waiting, start=work >= BUILD_AFTER))
+        if work >= BUILD_AFTER and _began is None:
+            _began = time.monotonic()
+    return loaded
+
+
+def load() -> Library | None:
+    """Return the library, even if that takes a build; or None if there can be none."""
+    if loaded is None and not is_refused:
+        _load(lambda build: build())
     return loaded
 
 
@@ -163,25 +178,24 @@ def _build() -> list[ctypes.CDLL]:
 
 
 @holding(_lock)
-def _load(wait: bool) -> None:
-    global loaded, _refused, _started
+def _load(obtain: Callable[[Callable[[], list[Any]]], list[Any]]) -> None:
+    global loaded, is_refused
     if loaded is not None:
         return
     if is_switched_off(SWITCH) or sys.maxsize < 2**32:
-        _refused = True
-        return
-    try:
-        builds = [runtime.with_runtime, _build]
-        for build in builds * (not wait):  # so that both start at once
-            with contextlib.suppress(background.Pending):
-                background.without_waiting(build)
-        libraries = [(build() if wait else background.without_waiting(build))[0] for build in builds]
-    except background.Pending:
-        _started = True
-    except (BuildError, OSError):
-        _refused = True  # NumPy does the same work, so this is worth no warning
+        is_refused = True
+    elif not is_switched_off("MINIPY_COMPILED") and (both := shipped.load(getattr(_core, "__cpu_features__", {}))):
+        loaded = Library(runtime.adopt(both), both)
     else:
-        loaded = Library(*libraries)
+        libraries = []
+        try:
+            for build in (_build, runtime.with_runtime):
+                with contextlib.suppress(background.Pending):  # so that both start at once
+                    libraries += obtain(build)
+        except (BuildError, OSError):
+            is_refused = True  # NumPy does the same work, so this is worth no warning
+        if len(libraries) == 2:
+            loaded = Library(libraries[1], libraries[0])
 
 
 if hasattr(os, "register_at_fork"):
