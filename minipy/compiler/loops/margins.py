@@ -32,13 +32,14 @@ def with_margins(
     """Return a copy of some statements that also fills a vector from its start, and that vector."""
     b, vector = algebra.builder, Buffer(FLOAT, 0, given=True)
     filled, room = b.new((), INT), b.new((), INT)
+    by_name = {function.__name__: formula for function, formula in formulas.items()}
 
     def formula_of(s: Statement) -> Function | None:
         if not isinstance(s, (Assign, Call)) or not any(x.dtype.kind == "f" for x in s.args if type(x) is Ref):
             return None
         if isinstance(s, Assign) and s.op == "cast" and s.target.dtype.kind in "iu":
             return formulas.get(numpy.trunc)
-        return formulas.get(s.primitive.function if s.primitive else getattr(numpy, s.op, None))  # type: ignore[union-attr,arg-type]
+        return formulas.get(s.primitive.function) if s.primitive else by_name.get(s.op)  # type: ignore[union-attr]
 
     def note(formula: Function, s: Assign | Call) -> None:
         forms = (Form.SCALAR, Form.ARRAY)
