@@ -1,5 +1,6 @@
 """One call: to the engine that the policy picks, into the trace, and onto the tapes."""
 
+import functools
 import inspect
 import operator
 import sys
@@ -266,6 +267,7 @@ def _step(source: Place | Places, saving: Any, saved: Saved, operands: Any, out:
     return Step(source, rule, saved)
 
 
+@functools.lru_cache(maxsize=1024)  # a pass that recurs is known by its rules
 def _regrouping(rule: Rule, start: int, count: int) -> Rule:
     """Return `rule` taking `count` separate values where it takes one tuple."""
     return lambda g, *saved, **params: rule(

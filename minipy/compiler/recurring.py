@@ -47,6 +47,7 @@ _MOST_PROGRAMS, _MOST_COUNTED = 16, 1024
 _MOST_TRACES = 3  # of one pass
 _LEAST_SCRATCH_ALLOWED = 256 << 20
 _TRIALS = 5
+MARGIN = 1.25  # times an eager pass's time, beyond which a program is dropped
 
 Gradients = list[Stored | None]
 
@@ -141,7 +142,7 @@ class _Pass:
         if len(self.compiled_seconds) < _TRIALS and found is not MISSED:
             self.compiled_seconds.append(race.clock() - began)
             if len(self.compiled_seconds) == _TRIALS and self.eager_seconds:
-                self.balance *= min(self.compiled_seconds) < race.MARGIN * min(self.eager_seconds)
+                self.balance *= min(self.compiled_seconds) < MARGIN * min(self.eager_seconds)
         if self.balance <= 0:
             self._give_up()
         if found is MISSED:

@@ -25,7 +25,7 @@ def impatient(monkeypatch):
     recurring.forget()
     monkeypatch.setattr(recurring, "TRACE_COST", 0)
     monkeypatch.setattr(recurring, "TRACE_COST_PER_ENTRY", 0)
-    monkeypatch.setattr(recurring.race, "MARGIN", numpy.inf)
+    monkeypatch.setattr(recurring, "MARGIN", numpy.inf)
     monkeypatch.setattr(background, "without_waiting", lambda function, *args: function(*args))
     yield
     recurring.forget()
@@ -57,7 +57,13 @@ def branches(np, x, k):
     return np.sum(np.where(x > 0, np.maximum(x, Y), np.exp(x)))
 
 
-@pytest.mark.parametrize("loss", [softmax, changing_numbers, overlapping_views, picked_rows, branches])
+def steps_without_kernels(np, x, k):
+    return np.sum(np.sin(np.cumsum(x, axis=1)) * Y) + np.linalg.slogdet(x[:20, :20] + 9 * numpy.eye(20))[1]
+
+
+@pytest.mark.parametrize(
+    "loss", [steps_without_kernels, softmax, changing_numbers, overlapping_views, picked_rows, branches]
+)
 def test_each_pass_has_the_gradient_of_its_own_call(loss):
     before = compiled_passes()
     for k in range(7):

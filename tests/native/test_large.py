@@ -192,6 +192,20 @@ def test_functions_and_methods_that_reduce(name):
         assert large.call(function, x, **options) is None
 
 
+def test_running_sums_are_numpys():
+    rng, taken = numpy.random.default_rng(10), 0
+    for shape in SHAPES * int(os.environ.get("TRIALS", 5)):
+        x = operand(rng, shape, rng.choice([*"fd"]), special=rng.random() < 0.3)
+        options = int(rng.integers(-x.ndim, x.ndim)), [None, numpy.dtype(float)][rng.integers(2)]
+        found, said = outcome(large.call, numpy.cumsum, x, *options)
+        if found is not None:
+            expected, says = outcome(x.cumsum, *options)
+            assert_same(found, expected)
+            assert said == says
+            taken += 1
+    assert taken > 10
+
+
 def test_copies_and_casts():
     rng, taken = numpy.random.default_rng(7), 0
     for shape in SHAPES * 3:

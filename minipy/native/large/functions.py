@@ -96,6 +96,7 @@ WAYS: dict[Callable[..., Any], Way] = {
     **dict.fromkeys((numpy.var, _ndarray.var), _var),
     **dict.fromkeys((numpy.std, _ndarray.std), _std),
     **dict.fromkeys((numpy.copy, _ndarray.copy), _copy),
+    **dict.fromkeys((numpy.cumsum, _ndarray.cumsum), reductions.cumsum),
     _ndarray.astype: _astype,
     numpy.where: _where,
     operator.getitem: rows.take,

@@ -238,6 +238,31 @@ struct Reduction {
   }
 };
 
+// Running sums along the middle axis of three, into a packed array
+
+struct Scan {
+  void (*run)(const Scan& s, char* to, const char* from, i64 count, i64 width);
+  i64 outer, n, width, outer_step, step, from_size, size, outer_per_chunk, columns_per_chunk, parts;
+};
+
+template <class T, class Total>
+void scan(const Scan& s, char* to, const char* from, i64 count, i64 width) {
+  for (Total* out = (Total*)to; count--; out += s.n * s.width, from += s.outer_step) {
+    for (i64 i = 0; i < width; ++i) out[i] = ((const T*)from)[i];
+    if (s.width == 1) {
+      Total sum = out[0];
+      for (i64 k = 1; k < s.n; ++k) out[k] = sum += *(const T*)(from + k * s.step);
+      continue;
+    }
+    for (i64 k = 1; k < s.n; ++k) {
+      const T* x = (const T*)(from + k * s.step);
+      Total *row = out + k * s.width, *above = row - s.width;
+#pragma omp simd
+      for (i64 i = 0; i < width; ++i) row[i] = above[i] + x[i];
+    }
+  }
+}
+
 // Rows that an array of 64-bit indices picks
 
 struct Rows {
@@ -319,6 +344,15 @@ extern "C" void minipy_join_parts(i64* table, const i64* arguments, i64) {
   memcpy(watch.call.data[1], parts, r.size);
 }
 
+extern "C" void minipy_scan(i64* table, const i64* arguments, i64 chunk) {
+  const Watch watch(table);
+  const Scan& s = *(const Scan*)arguments;
+  const i64 first = chunk / s.parts * s.outer_per_chunk, column = chunk % s.parts * s.columns_per_chunk;
+  s.run(s, watch.call.data[1] + (first * s.n * s.width + column) * s.size,
+        watch.call.data[0] + first * s.outer_step + column * s.from_size, least(s.outer_per_chunk, s.outer - first),
+        least(s.columns_per_chunk, s.width - column));
+}
+
 extern "C" void minipy_matmul(i64* table, const i64* arguments, i64 chunk) {
   const Watch watch(table);
   product(table, arguments, chunk);
@@ -372,7 +406,8 @@ extern "C" void* minipy_find(const char* name) {
       {"cast fd", (void*)pack<float, double>}, {"cast df", (void*)pack<double, float>},
       {"cast ?q", (void*)pack<Truth, i64>}, {"cast iq", (void*)pack<int, i64>},
       {"add_rows ff", (void*)add_rows<float, float>}, {"add_rows fd", (void*)add_rows<float, double>},
-      {"add_rows dd", (void*)add_rows<double, double>},
+      {"add_rows dd", (void*)add_rows<double, double>}, {"scan ff", (void*)scan<float, float>},
+      {"scan fd", (void*)scan<float, double>}, {"scan dd", (void*)scan<double, double>},
   };
   for (const auto& entry : all) {
     if (!strcmp(entry.name, name)) return entry.function;

@@ -1,4 +1,4 @@
-"""Large sums and extremes. Each total takes its terms in NumPy's order, so it rounds as NumPy's does."""
+"""Large sums, running sums and extremes. Each total takes its terms in NumPy's order, so it rounds as NumPy's does."""
 
 import math
 from typing import Any
@@ -103,9 +103,51 @@ def _plan(
         arguments = [*head, each, 1, parts, 0 if in_blocks else parts.bit_length() - 1]
         launches = Launch("reduce_part", chunks, arguments), Launch("join_parts", 1, arguments)
         return Plan(library.words([x.dtype, dtype, dtype], *launches), shape, dtype, strides, name, parts=parts)
+    chunks, division = _divide(library, outer, n, width)
+    launch = Launch("reduce", chunks, [*head, *division, 0])
+    return Plan(library.words([x.dtype, dtype], launch), shape, dtype, strides, name)
+
+
+def _divide(library: Library, outer: int, n: int, width: int) -> tuple[int, tuple[int, int, int]]:
+    """Return a count of chunks; and each one's share of `outer`, its columns, and the count of strips of columns."""
     chunks, each = plans.share(outer, math.ceil(_PER_CHUNK / (n * width)))
-    # Narrow strips of columns are slow to read, so there are no more of them than threads need.
+    # Narrow strips are slow to read, so there are no more of them than threads need.
     least = max(_FEWEST_COLUMNS, _PER_CHUNK // n, width * chunks // (2 * library.threads))
     parts, columns = plans.share(width, least, 16) if width > 1 else (1, 1)
-    launch = Launch("reduce", chunks * parts, [*head, each, columns, parts, 0])
-    return Plan(library.words([x.dtype, dtype], launch), shape, dtype, strides, name)
+    return chunks * parts, (each, columns, parts)
+
+
+def cumsum(
+    library: Library, function: object, x: Any = None, /, axis: Any = None, dtype: Any = None, *rest: Any, **others: Any
+) -> Any:
+    """Return `x.cumsum(axis, dtype)`, or None."""
+    if type(x) is not numpy.ndarray or x.size < _FEWEST_ELEMENTS or rest or others or type(axis) is not int:
+        return None
+    if not (dtype is None or isinstance(dtype, numpy.dtype)):
+        return None
+    key = ("cumsum", x.shape, x.strides, x.dtype, axis, x.dtype if dtype is None else dtype)
+    plan: Any = known.get(key, True)
+    if not (plan := plans.learn(key, x.size, _scan_plan, library, x, axis, dtype) if plan is True else plan):
+        return None
+    out = library.empty(plan.shape, plan.dtype, plan.strides)
+    raised = library.run(plan.words, x, out, None, None)
+    if raised > 0:
+        float_errors.report(raised, "accumulate")
+    return None if raised == DECLINED else out
+
+
+def _scan_plan(library: Library, x: numpy.ndarray, axis: int, dtype: numpy.dtype | None) -> Plan | None:
+    if not is_plain(x.dtype) or not (dtype is None or is_plain(dtype)):
+        return None
+    model = plans.corner(x).cumsum(axis, dtype)
+    strides, scan = plans.strides_like(model, x.shape), library.find(f"scan {x.dtype.char}{model.dtype.char}")
+    order = layout.axis_order(strides)
+    position = order.index(axis % x.ndim)
+    before, after = (plans.merged(x.shape, axes, [x.strides]) for axes in (order[:position], order[position + 1 :]))
+    if not scan or len(before) > 1 or len(after) > 1 or (after and after[0][1] != [x.itemsize]):
+        return None
+    (outer, (outer_step,)), width = before[0] if before else (1, [0]), after[0][0] if after else 1
+    chunks, division = _divide(library, outer, x.shape[axis], width)
+    sizes = [outer, x.shape[axis], width, outer_step, x.strides[axis], x.itemsize, model.itemsize]
+    words = library.words([x.dtype, model.dtype], Launch("scan", chunks, [scan, *sizes, *division]))
+    return Plan(words, x.shape, model.dtype, strides)

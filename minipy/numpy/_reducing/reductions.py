@@ -12,6 +12,7 @@ from minipy.autodiff.backward import sum_dtype
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, POINTWISE, REDUCTION
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.basics import layout
+from minipy.native import large
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over, reaches
 from minipy.numpy._routing.convert import MISSING, along
@@ -81,6 +82,16 @@ def _cumprod_rule(g: AnyArray, x: AnyArray, *, axis: int, dtype: numpy.dtype | N
     return chain(total.swapaxes(0, axis), _preceding(x, axis))
 
 
+def _cumsum(x: AnyArray, *, axis: int, dtype: numpy.dtype | None) -> AnyArray:
+    # Here and not among the ways of large calls, so that a rule and a compiled program get all cores too.
+    out = large.call(numpy.cumsum, x, axis, dtype) if x.size >= large.FROM else None
+    return x.cumsum(axis, dtype) if out is None else out
+
+
+def _cumsum_rule(g: AnyArray, *, axis: int, dtype: numpy.dtype | None) -> AnyArray:
+    return numpy.flip(CUMSUM(numpy.flip(g, axis), axis=axis, dtype=sum_dtype(g.dtype, g.shape[axis])), axis)
+
+
 def _reducer(ufunc: numpy.ufunc) -> Function:
     return lambda x, **params: ufunc.reduce(x, **params)
 
@@ -98,8 +109,8 @@ ARGMIN = Primitive("argmin", REDUCTION, lambda x, *, axis: x.argmin(axis))
 CUMSUM = Primitive(
     "cumsum",
     ALONG_AXIS | LINEAR,
-    lambda x, *, axis, dtype: x.cumsum(axis, dtype),
-    lambda g, *, axis, dtype: numpy.flip(numpy.flip(g, axis).cumsum(axis, sum_dtype(g.dtype, g.shape[axis])), axis),
+    _cumsum,
+    _cumsum_rule,
 )
 CUMPROD = Primitive("cumprod", ALONG_AXIS, lambda x, *, axis, dtype: x.cumprod(axis, dtype), _cumprod_rule)
 
