@@ -139,6 +139,36 @@ def test_inf_and_nan_land_where_they_do_eagerly(which, wild):
     assert (sweeps(forward), sweeps(backward)) == (1, 2)
 
 
+def behind_a_mask(q, k, v, mask):
+    return softmax(q @ k.T + mask) @ v
+
+
+MASKED = minipy.jit(minipy.grad(lambda arrays, mask: np.sum(np.sin(behind_a_mask(*arrays, mask)))))
+
+
+@pytest.mark.parametrize(
+    ("fill", "change"),
+    [
+        (-numpy.inf, lambda q, k, mask: None),
+        (-1e4, lambda q, k, mask: None),
+        (-20.0, lambda q, k, mask: None),
+        (1e4, lambda q, k, mask: None),
+        (-1e4, lambda q, k, mask: k.__setitem__(-1, 1e4 * q[5])),  # a score that outweighs its mask
+        (-1e4, lambda q, k, mask: mask.__setitem__(9, -1e4)),  # a row with nothing but masked scores
+        (-1e4, lambda q, k, mask: mask.__setitem__((9, -20), 0)),
+        (-1e4, lambda q, k, mask: mask.__setitem__((9, slice(10)), -2e4)),
+    ],
+)
+def test_masked_columns_are_left_out_only_if_they_count_for_nothing(fill, change):
+    arrays, mask = inputs((ROWS, 4), 0), np.where(CAUSAL, 0, fill)
+    change(*arrays[:2], mask)
+    expected = with_gradients(lambda *arrays: behind_a_mask(*arrays, mask))(arrays)[1]
+    for _ in range(2):
+        assert_close(MASKED(arrays, mask), expected, 1e-7)
+    assert_ran(MASKED)
+    assert MASKED.explain().count("short of masked columns") == 2
+
+
 def test_a_matrix_that_is_needed_whole_is_stored():
     def symmetric(q, k, v):
         s = np.tanh(q @ k.T)

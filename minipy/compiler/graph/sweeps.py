@@ -187,7 +187,8 @@ class _Builder:
         """Return a member's view of a passing value, whose rows lie one after another in the tile."""
         grid, along = self.family.grid, self.family.cuts[member].along_grid(strides)
         row = source.nbytes // math.prod(grid)
-        row += _LINE * (not row % (8 * _LINE))  # or a column would fall into few sets of the cache
+        if row >= 8 * _LINE:  # an odd count of lines spreads a column over the cache, and the gap keeps the rows apart
+            row = ((row // _LINE + 1) | 1) * _LINE
         packed = tuple(s // math.prod(n for n, t in zip(grid, along, strict=True) if t < s) for s in strides)
         return self._where(member, row, packed, source.where.dtype)
 

@@ -81,6 +81,7 @@ class Launch(NamedTuple):
     places: list[tuple[GraphNode, int]]  # the memory and byte offset of each pointer
     chunks: int
     checks: bool
+    changing: tuple[int, ...] = ()  # the numbers that are set as it runs
 
 
 class Work(NamedTuple):
@@ -286,7 +287,8 @@ class Specialized:
         self.kernel, self.count = kernel, len(launches)
         self.numbers = launches[0].numbers
         columns = zip(*{tuple(launch.numbers) for launch in launches}, strict=True)
-        self.varying = [position for position, column in enumerate(columns) if len(set(column)) > 1]
+        changing = {position for launch in launches for position in launch.changing}
+        self.varying = [k for k, column in enumerate(columns) if len(set(column)) > 1 or k in changing]
         self.largest = [max(launch.numbers[axis] for launch in launches) for axis in range(len(kernel.reduced))]
 
     def arguments(self, launch: Launch, locate: Callable[[GraphNode], tuple[int, int]]) -> list[int]:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from minipy.basics.layout import Geometry
 from minipy.compiler.graph.nodes import GraphNode, Kind, View
 from minipy.compiler.graph.sweeps import Tile, Tiling, Window
-from minipy.compiler.schedule import memory
+from minipy.compiler.schedule import memory, narrowing
 from minipy.compiler.schedule.fuse import Group, fuse
 from minipy.compiler.schedule.kernel import FAILED, Division, Launch, launches, overwrites
+from minipy.compiler.schedule.narrowing import Proof
 
 OWN, FIRST_WINDOW = FAILED + 1, FAILED + 2
 """Positions in a tile's table of addresses."""
@@ -29,9 +30,10 @@ class TileProduct(NamedTuple):
     a: Geometry
     c: Geometry
     accumulate: bool
+    changing: tuple[int, ...] = ()  # which of its m, n and k is the tile's width, if that is set as it runs
 
 
-TileStep = Launch | Packing | TileProduct
+TileStep = Launch | Packing | TileProduct | Proof
 
 
 class Tiles:
@@ -45,6 +47,7 @@ class Tiles:
         self.located: dict[GraphNode, tuple[int, int]] = {}
         self.first: list[TileStep] = []
         self._shared: dict[tuple[Window, Geometry], GraphNode] = {}
+        self.columns = narrowing.width_of(tiling.full)
         self.full = self._steps(tiling.full)
         self.last = self._steps(tiling.last) if tiling.last else []
         shared = list(self._shared.values())
@@ -60,11 +63,14 @@ class Tiles:
     @property
     def description(self) -> str:
         products, kernels = (sum(type(step) is kind for step in self.full) for kind in (TileProduct, Launch))
-        return f"{products} products and {kernels} kernels, on {self.height} rows at a time of {self.grid}"
+        masked = ", short of masked columns" * any(type(step) is Proof for step in self.full)
+        return f"{products} products and {kernels} kernels, on {self.height} rows at a time of {self.grid}{masked}"
 
     def _steps(self, tile: Tile) -> list[TileStep]:
         for node, window in tile.outside.items():
             self.located[node] = (FIRST_WINDOW + self.windows.setdefault(window, len(self.windows)), 0)
+        if narrows := self.columns and narrowing.width_of(tile):
+            narrowing.keep_rows(tile)
         steps: list[TileStep] = []
         for step in fuse(tile.nodes):
             if isinstance(step, Group):
@@ -73,7 +79,7 @@ class Tiles:
                 a, b = step.args
                 packed = self._packed(b, tile.outside.get(b.node), steps)
                 steps.append(TileProduct([(a.node, 0), (packed, 0), (step, 0)], a.where, step.where, step.info))
-        return steps
+        return _narrowed(tile, steps, self.columns) if narrows else steps
 
     def _packed(self, x: View, window: Window | None, steps: list[TileStep]) -> GraphNode:
         """Return the packed copy of a factor. One that does not move with the rows is made once for many tiles."""
@@ -86,3 +92,23 @@ class Tiles:
             self._shared[window, x.where], steps = copy, self.first
         steps.append(Packing([(x.node, 0), (copy, 0)], x.where))
         return copy
+
+
+def _narrowed(tile: Tile, steps: list[TileStep], columns: int) -> list[TileStep]:
+    """Return the steps with a width that may change, and with the proof ahead of the products that give results."""
+    ahead: list[TileStep] = []
+    behind: list[TileStep] = []
+    height = next(node.where.shape[0] for node in tile.nodes if node.kind is not Kind.MATMUL)
+    for step in steps:
+        if isinstance(step, TileProduct) and step.places[2][0] in tile.outside:
+            behind.append(step._replace(changing=(0 if step.accumulate else 2,)))
+        elif isinstance(step, TileProduct):
+            ahead.append(step._replace(changing=(1,)))
+        elif isinstance(step, Launch) and (lengths := step.numbers[: len(step.kernel.reduced)]) != [height]:
+            if lengths != [height, columns]:
+                return steps
+            ahead.append(step._replace(changing=(1,)))
+        else:
+            ahead.append(step)
+    packed = {step.places[2][0]: step.places[1][0] for step in steps if isinstance(step, TileProduct)}
+    return [*ahead, narrowing.proof_of(tile, packed), *behind]
