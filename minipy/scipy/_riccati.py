@@ -34,7 +34,7 @@ def _register(original: Function, gain: Gain, cost_of: Callable[[AnyArray, AnyAr
         s: ArrayLike | None = None,
         balanced: bool = True,
     ) -> AnyArray:
-        given = [numpy.atleast_2d(x) for x in floating(a, b, q, r, *[s] * (s is not None))]
+        given = [numpy.atleast_2d(x) for x in floating(a, b, q, r, *([] if s is None else [s]))]
         if e is not None or any(x.ndim > 2 or x.dtype.kind == "c" for x in given):
             raise Unsupported("it is given `e`, a batch or complex matrices")
         x = value = solved.apply(*map(detached, given), balanced=bool(balanced))

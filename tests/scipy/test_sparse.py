@@ -356,3 +356,17 @@ def test_a_loop_of_products_rolls():
         expected = minipy.grad(walked)(k * matrix.data, lambda m: m.toarray())
         numpy.testing.assert_allclose(compiled(k * matrix.data), expected)
     assert "is rolled" in compiled.explain() and compiled.counts.compiled == 1
+
+
+@pytest.mark.compilers
+def test_a_constant_that_met_a_matrix_can_be_written_under_jit():
+    def relaxed(source):
+        u = np.zeros(3)
+        for _ in range(2):
+            u += source + sparse.diags([1.0, 2.0, 3.0]) @ u
+        return u.sum()
+
+    compiled = minipy.jit(minipy.grad(relaxed))
+    for _ in range(2):
+        numpy.testing.assert_allclose(compiled(numpy.ones(3)), [3, 4, 5])
+    assert compiled.counts.compiled == 1, compiled.explain()

@@ -67,7 +67,7 @@ def _call(function: Function, count: int, branches: bool = True) -> Call:
 
 def _call_at_many(function: Function, count: int) -> Call:
     """Return a real function of `count` variables as one of many values of the first."""
-    examples = numpy.zeros(_POINTS_AT_ONCE), 0, *(0.0,) * (count - 1)
+    examples: tuple[numpy.ndarray | float, ...] = numpy.zeros(_POINTS_AT_ONCE), 0, *(0.0,) * (count - 1)
     moving = False, False, *(tape.depth() > 1,) * (count - 1)
     return Call(functools.partial(_values, function), examples, moving, branches=False)
 

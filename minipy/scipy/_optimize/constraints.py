@@ -86,8 +86,10 @@ def constrained(problem: Problem, found: Value, objective: Callable[[Value], Val
         slope, hessian = detached(gradient(objective)(start)), _jacobian(gradient(objective), start)
         normals = _jacobian(values, start)
     lower, upper = (
-        numpy.concatenate([vector(r[end]) + numpy.zeros(part.size) for r, part in zip(ranges, parts, strict=True)])
-        for end in (1, 2)
+        numpy.concatenate(
+            [vector(getattr(r, end)) + numpy.zeros(part.size) for r, part in zip(ranges, parts, strict=True)]
+        )
+        for end in ("lower", "upper")
     )
     now = numpy.concatenate(parts)
     first, side = _MULTIPLIERS.apply(start, slope, hessian, normals, detached(numpy.stack([now - lower, upper - now])))

@@ -224,7 +224,8 @@ def plain(x: object, read: Function = peek) -> Any:
         if isinstance(x, Proxy):
             return getattr(x, "as_numpy", numpy.asarray)(read(x.copy()))
         if isinstance(x, Value):
-            return copy.copy(read(x))
+            # A trace takes a look for a view that Python keeps, and would refuse later writes to the array.
+            return copy.copy(read(x.copy(order="K") if type(x) is Array and read is peek and current().observer else x))
         if isinstance(x, numpy.ndarray) and x.dtype.hasobject:
             return numpy.frompyfunc(convert_one, 1, 1)(x)
         if not isinstance(x, Sparse):
