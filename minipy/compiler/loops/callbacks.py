@@ -30,8 +30,8 @@ from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, oper
 from minipy.compiler.loops.syntax.liveness import analysis
 from minipy.compiler.loops.syntax.source import source_of
 from minipy.compiler.tracing.trace import Trace
+from minipy.dispatch.scope import current
 from minipy.errors import NoGradientFuncError, user_line
-from minipy.transforms.weak import is_varying
 
 _MOST_RESTARTS = 64
 
@@ -52,9 +52,10 @@ class CompiledCallback:
     ) -> None:
         algebra = Algebra(True, tape.depth(), lessons.room, lessons.tracked_math)
         world, b, source = World(Inputs(algebra, lessons.spans)), algebra.builder, source_of(_outermost.__code__)
+        observer = current().observer  # of the caller: a bridge takes its place while `enclose` runs
 
         def enclose(x: Stored) -> Symbol | None:
-            if is_foreign(x) and not (is_varying(x) or tape.is_tracked(x)):
+            if is_foreign(x) and not ((observer is not None and observer.varies(x)) or tape.is_tracked(x)):
                 return None
             return world.inputs.imported(whole(x) if type(x) is Array else x)  # type: ignore[return-value]
 
