@@ -13,7 +13,7 @@ import pytest
 
 import minipy
 import minipy.numpy as np
-from minipy.native import large
+from minipy.native import large, shipped, toolchain
 from minipy.native.large import library, plans, pointwise
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._routing import chain
@@ -379,6 +379,19 @@ def test_without_the_library_numpy_does_the_work_in_silence(variables, tmp_path)
         print(library.load(), g[-1])
     """
     assert run(script, MINIPY_CACHE_DIR=str(tmp_path), MINIPY_COMPILED="0", **variables) == ["None", "2.0"]
+
+
+def test_an_installs_library_is_used_only_with_the_sources_that_it_was_built_from(tmp_path, monkeypatch):
+    for name in shipped.SOURCES:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text('extern "C" const unsigned minipy_digest = MINIPY_DIGEST;')
+    monkeypatch.setattr(shipped, "HERE", str(tmp_path))
+    assert shipped.load({"AVX2": True}) is None
+    build = [*toolchain.compiler(), shipped.SOURCES[0], "-shared", "-fPIC", *shipped.flags(), "-o", shipped.FILE]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    assert shipped.load({"AVX2": True})
+    (tmp_path / shipped.SOURCES[-1]).write_text("// edited")
+    assert shipped.load({"AVX2": True}) is None
 
 
 def test_the_build_goes_on_in_the_background_and_leaves_nothing_behind(tmp_path):

@@ -96,7 +96,9 @@ void* resize(void*, void* data, size_t size) {
 }
 
 void* allocate(void*, size_t size) { return obtain(size, false); }
-void* allocate_zeros(void*, size_t n, size_t size) { return __builtin_mul_overflow(n, size, &n) ? nullptr : obtain(n, true); }
+void* allocate_zeros(void*, size_t n, size_t size) {
+  return __builtin_mul_overflow(n, size, &n) ? nullptr : obtain(n, true);
+}
 
 // Laid out as NumPy's `PyDataMem_Handler`.
 struct Handler {

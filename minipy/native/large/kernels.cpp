@@ -338,7 +338,9 @@ extern "C" void minipy_join_parts(i64* table, const i64* arguments, i64) {
   const Reduction& r = *(const Reduction*)arguments;
   char* parts = watch.call.data[2];
   for (i64 gap = 1; r.depth && gap < r.parts; gap *= 2) {
-    for (i64 k = 0; k < r.parts; k += 2 * gap) r.inner.fold(parts + k * r.size, 0, parts + (k + gap) * r.size, r.size, 1);
+    for (i64 k = 0; k < r.parts; k += 2 * gap) {
+      r.inner.fold(parts + k * r.size, 0, parts + (k + gap) * r.size, r.size, 1);
+    }
   }
   for (i64 k = 1; !r.depth && k < r.parts; ++k) r.inner.fold(parts, 0, parts + k * r.size, r.size, 1);
   memcpy(watch.call.data[1], parts, r.size);
