@@ -18,14 +18,14 @@ SMALLEST = 1 << 18
 _SHORTEST = 32  # rows, and columns
 _THICKEST = 256  # the short side of a product. BLAS is better at those beyond it
 _GROWTH = 8  # of a broadcast over its operands, and of a product that is a seed whatever it costs
-_BYTES_PER_SQUARE = 1024  # other products must fill this much times the square of their short side, to pay for repeats
+_BYTES_PER_CUBE = 16  # other products must fill this much times the cube of their short side, to pay for repeats
 _MOST_TRIES = 8
 _ROW_WISE = (Kind.MAP, Kind.REDUCE, Kind.CHECK, Kind.MATMUL)
 
 
 def is_product_seed(nbytes: int, inner: int, side: int) -> bool:
     """Tell whether a product is cheap to repeat, from the axis that it sums over and its shorter side."""
-    pays = side >= _GROWTH * inner or nbytes >= _BYTES_PER_SQUARE * inner**2
+    pays = side >= _GROWTH * inner or nbytes >= _BYTES_PER_CUBE * inner**3
     return inner <= _THICKEST and side >= max(2 * inner, _SHORTEST) and pays
 
 

@@ -10,14 +10,14 @@ from minipy.basics import layout
 from minipy.basics.layout import Geometry, Shape
 from minipy.compiler.graph.cuts import Grid, Space
 from minipy.compiler.graph.families import Family
-from minipy.compiler.graph.nodes import BOOL, GraphNode, Kind, Operand, View, dense, size_of
+from minipy.compiler.graph.nodes import BOOL, GraphNode, Kind, Operand, View, broadcast, dense, size_of
 
 _STRIP = 12  # rows. Heights are multiples of this, which suits the products
 _USUAL_HEIGHT, _GREATEST_HEIGHT = 48, 192
 _CACHED, _LARGEST = 1 << 16, 1 << 22  # bytes of one value in a tile: to aim for, and at most
-_CHUNKS = 12  # to share out among threads. Like all that bears on results, it does not depend on their count
-_MOST_CHUNKS = 64
-_TILES_PER_CHUNK = 4  # at least, since each chunk packs its own copy of the operands that its tiles share
+# So many chunks to share out among threads, if each then has so many tiles: it packs its own copy of the operands that
+# they have in common. Like all that bears on results, this does not depend on the count of threads.
+_SHARES = ((12, 4), (64, 12))
 _LINE = 64  # bytes
 
 
@@ -85,8 +85,8 @@ class Sweep:
         height = min(max(_CACHED // widest, min(_USUAL_HEIGHT, _LARGEST // widest)), _GREATEST_HEIGHT)
         height = min(max(height // _STRIP, 1) * _STRIP, rows)
         summed = [end for end in self.ends if family.sums_rows(end)]
-        wanted = -(-(_CHUNKS if summed else _MOST_CHUNKS) // math.prod(batch))
-        parts = max(min(wanted, rows // height // _TILES_PER_CHUNK), 1)
+        shares = _SHARES[:1] if summed else _SHARES
+        parts = max(1, *(min(-(-chunks // math.prod(batch)), rows // height // tiles) for chunks, tiles in shares))
         if summed:  # their copies are to stay well below one large value
             parts = max(min(parts, rows * widest // (4 * max(_Total.of(family, end, 1).part for end in summed))), 1)
         totals = {end: _Total.of(family, end, parts) for end in summed}
@@ -121,11 +121,8 @@ class Described(NamedTuple):
         """Turn the ends into the sweep's results, and return the nodes that give them."""
         for result in self.node.info.results:
             result.kind, result.op, result.args, result.info = Kind.RESULT, "", (), None
-        for end, total in self.totals.items():
-            end.args, end.where = (View(total.node, total.read),), total.written
-            summed = any(n > 1 and not stride for n, stride in zip(end.where.shape, end.where.strides, strict=True))
-            end.kind, end.op, end.info = (Kind.REDUCE, "sum", None) if summed else (Kind.MAP, "cast", end.where.dtype)
-        return [self.node, *self.node.info.results, *self.totals]
+        joins = [node for end, total in self.totals.items() for node in total.joined_in(end)]
+        return [self.node, *self.node.info.results, *joins]
 
 
 class _Total(NamedTuple):
@@ -149,6 +146,20 @@ class _Total(NamedTuple):
         read = Geometry(0, (*outer, *shape), (*layout.dense_strides(outer, part, None), *strides), dtype)
         written = read._replace(strides=(*cut.along_grid(space.out), *space.out))
         return cls(GraphNode(Kind.RESULT, "", (), read, size_of(read), None, None), strides, part, read, written)
+
+    def joined_in(self, end: GraphNode) -> list[GraphNode]:
+        """Make the end the sum of the totals, and return the nodes that give it."""
+        read, written = self.read, self.written
+        shape = tuple(n if stride else 1 for n, stride in zip(written.shape, written.strides, strict=True))
+        end.kind, end.op, end.info = Kind.MAP, "cast", read.dtype
+        end.args, end.where = (View(self.node, read),), written
+        if shape == read.shape:
+            return [end]
+        # They are summed in their own order, since the end's may cut across it.
+        own = dense(shape, read.dtype, layout.axis_order(read.strides))
+        total = GraphNode(Kind.REDUCE, "sum", end.args, broadcast(own, read.shape), end.nbytes, None, None)
+        end.args, end.where, total.site = (View(total, own),), written._replace(shape=shape), end.site
+        return [total, end]
 
     @property
     def window(self) -> Window:
