@@ -1,5 +1,6 @@
 """A backward pass split into what would be the same in another that took its path, and the values that it needs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from minipy.array.values import Array, Scalar, Stored, host
 from minipy.autodiff import tape
 from minipy.autodiff.backward import backward
 from minipy.autodiff.entries import Entry, Node, Place, Region, Write
+from minipy.autodiff.kinds import BILINEAR, STACKED
 from minipy.autodiff.primitive import Primitive, hold
 from minipy.autodiff.stretch import Unrepeatable, is_plain, remade_entry
 from minipy.basics import layout
@@ -88,6 +90,17 @@ class Outline:
             self._key.append((kind, repr(x)))
         else:
             raise Unrepeatable(f"a rule needs a {kind.__name__}")
+
+    def terms(self) -> float:
+        """Return about how many terms the pass's matrix products have."""
+        total = 0.0
+        for entry in self._entries:
+            if getattr(entry.operation, "kind", None) == STACKED | BILINEAR and type(entry.result) is Node:
+                for step in entry.steps:
+                    sides = (step.source, *step.saved[-1:])
+                    matrices = math.prod(math.prod(getattr(x, "shape", ())[-2:]) for x in sides)
+                    total += entry.result.size * math.sqrt(matrices / max(math.prod(entry.result.shape[-2:]), 1))
+        return total
 
     def run(self, numbers: Sequence[Operand]) -> list[Stored | None]:
         """Do the pass, with these in the place of `self.numbers`. The tape stays as it is."""

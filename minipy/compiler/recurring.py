@@ -42,6 +42,7 @@ TRACE_COST, TRACE_COST_PER_ENTRY = 20_000_000, 300_000
 BUILD_COST = 1_000_000_000  # after which a pass waits for a build that has found no idle core
 FEWEST_PASSES = 3  # a traced pass and the check of its program take as long as several eager ones
 _SAVED_PER_ENTRY = 6000  # what compiling saves of an entry's Python and of its smaller arrays
+_TERMS_PER_ELEMENT = 50  # of a matrix product, that take as long
 _MOST_ENTRIES = 5000
 _MOST_PROGRAMS, _MOST_COUNTED = 16, 1024
 _MOST_TRACES = 3  # of one pass
@@ -62,6 +63,7 @@ class _Pass:
         self.program: Program | None = None
         self.count = self.traces = self.balance = 0
         self.eager_seconds, self.compiled_seconds = [], []  # type: ignore[var-annotated]
+        self.delay = 1  # times the usual wait for a trace
         self.is_hopeless = False
         self.turn = threading.Lock()
 
@@ -171,6 +173,8 @@ def _find(outline: Outline, work: int) -> _Pass | None:
         _spent = 2 * _spent or 16 * TRACE_COST
     known = _passes[outline.key] = _Pass()
     known.count = _seen.pop(digest, 1) - 1
+    # A program does not speed products up, and its build takes a core from them. So where they dominate, it can wait.
+    known.delay = max(int(outline.terms() / (_TERMS_PER_ELEMENT * work)), 1) ** 2
     return known
 
 
@@ -193,12 +197,12 @@ def _backward(tape: Tape, seeds: Sequence[tuple[Place, Operand]], variables: Seq
         known.note_numbers(outline)
         if known.program is not None:
             return large.reusing(lambda: known.run(known.program, outline, began))  # type: ignore[arg-type]
-        cost = (TRACE_COST + TRACE_COST_PER_ENTRY * entries) << 2 * known.traces
+        cost = known.delay * (TRACE_COST + TRACE_COST_PER_ENTRY * entries) << 2 * known.traces
         is_due = known.plan is None and known.count >= FEWEST_PASSES and known.count * work >= cost
         if is_due and (large.library.loaded or large.library.is_refused):
             return large.reusing(lambda: known.trace(outline))
         known.count += 1
-        waits = known.count * work >= BUILD_COST << 2 * known.traces >> 2
+        waits = known.count * work >= known.delay * BUILD_COST * known.traces
         is_built = known.plan is not None and (waits or not background.is_busy())
         if not is_built:
             del outline  # or the pass could not free what was saved
