@@ -1,6 +1,7 @@
 """The error that tells where a NaN came from, in the words of the user's own code."""
 
 import dis
+import itertools
 import linecache
 from collections.abc import Iterator, Sequence
 from types import FrameType
@@ -27,7 +28,10 @@ _MOST_MEMBERS = 200
 
 def _up_to(site: Site) -> list[dis.Instruction]:
     instructions = [x for x in dis.get_instructions(site.code) if x.offset <= site.offset]
-    return [x for x in instructions if x.opname not in ("EXTENDED_ARG", "PUSH_NULL", "KW_NAMES")]
+    instructions = [x for x in instructions if x.opname not in ("EXTENDED_ARG", "PUSH_NULL", "KW_NAMES")]
+    # The names of a call's keywords are loaded just before it, and claim the place of its function.
+    keywords = {x.offset for x, then in itertools.pairwise(instructions) if then.opname == "CALL_KW"}
+    return [x for x in instructions if x.offset not in keywords]
 
 
 def _start(instruction: dis.Instruction) -> object:
