@@ -7,6 +7,7 @@ The residual is recorded at the solution, which finds whatever tracked values it
 zero then hands their derivative on. With the Jacobian held constant, each such step is right to one more order.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from minipy.autodiff.entries import Repeatable
 from minipy.autodiff.kinds import LINEAR, OPAQUE
 from minipy.autodiff.primitive import Primitive, copy_of, fill, hold
 from minipy.dispatch.scope import current
-from minipy.errors import NoGradientFuncError, user_line
+from minipy.errors import NoGradientFuncError, user_line, warn
 from minipy.scipy._trials import trial
 
 Residual = Callable[[Value], Value]
@@ -30,6 +31,7 @@ Residual = Callable[[Value], Value]
 
 _WORST_CONDITION = 1e13
 _LONGEST_STEP = 0.01  # of Newton's method from a true solution, relative to the unknowns or to 1
+_SHORTEST_STEP = 1e-6  # that is tried, to see whether it leads closer
 
 
 class Box(NamedTuple):
@@ -125,6 +127,41 @@ DIVIDE: Primitive = Primitive(
 """`g` divided by a constant Jacobian. It raises unless `x`, with the residual `r`, is an isolated solution."""
 
 
+def _doubtful_step(jacobian: numpy.ndarray, r: numpy.ndarray, x: numpy.ndarray) -> numpy.ndarray:
+    """Return Newton's step if its length fits a loose tolerance and a small kink alike, and otherwise zeros."""
+    step = (_solved(jacobian.astype(float), r, r, False) or [numpy.zeros(x.shape)])[0]
+    length = abs(step).max(initial=0) / max(1, abs(x).max(initial=0))
+    is_doubtful = max(_SHORTEST_STEP, 1e3 * numpy.finfo(x.dtype).eps) < length <= _LONGEST_STEP
+    return step.astype(x.dtype) if is_doubtful else numpy.zeros_like(x)
+
+
+def _warn_of_kink(jacobian: numpy.ndarray, step: numpy.ndarray, r: numpy.ndarray, *, call: str) -> numpy.ndarray:
+    """`r` is the residual after `step`. Where the equation is smooth, the next step is far shorter."""
+    solved = _solved(jacobian.astype(float), r, r, False) if step.any() else None
+    if solved is not None and abs(solved[0]).max() > abs(step).max() / 2:
+        warn(
+            f"The solution from {call} seems to lie at a kink or a jump, as of abs or maximum: Newton's method gets no "
+            "closer from there. Its derivative would then be wrong. Smooth the function, or write the kink as a bound; "
+            "if the function calls another solver, tighten that one's tolerance."
+        )
+    return step
+
+
+_DOUBTFUL_STEP = Primitive("implicit_probe", OPAQUE, _doubtful_step)
+_WARN_OF_KINK = Primitive("implicit_probe", OPAQUE, _warn_of_kink)
+
+
+def _probe(residual: Residual, jacobian: Value, r: Value, x: Value, name: str, line: str) -> None:
+    """Warn if `x` is no smooth solution, although its residual is small."""
+    step = _DOUBTFUL_STEP.apply(jacobian, r, x)
+    if current().observer is None and not step.any():
+        return
+    # The function need not be defined there.
+    with trial(name, line), numpy.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
+        beyond = detached(residual(x - step))
+        _WARN_OF_KINK.apply(jacobian, step, beyond, call=f"{name} ({line})")
+
+
 def _step_rule(
     g: AnyArray, wanted: Sequence[bool], jacobian: AnyArray, r0: AnyArray, x0: AnyArray, *, call: str
 ) -> list[AnyArray | None]:
@@ -164,8 +201,8 @@ def solution(
     with trial(name, line):
         jacobian = detached(_jacobian(residual, start, elementwise))
     # `minipy.math` makes a Python float of what is not tracked, and a trace would hold only for that value.
-    variable = copy_of(start) if current().observer is None else _marked(copy_of(start), tracked)
-    r, bounded = residual(variable), lambda x, r: r
+    variable = lambda x: copy_of(x) if current().observer is None else _marked(copy_of(x), tracked)
+    r, bounded = residual(variable(start)), lambda x, r: r
     if box is not None:
         # Some methods never quite reach a bound. It holds an unknown if Newton's step would take that past it.
         slope, curvature = detached(r), abs(numpy.diagonal(jacobian))
@@ -178,6 +215,7 @@ def solution(
     # With the mark, the rule runs even if only the first guess is tracked, and raises if that guess could matter.
     x, r, mark = start, bounded(start, r), _marked(fresh(numpy.float64(0)), tracked)
     at_start = jacobian, detached(r), start
+    _probe(lambda x: bounded(x, residual(variable(x))), *at_start, name, line)
     for order in range(len(tape.sources((r, mark)))):
         if order:
             r = bounded(x, residual(copy_of(x)))

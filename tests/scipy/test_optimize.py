@@ -4,6 +4,7 @@ import inspect
 import math
 import tracemalloc
 import types
+import warnings
 
 import numpy
 import pytest
@@ -414,3 +415,22 @@ def test_jit_changes_no_value(f):
         got, expected = numpy.asarray(compiled(a)), numpy.asarray(f(a))
         assert got.dtype == expected.dtype
         numpy.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, minipy.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda p: optimize.minimize_scalar(lambda x: (x - p) ** 2 + 0.004 * abs(x)).x,
+        lambda p: optimize.brentq(lambda x: x - p + 0.002 * np.sign(x), -1, 1),
+    ],
+    ids=["lasso", "jump"],
+)
+@pytest.mark.filterwarnings("ignore:A higher derivative passes")
+def test_a_solution_at_a_small_kink_warns(solve, wrap):
+    slope = wrap(grad(solve))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", minipy.GradientWarning)
+        assert [float(slope(p)) for p in (0.5, 0.6)] == pytest.approx([1, 1])
+    with pytest.warns(minipy.GradientWarning, match="kink or a jump"):
+        slope(0.001)
