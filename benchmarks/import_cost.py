@@ -26,6 +26,7 @@ STATEMENTS = """
 v[3]; m[2, 3]; m[2][3]; v[i]; v[1:-1]; m[:, 1]; v[None]; v[index]; m[index, index]; m[:, index]; v[mask]; v[[1, 2]]
 w[3] = 1.5; w[i] = s; m[2, 3] += m[1, 2] * 1e-9; w[1:3] = 0.0; w[:] = v; w[mask] = 0; w[index] += 1; [e for e in v]
 s * s + s; s / 3; s ** 2; -s; abs(s); s < 0.5; min(s, t); 1 if s > t else 0; float(s); int(s); round(s); s.real
+(s > 0) & (t > 0); s * (s > t); v.view(); rng.permutation(5)
 i + 1; i % 2 == 0; np.float64(0.5); np.float32(s); math.sqrt(s); math.exp(0.5); np.sqrt(s); np.maximum(s, 0)
 v + v; 2 * v; s * v; v + plain; plain * v; v ** 2; -v; v > 0; v == v; ~mask; mask & mask; w += 0.0; v @ v; m @ v
 np.sin(v); np.maximum(v, 0); np.isnan(v); np.add(v, v, out=w); np.add.reduce(v); numpy.sin(v); numpy.sum(v)

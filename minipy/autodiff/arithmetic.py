@@ -11,7 +11,7 @@ from minipy.array.types import Function
 from minipy.array.values import HOST_SCALARS, PLAIN_SCALARS, Array, Number, Scalar, View, peek, scalar, truth
 from minipy.autodiff import escapes
 from minipy.autodiff.primitive import NO_PARAMS, Runnable, run
-from minipy.autodiff.untracked import DECLINED, NUMBERS, Passage
+from minipy.autodiff.untracked import DECLINED, NUMBERS, Passage, bare
 from minipy.autodiff.writes import update
 from minipy.basics.extension import CALLER
 from minipy.basics.extension.structs import Double, as_double, boxed, dtype_of, recast
@@ -57,7 +57,18 @@ class Elementwise:
         return self._call(args, kwargs)  # type: ignore[attr-defined]
 
 
-def binary(apply: Function, unusual: Binary, reflected: bool) -> Binary:
+def _bare_number(x: object) -> Any:
+    """Return a number that nothing follows as NumPy's or Python's own, and anything else as `DECLINED`."""
+    scope: Settings = current()
+    raw = bare(x) if scope.plain else DECLINED
+    return raw if type(raw) in NUMBERS else DECLINED
+
+
+def _wrapped(result: object) -> Any:
+    return (scalar(result[0]), scalar(result[1])) if type(result) is tuple else scalar(result)
+
+
+def binary(python: Function, apply: Function, unusual: Binary, reflected: bool) -> Binary:
     """Return an operator of stored values. `unusual` gets the operands that are not simple."""
 
     primitive: Runnable | None = getattr(apply, "__self__", None)
@@ -66,15 +77,25 @@ def binary(apply: Function, unusual: Binary, reflected: bool) -> Binary:
         kind = type(other)
         if kind is not Array and kind is not float and kind not in SIMPLE:
             return unusual(self, other)
+        if type(self) is Scalar and (a := _bare_number(self)) is not DECLINED:  # such as the result of a comparison
+            b = _bare_number(other)
+            if b is not DECLINED:
+                return _wrapped(python(b, a) if reflected else python(a, b))
         operands = (other, self) if reflected else (self, other)
         return apply(*operands) if primitive is None else run(primitive, operands, NO_PARAMS)
 
     return method
 
 
-def unary(primitive: Runnable) -> Callable[[Any], Any]:
+def unary(python: Function, primitive: Runnable) -> Callable[[Any], Any]:
     """Return an operator of stored values."""
-    return lambda self: run(primitive, (self,), NO_PARAMS)
+
+    def method(self: object) -> Any:
+        if type(self) is Scalar and (raw := _bare_number(self)) is not DECLINED:
+            return scalar(python(raw))
+        return run(primitive, (self,), NO_PARAMS)
+
+    return method
 
 
 def in_place(ufunc: Elementwise) -> Binary:
@@ -139,11 +160,12 @@ def of_host_scalars(python: Function, unusual: Binary, reflected: bool) -> Binar
         plain = PLAIN_SCALARS.get(kind)
         if plain is not None:
             other = recast(plain, other)
+        elif kind is Scalar and (raw := _bare_number(other)) is not DECLINED:
+            other = raw
         elif kind is not int and kind not in NUMBERS:
             return unusual(self, other)
         own = recast(PLAIN_SCALARS[type(self)], self)
-        result = python(other, own) if reflected else python(own, other)
-        return (scalar(result[0]), scalar(result[1])) if type(result) is tuple else scalar(result)
+        return _wrapped(python(other, own) if reflected else python(own, other))
 
     return method
 

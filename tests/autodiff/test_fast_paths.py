@@ -98,10 +98,11 @@ def outcome(function, *args):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow lt le gt ge eq ne".split())
+@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow and_ xor lt le gt ge eq ne".split())
 def test_scalar_arithmetic_has_numpys_bits_and_warnings(name):
     doubles = [0.0, -0.0, 0.1, -3.0, 1e-200, 5e-324, 1e200, 1.7e308, 2.0**53, numpy.inf, numpy.nan]
     numpys = [*map(numpy.float64, doubles), numpy.float32(0.1), numpy.int64(2**62), numpy.uint8(3), numpy.complex64(1j)]
+    numpys += [numpy.True_, numpy.False_]
     function, ours = getattr(operator, name), minipy.array.wrap
     for a, b in itertools.product(numpys, [*numpys, *doubles, 0, 3, 2**53 + 1, True]):
         for other in [b, ours(b)] if isinstance(b, numpy.generic) else [b]:

@@ -178,12 +178,14 @@ def test_pickles_name_nothing_private_of_numpys(engine, protocol):
     assert not any("core" in str(argument) for _, argument, _ in pickletools.genops(content))
 
 
-def test_a_newer_pickle_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(array.values, "PICKLE_VERSION", 2)
-        content = pickle.dumps(np.ones(2))
+def test_a_newer_pickle_is_refused():
+    class Newer:
+        def __reduce__(self):
+            rebuild, (version, *state) = np.ones(2).__reduce__()
+            return rebuild, (version + 1, *state)
+
     with pytest.raises(ValueError, match="format 2.*Upgrade minipy"):
-        pickle.loads(content)
+        pickle.loads(pickle.dumps(Newer()))
 
 
 def test_copies_are_independent(engine):

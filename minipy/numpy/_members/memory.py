@@ -54,6 +54,8 @@ def view(self: Stored, dtype: Any = convert.MISSING, type: Any = None) -> Any:
 
     A complex array seen as pairs of reals, or the reverse, keeps its gradient.
     """
+    if dtype is convert.MISSING and type is None and self.ndim:
+        return with_layout(self, layout_of(self).view())
     dtype, kind = (getattr(x, "_stands_for", x) for x in (dtype, type))
     if kind is None and inspect.isclass(dtype) and issubclass(dtype, Array):
         dtype, kind = convert.MISSING, dtype

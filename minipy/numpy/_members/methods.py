@@ -107,6 +107,8 @@ def _part(name: str) -> property:
     def get(self: Stored) -> Any:
         if name == "real" and self.dtype.kind != "c":
             return self
+        if self.dtype.kind == "c" and type(self) is Array:
+            return with_layout(self, getattr(layout_of(self), name))
         return shapes.view(getattr(numpy, name), self)
 
     def set_(self: Stored, value: ArrayLike) -> None:

@@ -96,7 +96,7 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
             refuse_if_tracked(self, f"Arithmetic with a {type(other).__name__}", "Convert that with np.asarray first")
         return pass_through(python, operands, {})
 
-    return arithmetic.binary(apply, unusual, reflected)
+    return arithmetic.binary(python, apply, unusual, reflected)
 
 
 def _on_numbers(name: str, stored_version: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
@@ -126,7 +126,7 @@ def _multiply_in_place(self: Array, other: ArrayLike) -> Any:
 
 def _unary(name: str, original: numpy.ufunc) -> None:
     python = _python_operator(name)
-    setattr(Stored, f"__{name}__", arithmetic.unary(lift_ufunc(original).primitive))
+    setattr(Stored, f"__{name}__", arithmetic.unary(python, lift_ufunc(original).primitive))
     attach(HostScalar, name=f"__{name}__")(arithmetic.of_host_scalar(python))
 
 

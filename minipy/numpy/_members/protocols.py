@@ -56,10 +56,11 @@ def asked_by_sparse_operator() -> bool:
 
 @attach(Stored)
 def __array__(self: Stored, dtype: DTypeLike = None, copy: bool | None = None) -> numpy.ndarray:
-    if asked_by_sparse_operator() and (current().observed or tape.is_tracked(self)):
+    is_tracked = tape.is_tracked(self)
+    if (is_tracked or current().observed) and asked_by_sparse_operator():
         return DECLINED
-    if dtype is None or numpy.dtype(dtype).kind not in "biu":  # whole numbers have no gradient to lose
-        if tape.is_tracked(self) and (library := _converting_library()):
+    if is_tracked and (dtype is None or numpy.dtype(dtype).kind not in "biu"):  # whole numbers lose no gradient
+        if library := _converting_library():
             remedy = "Use its operators or minipy.numpy's functions, as in np.matmul(frame, x) for `frame @ x`"
             refuse_if_tracked(self, f"This use of {library}", remedy)
         refuse_if_tracked(self, "Conversion to a plain NumPy array")
@@ -68,7 +69,8 @@ def __array__(self: Stored, dtype: DTypeLike = None, copy: bool | None = None) -
         if copy is False:
             raise ValueError(f"Conversion to {dtype} needs a copy, which copy=False forbids.")
         return numpy.array(data, dtype)
-    storage_behind(self).publish()
+    if not storage_behind(self).published:
+        storage_behind(self).publish()
     return read_only(data)
 
 

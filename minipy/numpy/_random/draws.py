@@ -45,7 +45,7 @@ def refusing(result: Operand, what: str, sources: object) -> Any:
 
 def passage_to(method: Function, name: str) -> Passage | None:
     """Return the way of an untracked call to a plain generator's method, if that only draws."""
-    if name in ("choice", "permutation", "permuted", "shuffle", "seed", "get_state", "set_state"):
+    if name in ("permuted", "shuffle", "seed", "get_state", "set_state"):
         return None
     return Passage(method, f"random.{name}", trusted=True, read_only_up_to=_OUT_POSITION.get(name))
 
