@@ -161,13 +161,14 @@ for _name in ("sort", "partition", "compress", "tofile"):
     setattr(Stored, _name, _other_method(_name))
 
 
-for _name, _like in {
+_LIKE: dict[str, Function] = {
     "clip": numpy.clip,
     "copy": numpy.copy,
     "astype": numpy.ndarray.astype,
     "fill": numpy.copyto,
     "flatten": numpy.copy,
-}.items():
+}
+for _name, _like in _LIKE.items():
     setattr(Array, _name, _numpys_if_untracked(getattr(Array, _name), _name, _like))
 for _name in ("ravel", "reshape"):
     setattr(Array, _name, _described(reshaper(getattr(Array, _name), _name == "ravel"), _name))
