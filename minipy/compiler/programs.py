@@ -44,6 +44,7 @@ _MOST_WAITING = 1024
 _MOST_CREDIT = 2 * MOST_PATHS
 _PATIENCE = 32  # eager calls in a row, after which most calls do not even look for a program
 _LONGEST_REST = 63
+_LARGE_STATE = 10_000  # objects, as of a package. After a walk of them in vain, eager calls get as much time
 _KEEPS_CHANGING = "it keeps missing its guards: its shapes, its int or str arguments, or its state keep changing"
 _WATCHED = "find_nan followed it call by call"
 _TIMED = "it was timed against its program"
@@ -86,6 +87,7 @@ class Compiled:
         self._watched: dict[int, weakref.ref[Any]] = {}
         self._waiting: Counter[int] = Counter()  # how often each signature that has no trace has come, by hash
         self._paid = self._unused = self._streak = self._rest = 0
+        self._searched = 0.0  # seconds that the last call took to find no program
         self._last_reason = self._last_problem = _KEEPS_CHANGING
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -147,6 +149,7 @@ class Compiled:
                 return self.call(args, kwargs)
             if scope.observer is not None:
                 return self._eagerly(args, kwargs, _WATCHED)
+            self._searched = race.clock() - began if state.size > _LARGE_STATE else 0.0
             with tape.held():
                 return self._miss(args, kwargs, signature, state, key, paths, arrays if tapes else None)
         self._say(problem)
@@ -187,7 +190,15 @@ class Compiled:
         if self._streak > _PATIENCE and (reason != _KEEPS_CHANGING or self._is_mostly_eager()):
             self._say(reason)
         self._rest, self._last_reason = min(self._streak - _PATIENCE, _LONGEST_REST), reason
-        return self._eagerly(args, kwargs, reason)
+        searched, self._searched = self._searched, 0.0
+        if not searched:
+            return self._eagerly(args, kwargs, reason)
+        began = race.clock()
+        result = self._eagerly(args, kwargs, reason)
+        if (repaid_by := int(searched / max(race.clock() - began, 1e-5))) > _LONGEST_REST:
+            self._rest = repaid_by
+            self._say(reason)
+        return result
 
     def _is_mostly_eager(self) -> bool:
         return self.eager_calls[_KEEPS_CHANGING] > max(_MOST_WAITING, self.runs)

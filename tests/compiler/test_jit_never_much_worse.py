@@ -144,3 +144,17 @@ def test_a_reason_with_no_line_gets_the_functions():
     f = lambda x: object()
     with pytest.warns(minipy.JitWarning, match=f"much_worse.py:{f.__code__.co_firstlineno}"):
         minipy.jit(f)(1.0)
+
+
+def test_a_vast_state_that_keeps_changing_is_seldom_walked(monkeypatch):
+    tables, walks, state = [[[k]] for k in range(30_000)], [], programs.State
+    monkeypatch.setattr(programs, "State", lambda *args: walks.append(1) or state(*args))
+
+    @minipy.jit
+    def scaled(x):
+        return x * len(tables[0])
+
+    for count in range(2, 40):
+        tables[0].append(count)
+        assert scaled(np.ones(2)).tolist() == [count, count]
+    assert len(walks) < 8

@@ -35,6 +35,7 @@ class State:
         self.visits: list[int] = previous.visits if previous else [0]  # by which a trace notices other threads
         walk = Walk(roots, habits)
         self._snapshot, self._holders, self._fixed = walk.snapshot, walk.holders, walk.arrays
+        self.size = walk.size
         self.holder_numbers, self.namespaces, self.log_places = walk.holder_numbers, walk.namespaces, walk.log_places
         self.stores, self.asks_types = frozenset(walk.stores), walk.asks_types
         habits.logs = {id(log): log for _, _, log in walk.log_places}

@@ -87,6 +87,7 @@ class Walk(Definitions):
             self._run()
         except Untraceable as error:
             self.problem = str(error)
+        self.size = len(self._seen)
         if any(id(log) in self._seen for _, _, log in self.log_places):
             self.problem = "it appends to a list that it also reaches through a tuple, a default or a bound method"
 
