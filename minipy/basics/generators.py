@@ -3,7 +3,6 @@
 import functools
 import gc
 import itertools
-import pickle
 import random
 import types
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy
 
-Generator: TypeAlias = numpy.random.Generator | numpy.random.RandomState | numpy.random.BitGenerator | random.Random
+# As text, since importing minipy does not load `numpy.random`.
+Generator: TypeAlias = "numpy.random.Generator | numpy.random.RandomState | numpy.random.BitGenerator | random.Random"
 
 _MOST_OBJECTS, _MOST_MEMBERS = 500, 32
 
@@ -36,8 +36,14 @@ def restore(generator: Generator, state: dict[str, Any]) -> None:
         source_of(generator).state = state
 
 
-def _fingerprint(generator: Generator) -> Any:
-    return generator.getstate() if isinstance(generator, random.Random) else pickle.dumps(save(generator))
+def _comparable(state: object) -> object:
+    if isinstance(state, dict):
+        return [_comparable(member) for member in state.values()]
+    return state.tobytes() if isinstance(state, numpy.ndarray) else state
+
+
+def _fingerprint(generator: Generator) -> object:
+    return generator.getstate() if isinstance(generator, random.Random) else _comparable(save(generator))
 
 
 def _held_by(x: object) -> Iterable[object]:
@@ -69,16 +75,17 @@ def _is_library(definition: object) -> bool:
 
 def near(*roots: object) -> list[Generator]:
     """Return the generators among the nearest objects that `roots` refer to, other than minipy's own."""
+    kinds = numpy.random.Generator, numpy.random.RandomState, numpy.random.BitGenerator, random.Random
     seen, queue = set(map(id, roots)), list(roots)
     for x in queue:
         if len(queue) > _MOST_OBJECTS:
             break
-        for member in () if isinstance(x, Generator) else _held_by(x):
+        for member in () if isinstance(x, kinds) else _held_by(x):
             if id(member) not in seen:
                 seen.add(id(member))
                 queue.append(member)
     return [
-        x for x in queue if isinstance(x, Generator) and not hasattr(x, "_plain") and type(x) is not random.SystemRandom
+        x for x in queue if isinstance(x, kinds) and not hasattr(x, "_plain") and type(x) is not random.SystemRandom
     ]
 
 
@@ -93,7 +100,7 @@ class Watch:
     def _sharing(self, generator: Generator) -> list[Generator]:
         return [other for other in self._seen if source_of(other) is source_of(generator)]
 
-    def moved(self, generator: Generator | None = None) -> bool:
+    def moved(self, generator: "Generator | None" = None) -> bool:
         """Tell whether `generator`, or any that is watched, has moved since it was last noted."""
         watched = self._seen if generator is None else self._sharing(generator)
         return any(_fingerprint(other) != self._seen[other] for other in watched)

@@ -186,6 +186,9 @@ class Stack(Observer):
         found = self.inner.picked(x, key)
         return self.outer.picked(x, key) if found is None else found
 
+    def rules_out(self, failure: Stored) -> bool:
+        return self.inner.rules_out(failure)
+
     def varies(self, x: Stored) -> bool:
         return self.inner.varies(x) or self.outer.varies(x)
 

@@ -19,7 +19,7 @@ def _spread(operands: Sequence[AnyArray | None], batched: Sequence[bool]) -> tup
 
 def _joined(x: AnyArray, axis: int) -> AnyArray:
     """Return a batch with its examples side by side along one of their axes."""
-    x = numpy.moveaxis(x, 0, axis)
+    x = x.transpose(*range(1, axis + 1), 0, *range(axis + 1, x.ndim))
     return x.reshape(*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
 
 
@@ -28,7 +28,7 @@ def _side_by_side(
 ) -> AnyArray:
     """Make one call, with the examples along `axes` of the first operands and along `out` of the result."""
     count, spread = _spread(operands[: len(axes)], batched[: len(axes)])
-    joined = [x if x is None else _joined(x, axis) for x, axis in zip(spread, axes, strict=True)]
+    joined: list[Any] = [x if x is None else _joined(x, axis) for x, axis in zip(spread, axes, strict=True)]
     before, (n, *after) = params["shape"][:out], params["shape"][out:]
     if 1 in axes:
         params["groups"] *= count

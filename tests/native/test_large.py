@@ -270,7 +270,7 @@ def test_products(shapes, dtype):
         "y = np.sum(x, axis=0) + x.mean(axis=1, keepdims=True) + np.max(x)",
         "y = np.where(x > 0, x, 0.5).astype('f')",
         "y = x[rows].copy()",
-        "y = np.empty_like(x); y[...] = x[::-1]; np.multiply(y, x, out=y); y -= 2",
+        "y = np.empty_like(x); y[...] = x[::-1]; np.multiply(y, x, out=y); y -= 2; y *= x",
     ],
 )
 def test_untracked_statements_take_the_large_route(statement, loaded, monkeypatch):

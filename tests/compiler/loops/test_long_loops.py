@@ -123,7 +123,7 @@ def waves(p):
 
 @pytest.mark.parametrize("program", [waves, lambda p: diffuse(p[0] * np.linspace(0.0, 3.0, 500) ** (1 + p[1]), 800)])
 def test_second_derivatives_keep_to_the_budget_too(program, monkeypatch):
-    product, p, v = minipy.hessian_vector_product(program), np.array([0.7, 0.2]), np.array([1.0, -2.0])
+    product, p, v = minipy.hessian_vector_product(program), np.array([0.05, 0.2]), np.array([1.0, -2.0])
     expected, fast = product(p, v), minipy.jit(product)
     monkeypatch.setenv("MINIPY_TAPE_MB", "1")
     monkeypatch.setattr("minipy.compiler.loops.routine.native._spare", [])

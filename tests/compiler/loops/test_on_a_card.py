@@ -206,8 +206,8 @@ def test_a_kernel_that_does_not_load_or_launch_leaves_the_loop_unrolled(on_host,
 
 
 def test_a_kernel_that_computes_wrongly_is_not_used(on_host, monkeypatch):
-    prelude = text._prelude().replace("return T(a + b);", "return T(a - b / 2);")
-    monkeypatch.setattr(text, "_prelude", lambda: prelude)
+    prelude = text.prelude().replace("return T(a + b);", "return T(a - b / 2);")
+    monkeypatch.setattr(text, "prelude", lambda: prelude)
     with pytest.warns(RuntimeWarning, match="other results than NumPy"):
         assert_agrees(rotations, 300, "its kernel gave other results than NumPy")
 
