@@ -159,7 +159,10 @@ class FlatIterator(Proxy):
         return element
 
     def __getitem__(self, key: Key) -> Any:
-        x, key, self.index = self.base, without_proxies(key), 0
+        x, self.index = self.base, 0
+        if type(key) is int and -x.size <= key < x.size and layout_of(x).flags.c_contiguous:
+            return x.reshape(-1)[key]
+        key = without_proxies(key)
         if _left_to_numpy(x):
             return pass_through(_get_flat, (x, key), {})
         view, index = locate(x, _flat_key(x, key))
