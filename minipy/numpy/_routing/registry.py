@@ -52,6 +52,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Route = Callable[[Function, Args, Kwargs], Any]
 
+_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 _VERIFY_ON_ENGINES_UP_TO = 4096  # elements; above it, repeating the work on the host defeats the engine
 
 
@@ -261,7 +262,7 @@ def _run_composite(original: Function, entry: Composite, found: list[Stored], ar
             out, own_kwargs = kwargs["out"], kwargs | {"out": None}
             out = out[0] if type(out) is tuple and len(out) == 1 else out
     expected = model = None
-    if entry.verify and _cheap_on_host(found):
+    if entry.verify and (_cheap_on_host(found) or _widens_by_accident(original, found)):
         model = miniature.rehearsed(original, found, args, kwargs) if out is None else None
         expected = rehearse(original, args, kwargs) if model is None else None
     try:
@@ -295,6 +296,12 @@ def _cheap_on_host(found: list[Stored]) -> bool:
     if current().engine is None:
         return not any(map(is_stale, found))
     return all(not is_stale(x) and x.size <= _VERIFY_ON_ENGINES_UP_TO for x in found)
+
+
+def _widens_by_accident(original: Function, found: list[Stored]) -> bool:
+    """On NumPy 1, some of SciPy's statistics of float32 come out as float64. Only SciPy itself can tell which."""
+    is_statistic = _NUMPY_1 and str(getattr(original, "__module__", "")).startswith("scipy.stats")
+    return is_statistic and any(x.dtype.char in "ef" for x in found)
 
 
 def _raise_numpys_error(original: Function, args: Args, kwargs: Kwargs) -> None:
