@@ -1,7 +1,7 @@
 """Trying a new program on the inputs of its traced call, before any call depends on it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy
 
@@ -28,6 +28,7 @@ class TracedCall:
     def __init__(self, trace: Trace, arrays: Sequence[Stored], floats: Sequence[Stored], result: object) -> None:
         self._trace, self._arrays, self._floats = trace, arrays, [float(host(x)) for x in floats]
         self._written = [k for position in sorted(trace.overwritten) for k in trace.spans[position].members]
+        self.was_doubted = False  # whether a program's results needed more than one run to pass
         self._expected = self._outcome(result, arrays, [x for step in trace.exchanged for x in step.given])
 
     def _outcome(self, result: object, arrays: Sequence[Stored], given: list[numpy.ndarray]) -> list[numpy.ndarray]:
@@ -54,11 +55,22 @@ class TracedCall:
 
     def _run(self, program: Program, nudge: Nudge | None) -> list[numpy.ndarray] | None:
         """Return what a program makes of the inputs, perhaps nudged; or None if a guard fails."""
+        self.was_doubted |= nudge is not None
         answers = [[nudge(x) if nudge else x for x in step.results] for step in self._trace.exchanged]
         floats = nudge(numpy.array(self._floats)).tolist() if nudge else self._floats
         arrays, trial = self._inputs(nudge), Trial(answers, spoiled=nudge is not None)
         result = program.run(arrays, floats, trial)
         return None if result is MISSED else self._outcome(result, arrays, trial.given)
+
+    def unset_by(self, program: Program) -> int:
+        """Return how many elements of a program's results come from memory that it never set."""
+        return sum(int((x != x).sum()) for x in self._run(program, lambda x: x) or ())
+
+    def reads_unset_memory(self, program: Program, cautious: Callable[[], Program]) -> bool:
+        """Tell whether a program passed by a fault. Only what `np.empty` left unset in every build is excused."""
+        if not self.was_doubted or (count := self.unset_by(program)) <= sum((x != x).sum() for x in self._expected):
+            return False
+        return count > self.unset_by(cautious())
 
     def agrees_with(self, program: Program) -> bool:
         """Tell whether nothing but rounding sets the program's results apart from this call's."""
@@ -68,9 +80,10 @@ class TracedCall:
 def verified(target: type[Program], plan: Plan, engine: Engine | None, call: TracedCall) -> Program:
     """Return a build of `plan` that gives the results of `call`, or raise `Mismatch`. Any fault is warned of."""
     program = target(plan, engine)
-    if call.agrees_with(program):
+    cautious = target.cautious and functools.partial(target.cautious, plan, engine)
+    if call.agrees_with(program) and not (cautious and call.reads_unset_memory(program, cautious)):
         return program
-    if target.cautious is not None and call.agrees_with(program := target.cautious(plan, engine)):
+    if cautious and call.agrees_with(program := cautious()):
         warn(f"{DISAGREES} {UNOPTIMIZED}", RuntimeWarning)
         return program
     warn(f"{DISAGREES} This call's result is right, and later calls run eagerly.", RuntimeWarning)

@@ -71,6 +71,9 @@ def flags() -> list[str]:
         options += ["-march=native", "-mprefer-vector-width=512"]
     if vector_library() is not None and toolchain.is_clang_with("-fveclib=libmvec"):
         options.append("-fveclib=libmvec")
+    # In a `simd` loop clang 14 gathers neighbouring stores into one, even past a load of the same element.
+    if toolchain.is_clang_with("-fopenmp-simd"):
+        options += ["-mllvm", "-enable-interleaved-mem-accesses=false"]
     return options
 
 

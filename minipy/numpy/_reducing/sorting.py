@@ -2,18 +2,18 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy
 
-from minipy.array.types import AnyArray, ArrayLike, Function, Kwargs, ShapeLike
+from minipy.array.types import AnyArray, ArrayLike, Axes, Function, Kwargs, ShapeLike
 from minipy.array.values import Array
 from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, WHOLE
 from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, target
+from minipy.numpy._routing.registry import composite, pass_through, target
 
 SortKind: TypeAlias = Literal["quicksort", "mergesort", "heapsort", "stable"]
 Fields: TypeAlias = str | Sequence[str] | None
@@ -228,3 +228,24 @@ def _flatnonzero(a: ArrayLike) -> AnyArray:
 def _argwhere(a: ArrayLike) -> AnyArray:
     x = numeric(a)
     return numpy.stack(numpy.atleast_1d(x).nonzero()).T[:, : x.ndim]
+
+
+@composite("top_k", verify=False)
+def _top_k(a: ArrayLike, k: int, /, *, axis: int | None = -1, **options: object) -> tuple[AnyArray, AnyArray]:
+    """NumPy chooses the positions, since it promises no order among equals."""
+    x = convert.array(a)
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis)
+    positions = pass_through(_top_positions, (x, k), {"axis": axis, **options})
+    return numpy.take_along_axis(x, positions, axis), positions  # type: ignore[call-overload]
+
+
+def _top_positions(x: numpy.ndarray, k: int, **options: object) -> numpy.ndarray:
+    return vars(numpy)["top_k"](x, k, **options)[1]
+
+
+@composite("minmax")
+def _minmax(a: ArrayLike, axis: Axes = None, **options: Any) -> tuple[AnyArray, AnyArray]:
+    if options.pop("out", None) is not None:
+        raise Unsupported("it writes to a pair of arrays")
+    x = convert.array(a)
+    return numpy.min(x, axis, **options), numpy.max(x, axis, **options)  # type: ignore[call-overload]

@@ -194,10 +194,15 @@ def _reduceat(
     return result.swapaxes(0, axis)
 
 
+_OUTER_KEEPS_NUMBERS_WEAK = numpy.multiply.outer(2.0, numpy.ones(1, "f")).dtype == "f"  # as from NumPy 2.6
+
+
 @composite(numpy.ufunc.outer, verify=False)
 def _outer(ufunc: numpy.ufunc, a: ArrayLike, b: ArrayLike, /, **kwargs: Any) -> AnyArray:
     if ufunc.nin != 2 or ufunc.signature:
         raise ValueError("Only a pointwise ufunc of two operands has an outer form.")
+    if _OUTER_KEEPS_NUMBERS_WEAK and any(type(x) in (int, float, complex) for x in (a, b)):
+        return lift_ufunc(ufunc)(a, b, **kwargs)
     a, b = numeric(a), numeric(b)
     return lift_ufunc(ufunc)(a[(..., *(None,) * b.ndim)], b, **kwargs)
 

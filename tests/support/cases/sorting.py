@@ -20,6 +20,8 @@ def partitioned_in_place(np, x):
 CASES = [
     Case("sort", lambda np, x: [np.sort(x, axis) for axis in (-1, 0, 1, None)], real(2, 3, 4)),
     Case("sort", lambda np, x: (np.sort(x.T, kind="heapsort"), np.sort([x[0, 1], 0.5, x[1, 1]])), real(3, 4)),
+    Case("top_k", lambda np, x: (np.top_k(x, 2), np.top_k(x, 3, axis=None, mode="smallest")), real(3, 4)),
+    Case("minmax", lambda np, x: (np.minmax(x), np.minmax(x, 1, keepdims=True)), real(3, 4)),
     Case("sort", lambda np, x: np.sort(a=x, axis=0, stable=True), real(3, 4), since="2.0.0"),
     Case("sort sort_complex", lambda np, z, x: (np.sort(z), np.sort_complex(z), np.sort_complex(x)), cplx(5), real(4)),
     Case("sort partition", lambda np, x: (np.sort(x), np.sort(x, 0), np.partition(x, 1)), real(0, 3)),
