@@ -80,7 +80,7 @@ class TracedCall:
 def verified(target: type[Program], plan: Plan, engine: Engine | None, call: TracedCall) -> Program:
     """Return a build of `plan` that gives the results of `call`, or raise `Mismatch`. Any fault is warned of."""
     program = target(plan, engine)
-    cautious = target.cautious and functools.partial(target.cautious, plan, engine)
+    cautious = functools.partial(target.cautious, plan, engine) if target.cautious else None
     if call.agrees_with(program) and not (cautious and call.reads_unset_memory(program, cautious)):
         return program
     if cautious and call.agrees_with(program := cautious()):
