@@ -17,6 +17,8 @@ def draw(table, path):
     _, axes = plt.subplots(figsize=(7, 3.8), layout="constrained")
     for peer, (marker, colour) in PEERS.items():
         rows = [(k, row) for k, row in enumerate(table.values()) if figure(row, peer)]
+        if not rows:
+            continue
         ratios = [figure(row, peer) / figure(row, "minipy.jit") for _, row in rows]
         axes.scatter(
             ratios, [k for k, _ in rows], marker=marker, facecolor="none", edgecolor=colour, label=peer, zorder=3
