@@ -17,9 +17,8 @@ from minipy.array.values import Array
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.products import matmul
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.registry import NUMPY_1, composite, rehearse
 
-_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _SUBSCRIPT = re.compile(r" *((?:[a-zA-Z] *)*)(\.\.\.)?([a-zA-Z ]*)")
 _FIRST_BROADCAST = 0x100  # the axes of an ellipsis are labelled from the right, with characters from here on
@@ -175,4 +174,4 @@ def _einsum(
     if any(same_storage(result, x) for x in arrays) or (order != "K" and not result.flags[order]):
         result = result.copy(order)
     # NumPy's optimised route leaves a 0-d array, which can be written to, where the plain one gives a scalar.
-    return result if optimize and (_NUMPY_1 or (len(arrays) > 1 and lengths)) else convert.as_result(result)
+    return result if optimize and (NUMPY_1 or (len(arrays) > 1 and lengths)) else convert.as_result(result)

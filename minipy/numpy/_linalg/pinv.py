@@ -16,9 +16,7 @@ from minipy.numpy._linalg.spectra import singular_values
 from minipy.numpy._linalg.triangular import adjoint, hermitian_from, identity_like, transposed
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import MISSING
-from minipy.numpy._routing.registry import composite, rehearse
-
-_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
+from minipy.numpy._routing.registry import NUMPY_1, composite, rehearse
 
 
 def _pinv(a: AnyArray, rcond: AnyArray) -> tuple[AnyArray, AnyArray]:
@@ -104,7 +102,7 @@ def _pinv_composite(
 ) -> AnyArray:
     a = matrices(a, square=bool(hermitian))
     if not isinstance(rtol, Missing):
-        if rcond is not None or _NUMPY_1:
+        if rcond is not None or NUMPY_1:
             raise ValueError("Give `rcond` or `rtol`, not both.")
         rcond = max(a.shape[-2:]) * numpy.finfo(a.dtype).eps if rtol is None else rtol
     if not a.size:
@@ -116,7 +114,7 @@ def _pinv_composite(
 
 @composite(numpy.linalg.lstsq, verify=False)
 def _lstsq(a: ArrayLike, b: ArrayLike, rcond: float | Missing | None = MISSING) -> Results:
-    if rcond is MISSING and _NUMPY_1:
+    if rcond is MISSING and NUMPY_1:
         rehearse(numpy.linalg.lstsq, (a, b), {})  # for its warning about this default
         rcond = -1
     a, b = convert.array(convert.inexact(a)), convert.array(convert.inexact(b))
@@ -141,7 +139,7 @@ def _matrix_rank(
     A: ArrayLike, tol: ArrayLike | None = None, hermitian: bool = False, *, rtol: ArrayLike | None = None
 ) -> AnyArray:
     a = convert.array(A)
-    if a.ndim < 2 or not a.size or (rtol is not None and (tol is not None or _NUMPY_1)):
+    if a.ndim < 2 or not a.size or (rtol is not None and (tol is not None or NUMPY_1)):
         raise Unsupported("there is no matrix to decompose, or the tolerances conflict")
     s = numpy.linalg.svd(copy_of(a, detach=True), compute_uv=False, hermitian=hermitian)
     if tol is not None:

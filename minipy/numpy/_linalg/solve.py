@@ -26,9 +26,8 @@ from minipy.numpy._linalg.triangular import (
     triangle,
 )
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.registry import NUMPY_1, composite
 
-_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 _KEEP_FACTORS_FROM = 64  # rows; below this a second factorisation is cheaper than the calls that avoid it
 _HALVE_FROM = 128  # rows; below this the extra calls cost more than the arithmetic that halving saves
 
@@ -89,7 +88,7 @@ def _solve_columns(a: AnyArray, b: AnyArray) -> AnyArray:
 @composite(numpy.linalg.solve, verify=False)
 def _solve(a: ArrayLike, b: ArrayLike) -> AnyArray:
     a, b = matrices(a, square=True), convert.array(b)
-    vectors = b.ndim == (a.ndim - 1 if _NUMPY_1 else 1)
+    vectors = b.ndim == (a.ndim - 1 if NUMPY_1 else 1)
     b = b[..., None] if vectors else b
     if b.ndim < 2 or b.shape[-2] != a.shape[-1]:
         raise ValueError("The right-hand side is not as tall as the matrix.")
@@ -132,7 +131,7 @@ CHOLESKY = Primitive(
 
 @composite(numpy.linalg.cholesky, verify=False)
 def _cholesky(a: ArrayLike, **options: Any) -> AnyArray:
-    if options and (_NUMPY_1 or options.keys() != {"upper"}):
+    if options and (NUMPY_1 or options.keys() != {"upper"}):
         raise TypeError(f"cholesky does not take {', '.join(options)}.")
     a = matrices(a, square=True)
     return transposed(CHOLESKY.apply(transposed(a))).copy() if options.get("upper") else CHOLESKY.apply(a)

@@ -52,7 +52,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Route = Callable[[Function, Args, Kwargs], Any]
 
-_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
+NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 _VERIFY_ON_ENGINES_UP_TO = 4096  # elements; above it, repeating the work on the host defeats the engine
 
 
@@ -300,7 +300,7 @@ def _cheap_on_host(found: list[Stored]) -> bool:
 
 def _widens_by_accident(original: Function, found: list[Stored]) -> bool:
     """On NumPy 1, some of SciPy's statistics of float32 come out as float64. Only SciPy itself can tell which."""
-    is_statistic = _NUMPY_1 and str(getattr(original, "__module__", "")).startswith("scipy.stats")
+    is_statistic = NUMPY_1 and str(getattr(original, "__module__", "")).startswith("scipy.stats")
     return is_statistic and any(x.dtype.char in "ef" for x in found)
 
 

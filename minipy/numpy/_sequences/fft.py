@@ -12,11 +12,10 @@ from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.registry import NUMPY_1, composite, rehearse
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 
-_NUMPY_1 = numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0"
 OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -78,7 +77,7 @@ def transform(name: str, a: ArrayLike, n: int | None, axis: int, norm: Norm) -> 
         rehearse(numpy.fft.rfft, (numpy.zeros(1, x.dtype),), {})  # an error, or in NumPy 1 a warning
         x = x.real
     x = resized(x, n // 2 + 1 if from_half else n, axis)
-    if _NUMPY_1:  # it transforms in double precision only
+    if NUMPY_1:  # it transforms in double precision only
         x = convert.array(x, complex if x.dtype.kind == "c" else float)
     if name == "hfft":
         return IRFFT.apply(x.conj(), n=n, axis=axis, norm=OPPOSITE[norm])
@@ -113,11 +112,11 @@ def _transform_axes(
 
 def _register(name: str) -> None:
     # NumPy 1 has no `out`, and is left to say so.
-    @composite(f"fft.{name}", verify=_NUMPY_1)
+    @composite(f"fft.{name}", verify=NUMPY_1)
     def along_one(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None, out: None = None) -> AnyArray:
         return transform(name, a, n, axis, norm)
 
-    @composite(f"fft.{name}2", verify=_NUMPY_1)
+    @composite(f"fft.{name}2", verify=NUMPY_1)
     def along_two(
         a: ArrayLike,
         s: Sequence[int] | None = None,
@@ -127,7 +126,7 @@ def _register(name: str) -> None:
     ) -> AnyArray:
         return _transform_axes(name, a, s, axes, norm)
 
-    @composite(f"fft.{name}n", verify=_NUMPY_1)
+    @composite(f"fft.{name}n", verify=NUMPY_1)
     def along_many(
         a: ArrayLike,
         s: Sequence[int] | None = None,
