@@ -183,7 +183,7 @@ def map_leaves(function: Callable[[Any], object], tree: object, keep_unchanged: 
     return TREES.map(function, tree, keep_unchanged)
 
 
-def leaves(tree: object) -> list[Any]:
+def leaves(tree: object, walker: Walker = TREES) -> list[Any]:
     """Return the leaves of `tree`, in the order that `map_leaves` visits them."""
     found: list[object] = []
 
@@ -191,7 +191,7 @@ def leaves(tree: object) -> list[Any]:
         found.append(leaf)
         return leaf
 
-    TREES.map(collect, tree)
+    walker.map(collect, tree)
     return found
 
 
@@ -200,7 +200,7 @@ def skeleton(tree: object) -> Any:
     return TREES.map(lambda _: None, tree, False)
 
 
-def with_leaves(tree: object, new: Iterable[object]) -> Any:
+def with_leaves(tree: object, new: Iterable[object], walker: Walker = TREES) -> Any:
     """Return a tree shaped like `tree` that holds the leaves `new`."""
     supply = iter(new)
-    return TREES.map(lambda _: next(supply), tree, False)
+    return walker.map(lambda _: next(supply), tree, False)

@@ -20,23 +20,12 @@ __all__: list[str] = []
 
 PARTS = tree.Walker(plain=True)
 """Opens the arguments and results of a function on NumPy arrays."""
+parts_of = functools.partial(tree.leaves, walker=PARTS)
+with_parts = functools.partial(tree.with_leaves, walker=PARTS)
 
 
 class Unlike(Exception):
     """The examples' results cannot be one batch."""
-
-
-def parts_of(nested: object) -> list[Any]:
-    """Return the leaves of such arguments or results."""
-    found: list[object] = []
-    PARTS.map(found.append, nested, keep_unchanged=False)
-    return found
-
-
-def with_parts(nested: object, parts: Sequence[object]) -> Any:
-    """Return the like of `nested` with other leaves."""
-    supply = iter(parts)
-    return PARTS.map(lambda _: next(supply), nested, keep_unchanged=False)
 
 
 def _joined(column: Sequence[Any]) -> object:
@@ -69,7 +58,7 @@ def _each(
         if varying:
             args, kwargs = with_parts(skeleton, parts)
         result = function(*args, **kwargs)
-        rows.append(parts_of(result) if PARTS.opens(result) else [result])
+        rows.append(parts_of(result))
     if len(set(map(len, rows))) > 1:
         raise Unlike
     return tuple(map(_joined, zip(*rows, strict=True)))
