@@ -2,12 +2,14 @@
 
 A build takes only cores that would be idle. It is no child of this process and needs no thread in it, so `os.wait`
 and `fork` find nothing of ours. It sends the library down a pipe and removes its own folder, however this process ends.
+Only a build that is stopped early is cleared away from here.
 """
 
 import atexit
 import contextlib
 import contextvars
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -39,18 +41,22 @@ class Pending(Exception):
 class _Build:
     def __init__(self, command: Sequence[str], source: str, flags: Sequence[str]) -> None:
         self.data, self.is_over = b"", False
-        place = tempfile.mkdtemp(prefix="minipy-")
-        with open(os.path.join(place, "source.cpp"), "w") as file:
-            file.write(source)
+        self.place = tempfile.mkdtemp(prefix="minipy-")
         arguments = [*command, "source.cpp", "-shared", "-fPIC", "-pipe", *flags, "-o", "built.so"]
-        shell = subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT, "sh", place, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            process_group=0,  # out of reach of a Ctrl-C that the program survives
-        )
+        try:
+            with open(os.path.join(self.place, "source.cpp"), "w") as file:
+                file.write(source)
+            shell = subprocess.Popen(
+                ["/bin/sh", "-c", _SCRIPT, "sh", self.place, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                process_group=0,  # out of reach of a Ctrl-C that the program survives
+            )
+        except BaseException:
+            shutil.rmtree(self.place, ignore_errors=True)
+            raise
         shell.wait()
         assert shell.stdout is not None
         self.pipe, self.group = shell.stdout, shell.pid
@@ -69,8 +75,10 @@ class _Build:
     @holding(_lock)
     def stop(self) -> None:
         if not self.advance():
+            # A gentler signal could come before the shell has set its traps, or just before it starts the compiler.
             with contextlib.suppress(OSError):
-                os.killpg(self.group, signal.SIGTERM)
+                os.killpg(self.group, signal.SIGKILL)
+            shutil.rmtree(self.place, ignore_errors=True)
             self.is_over = True
             self.pipe.close()
 

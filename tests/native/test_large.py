@@ -413,7 +413,4 @@ def test_the_build_goes_on_in_the_background_and_leaves_nothing_behind(tmp_path)
     """
     variables = {"CXX": str(compiler), "TMPDIR": str(scratch), "MINIPY_CACHE_DIR": str(tmp_path / "cache")}
     assert run(script, MINIPY_COMPILED="0", **variables) == ["True", "None", "21.0", "childless"]
-    for _ in range(500):
-        if list(scratch.iterdir()):
-            threading.Event().wait(0.02)
     assert not list(scratch.iterdir())
