@@ -1,3 +1,4 @@
+import itertools
 import os
 import tempfile
 
@@ -9,6 +10,10 @@ os.environ.setdefault("MINIPY_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"
 from engine_scope import using
 
 import minipy
+from minipy.compiler import race
+
+# Whether a test's program is kept must not hang on the machine's load. The tests of that choice bring their own clock.
+race.clock = itertools.count(0.0, 1e-6).__next__
 
 
 def on_numpy(item):

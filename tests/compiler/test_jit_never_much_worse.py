@@ -149,6 +149,7 @@ def test_a_reason_with_no_line_gets_the_functions():
 def test_a_vast_state_that_keeps_changing_is_seldom_walked(monkeypatch):
     tables, walks, state = [[[k]] for k in range(30_000)], [], programs.State
     monkeypatch.setattr(programs, "State", lambda *args: walks.append(1) or state(*args))
+    monkeypatch.setattr(race, "clock", lambda: 0.1 * len(walks))
 
     @minipy.jit
     def scaled(x):

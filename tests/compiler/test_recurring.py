@@ -147,13 +147,16 @@ def test_passes_stay_eager_while_the_compiler_works(monkeypatch, tmp_path):
     monkeypatch.setattr(recurring, "TRACE_COST", 0)
     monkeypatch.setattr(recurring, "TRACE_COST_PER_ENTRY", 0)
     monkeypatch.setenv("MINIPY_CACHE_DIR", str(tmp_path))
+    gate, build = tmp_path / "go", background._Build
+    waiting = ["/bin/sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done; exec "$@"', str(gate)]
+    monkeypatch.setattr(background, "_Build", lambda command, *rest: build([*waiting, *command], *rest))
     x, gradient, before = np.array(X), minipy.grad(lambda x: np.sum(np.cos(x * 0.377))), compiled_passes()
     for _ in range(4):
         gradient(x)
     assert compiled_passes() == before
-    for build in background._builds.values():
-        while not build.advance():
-            time.sleep(0.02)
+    gate.touch()
+    while background.is_busy():
+        time.sleep(0.02)
     for _ in range(2):
         x += 1  # the traced call's values are gone by the time that the program is checked
         numpy.testing.assert_allclose(gradient(x), -0.377 * numpy.sin(numpy.asarray(x) * 0.377), atol=1e-12)
