@@ -28,7 +28,7 @@ class Kind(enum.IntEnum):
     REDUCE = 1  # `op` over the axes of `args[0]` along which `where` has stride 0
     GATHER = 2  # `args[0]` at the positions `args[1:]`; `info` has the (length, stride) of each indexed axis
     CHECK = 3  # a guard: fails if `args[0]` is true anywhere
-    WRITE = 4  # `previous`, with `args[0]` stored at `where`
+    WRITE = 4  # `previous`, with `args[0]` stored at `where`; until `sums.py` has run, `op` may be "add"
     SCATTER = 5  # the same at the positions `args[1:]`, one after the other; `op` is "assign" or "add"
     MATMUL = 6  # the product of `args`, added to `previous` if there is one
     CALL = 7  # Python: `info` is a `HostStep`
@@ -113,6 +113,8 @@ class Const(NamedTuple):
 
 
 Operand = View | Const
+Users = dict[GraphNode, list[GraphNode | None]]
+"""The nodes that need each node, in order. None is the caller."""
 
 
 def dense(shape: Shape, dtype: numpy.dtype, order: Sequence[int] | None = None) -> Geometry:
@@ -276,3 +278,14 @@ class Graph:
         if covers(where, node.nbytes):
             return self.copy(value, where)
         return self.add(Kind.WRITE, "assign", (stretched(value, where.shape),), where, previous=node)
+
+    def plus(self, a: Operand, b: Operand, part: Geometry) -> View:
+        """Return a sum, with its axes nested as those of the part that it is for."""
+        total = dense(part.shape, part.dtype, layout.axis_order(part.strides))
+        return View(self.map("logical_or" if part.dtype == BOOL else "add", (a, b), total), total)
+
+    def accumulate(self, node: GraphNode, where: Geometry, value: Operand) -> GraphNode:
+        """Return the version of `node` that has `value` added at `where`. Only a derivative's may be reordered."""
+        if 0 in where.shape or covers(where, node.nbytes) or not (self.site and self.site.order):
+            return self.write(node, where, self.plus(self.read(node, where), value, where))
+        return self.add(Kind.WRITE, "add", (stretched(value, where.shape),), where, previous=node)

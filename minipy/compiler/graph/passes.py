@@ -12,6 +12,7 @@ from minipy.compiler.graph.nodes import (
     Const,
     GraphNode,
     Kind,
+    Users,
     View,
     covers,
     dense,
@@ -20,6 +21,7 @@ from minipy.compiler.graph.nodes import (
     size_of,
 )
 from minipy.compiler.graph.recompute import recompute
+from minipy.compiler.graph.sums import is_addition, spell_out
 from minipy.compiler.graph.tiling import tile
 from minipy.compiler.graph.turning import turn_products
 
@@ -90,6 +92,8 @@ def _stage_inputs(nodes: list[GraphNode]) -> list[GraphNode]:
 def _optimize(nodes: list[GraphNode], kept: Sequence[GraphNode], tiles: bool) -> list[GraphNode]:
     """Return the nodes that `kept` and the guards need, with every write made in place."""
     nodes = _drop_dead(_check_early(nodes), kept)
+    if any(map(is_addition, nodes)):
+        nodes = _drop_dead(spell_out(nodes, _users(nodes, kept)), kept)
     if any(node.kind is Kind.MATMUL for node in nodes):
         turn_products(nodes, _users(nodes, kept))
     nodes = _drop_dead(recompute(tile(nodes, kept) if tiles else nodes), kept)
@@ -98,9 +102,8 @@ def _optimize(nodes: list[GraphNode], kept: Sequence[GraphNode], tiles: bool) ->
     return _place_writes(_small_products_first(_accumulate_products(nodes, users)), users)
 
 
-def _users(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> dict[GraphNode, list[GraphNode | None]]:
-    """Return the nodes that need each node, in order. None is the caller."""
-    users: dict[GraphNode, list[GraphNode | None]] = defaultdict(list)
+def _users(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> Users:
+    users: Users = defaultdict(list)
     for node in nodes:
         for source in sources(node):
             users[source].append(node)
@@ -137,7 +140,7 @@ def _drop_dead(nodes: list[GraphNode], kept: Sequence[GraphNode]) -> list[GraphN
     return [node for node in nodes if node in live]
 
 
-def _skip_overwritten_fills(nodes: list[GraphNode], users: dict[GraphNode, list[GraphNode | None]]) -> None:
+def _skip_overwritten_fills(nodes: list[GraphNode], users: Users) -> None:
     """Leave a buffer unset if writes cover it before anything reads it, as slices of a gradient do."""
     for node in nodes:
         if node.kind is not Kind.MAP or node.op != "cast" or type(node.args[0]) is not Const:
@@ -155,7 +158,7 @@ def _skip_overwritten_fills(nodes: list[GraphNode], users: dict[GraphNode, list[
             node.kind, node.args = Kind.UNSET, ()
 
 
-def _accumulate_products(nodes: list[GraphNode], users: dict[GraphNode, list[GraphNode | None]]) -> list[GraphNode]:
+def _accumulate_products(nodes: list[GraphNode], users: Users) -> list[GraphNode]:
     """Turn `total + a @ b` into one product that adds in place, if nothing needs the old total."""
     result: list[GraphNode] = []
     for node in nodes:
@@ -194,7 +197,7 @@ def _small_products_first(nodes: list[GraphNode]) -> list[GraphNode]:
     return result
 
 
-def _place_writes(nodes: list[GraphNode], users: dict[GraphNode, list[GraphNode | None]]) -> list[GraphNode]:
+def _place_writes(nodes: list[GraphNode], users: Users) -> list[GraphNode]:
     """Let each new version take over the memory of the old one, copying first if that is still needed."""
     result = []
     for node in nodes:

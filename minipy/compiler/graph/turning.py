@@ -1,10 +1,10 @@
 """Making the transpose of a product where that is what gets read, as for the gradient of `k` in `q @ k.T`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from minipy.basics import layout
 from minipy.basics.layout import Geometry
-from minipy.compiler.graph.nodes import BOOL, GraphNode, Kind, View, covers, dense
+from minipy.compiler.graph.nodes import BOOL, GraphNode, Kind, Users, View, covers, dense
 
 _SMALLEST = 1 << 15  # bytes. Less can be read in any order, from the nearest cache
 
@@ -38,7 +38,7 @@ def _reads_across(reader: GraphNode, product: GraphNode) -> bool:
     )
 
 
-def turn_products(nodes: Sequence[GraphNode], users: Mapping[GraphNode, Sequence[GraphNode | None]]) -> None:
+def turn_products(nodes: Sequence[GraphNode], users: Users) -> None:
     """Turn each product that is only read across, so that no kernel has to. A user of None is the caller."""
     for node in nodes:
         where, size = node.where, node.where.dtype.itemsize

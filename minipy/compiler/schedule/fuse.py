@@ -213,6 +213,7 @@ class _Schedule:
     def place(self, node: GraphNode) -> None:
         before = [x.node.group for x in node.args if type(x) is View]
         if node.previous is not None:
+            self._fill_first(node.previous, before)
             before += (node.previous.group, node.previous.reader)
         latest = max([group.position for group in before if group is not None], default=-1)
         first = max(latest, 0)
@@ -234,6 +235,16 @@ class _Schedule:
                     source.reader = node.group
         if node.previous is not None:
             node.previous.stored = True
+
+    def _fill_first(self, buffer: GraphNode, makers: list[Group | None]) -> None:
+        """Fill a new buffer ahead of the kernels that make what is written to it, so that the last can write."""
+        fill = buffer.group
+        if fill is None or len(fill.members) > 1 or any(sources(buffer)):
+            return
+        position = max([group.position for group in makers if group is not None], default=-1)
+        if 0 <= position < fill.position:
+            self.open.insert(position, self.open.pop(fill.position))
+            self.close(keep=_OPEN_KERNELS)
 
     def _join(self, member: Member, size: int, latest: int, first: int) -> bool:
         candidates = self.open[first:][::-1]

@@ -291,11 +291,7 @@ class Lowering:
             origin, positions, axes = indexed
             args = (stretched(x, origin.shape), *positions)
             return graph.add(Kind.SCATTER, "add" if accumulate else "assign", args, origin, axes, previous=node)
-        if accumulate:
-            total = dense(where.shape, where.dtype, layout.axis_order(where.strides))
-            op = "logical_or" if where.dtype == BOOL else "add"
-            x = View(graph.map(op, (graph.read(node, where), x), total), total)
-        return graph.write(node, where, x)
+        return graph.accumulate(node, where, x) if accumulate else graph.write(node, where, x)
 
 
 def _compares_exactly(operands: Sequence[Traced], compute: numpy.dtype) -> bool:
