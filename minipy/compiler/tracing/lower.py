@@ -25,6 +25,7 @@ from minipy.compiler.graph.nodes import (
     covers,
     dense,
     is_aligned,
+    same_places,
     size_of,
     stretched,
 )
@@ -61,6 +62,15 @@ def _cast(x: Operand, dtype: numpy.dtype) -> Operand:
 def _castable(source: numpy.dtype, target: numpy.dtype) -> bool:
     """Tell whether C++ converts as NumPy does. From floats out of range, it does for wide signed integers."""
     return source.kind != "f" or target.kind in "bf" or (target.kind == "i" and target.itemsize >= 4)
+
+
+def _before_widening(x: Operand) -> Operand:
+    """Return the float32 array that `x` is a float64 copy of, if it is one. A reader can convert as it goes."""
+    if type(x) is View and x.node.op == "cast" and x.dtype == "f8" and same_places(x.where, x.node.where):
+        (source,) = x.node.args
+        if type(source) is View and source.dtype == "f4":
+            return source
+    return x
 
 
 def _has_exact_reciprocal(x: Const) -> bool:
@@ -289,7 +299,7 @@ class Lowering:
             if indexed is None or not (self.abilities.ordered_scatter or atomic):
                 return None
             origin, positions, axes = indexed
-            args = (stretched(x, origin.shape), *positions)
+            args = (stretched(_before_widening(x), origin.shape), *positions)
             return graph.add(Kind.SCATTER, "add" if accumulate else "assign", args, origin, axes, previous=node)
         return graph.accumulate(node, where, x) if accumulate else graph.write(node, where, x)
 
