@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
+from minipy.basics.extension.sources import wanted
 from minipy.basics.locking import holding
-from minipy.native import toolchain
+from minipy.native import shipped, toolchain
 
+numpy_core: Any = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
 _lock = threading.RLock()
 _pool: ctypes.CDLL | None = None
 
@@ -46,8 +48,7 @@ class Blas(NamedTuple):
 @functools.cache
 def blas() -> Blas | None:
     """Find NumPy's BLAS."""
-    module = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
-    library = ctypes.CDLL(module.__file__)
+    library = ctypes.CDLL(numpy_core.__file__)
 
     def address(name: str) -> int:
         return function_address(getattr(library, name, None))
@@ -82,8 +83,15 @@ def _start(runtime: ctypes.CDLL) -> None:
     runtime.minipy_start(*map(ctypes.c_int64, blas() or Blas(0, 0, 0, 0, 0)))
 
 
+def installed() -> ctypes.CDLL | None:
+    """Return the library that the install built, with the runtime in it, if it may be used."""
+    return None if wanted() is False else shipped.load(getattr(numpy_core, "__cpu_features__", {}))
+
+
 def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
     """Return the process's one runtime library, started, and then `sources` built beside it."""
+    if _pool is None and (library := installed()):
+        adopt(library)
     text = resources.files(__package__).joinpath("runtime.cpp").read_text()
     libraries = toolchain.libraries([*sources] if _pool else [text, *sources], flags())
     pool = adopt(_pool or libraries[0])

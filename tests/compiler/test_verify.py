@@ -44,6 +44,15 @@ def test_wrong_code_is_never_used(monkeypatch, function, condition, compiled):
     assert jitted.counts.compiled == compiled, jitted.explain()
 
 
+def test_a_lost_store_is_not_taken_for_memory_that_the_user_left_unset(monkeypatch):
+    monkeypatch.setattr(cpu_text.CpuText, "store", lambda self, s, line: f"\n#ifndef __OPTIMIZE__\n{line}\n#endif\n")
+    jitted = minipy.jit(lambda x: np.cos(x) * 0.731)
+    with pytest.warns(RuntimeWarning, match="other results than NumPy"):
+        for scale in (1, 2, 3):
+            numpy.testing.assert_allclose(jitted(scale * X), numpy.cos(scale * X) * 0.731)
+    assert jitted.counts.compiled == 2
+
+
 def chaotic(x):
     for _ in range(80):
         x = np.sin(3.1 * x + np.mean(x)) * np.exp(np.cos(x))

@@ -16,7 +16,7 @@ import numpy
 
 from minipy.basics.locking import holding
 from minipy.errors import warn
-from minipy.native import background, runtime, shipped, toolchain
+from minipy.native import background, runtime, toolchain
 from minipy.native.toolchain import BuildError
 
 __all__: list[str] = []
@@ -36,7 +36,6 @@ _DEFAULT_MEGABYTES = 256
 _SET_HANDLER = 304  # its place in the table of NumPy's C API
 _ndarray: Any = numpy.ndarray
 _lock = threading.RLock()
-_core: Any = sys.modules.get("numpy._core._multiarray_umath") or sys.modules["numpy.core._multiarray_umath"]
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -108,10 +107,10 @@ def _allocator(kernels: ctypes.CDLL) -> Callable[[], object]:
     """Return what makes NumPy use the allocator of buffers.cpp in the current context."""
     pointer, anything = ctypes.c_void_p, ctypes.py_object
     kernels.minipy_handler.restype = kernels.minipy_handler_name.restype = pointer
-    huge_pages = getattr(_core, "_get_madvise_hugepage", bool)()
+    huge_pages = getattr(runtime.numpy_core, "_get_madvise_hugepage", bool)()
     handler = kernels.minipy_handler(ctypes.c_size_t(_kept_bytes()), ctypes.c_size_t(huge_pages))
     new_capsule = ctypes.PYFUNCTYPE(anything, pointer, pointer, pointer)(("PyCapsule_New", ctypes.pythonapi))
-    table = ctypes.cast(_pointer_in(_core._ARRAY_API, None), ctypes.POINTER(pointer))
+    table = ctypes.cast(_pointer_in(runtime.numpy_core._ARRAY_API, None), ctypes.POINTER(pointer))
     set_handler = ctypes.PYFUNCTYPE(anything, anything)(table[_SET_HANDLER])
     return functools.partial(set_handler, new_capsule(handler, kernels.minipy_handler_name(), None))
 
@@ -184,7 +183,7 @@ def _load(obtain: Callable[[Callable[[], list[Any]]], list[Any]]) -> None:
         return
     if is_switched_off(SWITCH) or sys.maxsize < 2**32:
         is_refused = True
-    elif not is_switched_off("MINIPY_COMPILED") and (both := shipped.load(getattr(_core, "__cpu_features__", {}))):
+    elif both := runtime.installed():
         loaded = Library(runtime.adopt(both), both)
     else:
         libraries = []
