@@ -11,7 +11,7 @@ import numpy
 from numpy.lib.stride_tricks import as_strided
 
 from minipy.basics import layout
-from minipy.basics.extension.structs import acyclic
+from minipy.basics.extension.structs import acyclic, is_c_contiguous
 from minipy.basics.locking import holding
 from minipy.dispatch import scope
 from minipy.dispatch.stats import HOST
@@ -22,7 +22,9 @@ __all__: list[str] = []
 
 _log = logging.getLogger("minipy.array")
 _lock = threading.RLock()
-_by_owner: "weakref.WeakValueDictionary[int, Storage]" = weakref.WeakValueDictionary()
+# By the `id` of the array that owns the memory. A `WeakValueDictionary` would be most of the cost of `np.asarray`.
+_by_owner: "dict[int, weakref.ref[Storage]]" = {}
+_sweep_at = 64  # entries, at which the dead ones are dropped
 if hasattr(os, "register_at_fork"):  # the thread that held the lock at a fork does not exist in the child
     os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
@@ -114,11 +116,10 @@ class Storage:
         for engine, buffer in (self.copies or {}).items():
             engine.release(buffer)
 
-    @holding(_lock)
     def publish(self) -> None:
         """Let `storage_of` find this storage, since a plain NumPy view of it is being handed out."""
         self.published = True
-        _by_owner.setdefault(id(owner_of(self.root)), self)
+        _register(owner_of(self.root), self)
 
 
 def count_move(source: str, destination: str, size: int) -> None:
@@ -154,7 +155,7 @@ def owner_of(array: numpy.ndarray) -> numpy.ndarray:
 def spanning(owner: numpy.ndarray) -> numpy.ndarray:
     """Return a dense array over all the memory that `owner` reaches."""
     root = owner if type(owner) is numpy.ndarray else owner.view(numpy.ndarray)
-    if layout.is_dense(root.shape, root.strides, root.itemsize):
+    if is_c_contiguous(root) or layout.is_dense(root.shape, root.strides, root.itemsize):
         return root
     low, high = layout.extent(0, root.shape, root.strides, root.itemsize)
     lowest = root[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in root.strides)]
@@ -163,7 +164,7 @@ def spanning(owner: numpy.ndarray) -> numpy.ndarray:
 
 def known_storage(array: numpy.ndarray) -> Storage | None:
     """Return the storage of a plain NumPy array's memory, if it has one."""
-    return _by_owner.get(id(owner_of(array)))
+    return _registered(owner_of(array))
 
 
 def is_known(storage: Storage) -> bool:
@@ -174,14 +175,29 @@ def is_known(storage: Storage) -> bool:
 def storage_of(array: numpy.ndarray) -> Storage:
     """Return the one storage of a plain NumPy array's memory. Two would lose gradients."""
     owner = array if array.base is None else owner_of(array)
-    return _by_owner.get(id(owner)) or _adopt(owner)
-
-
-@holding(_lock)
-def _adopt(owner: numpy.ndarray) -> Storage:
-    storage = _by_owner.get(id(owner))
+    storage = _registered(owner)
     if storage is None:
         storage = Storage(spanning(owner))
         storage.foreign = storage.published = True
-        _by_owner[id(owner)] = storage
+        storage = _register(owner, storage)
+    return storage
+
+
+def _registered(owner: numpy.ndarray) -> Storage | None:
+    reference = _by_owner.get(id(owner))
+    return None if reference is None else reference()
+
+
+@holding(_lock)
+def _register(owner: numpy.ndarray, storage: Storage) -> Any:
+    """Make `storage` that of the memory of `owner` if it has none, and return the one that it has."""
+    global _sweep_at
+    if (known := _registered(owner)) is not None:
+        return known
+    _by_owner[id(owner)] = weakref.ref(storage)
+    if len(_by_owner) >= _sweep_at:
+        for key in list(_by_owner):
+            if (reference := _by_owner.get(key)) is not None and reference() is None:
+                del _by_owner[key]
+        _sweep_at = 2 * len(_by_owner) + 64
     return storage

@@ -13,8 +13,8 @@ import numpy
 from minipy.array.storage import Storage, storage_of
 from minipy.array_variants import ArrayType
 from minipy.basics import layout
-from minipy.basics.extension import CALLER
-from minipy.basics.extension.structs import blank, is_only_holder, recast
+from minipy.basics.extension import CALLER, IN_USE
+from minipy.basics.extension.structs import Count, blank, is_only_holder, recast
 from minipy.context import Context, cpu
 from minipy.dispatch import scope
 from minipy.dispatch.scope import current
@@ -296,7 +296,7 @@ def borrow(raw: numpy.ndarray) -> Any:
     """Return an array over the memory of a plain NumPy array."""
     storage = storage_of(raw)
     # A view of our own is safe from a later `raw.shape = ...`.
-    return over(raw.view(numpy.ndarray), storage)
+    return over(raw.view() if type(raw) is _ndarray else raw.view(_ndarray), storage)
 
 
 def view_of(x: Stored, where: layout.Geometry) -> Any:
@@ -320,15 +320,17 @@ def scalar(raw: object) -> Any:
 def truth(holds: bool, settings: Settings) -> Any:
     """Return a boolean result. NumPy allows no subclass of its own type, so it is a `Scalar`.
 
-    Most are dropped at once by an `if`, so the last one of each value is used again if nothing else holds it.
+    Most are dropped at once by an `if`, so a few of each value are used again whenever nothing else holds them.
     """
     if settings.observer is not None:
         return fresh(_bool(holds))
     last: View
-    if is_only_holder(_last_truths, holds):
-        last = _last_truths[holds]
-        if last._storage.copies is None:
-            return last
+    position: Count
+    for position in range(holds, 2 * _SPARE_TRUTHS, 2):
+        if is_only_holder(_last_truths, position):
+            last = _last_truths[position]
+            if last._storage.copies is None:
+                return last
     data = _TRUE if holds else _FALSE
     last = _last_truths[holds] = over(data, Storage(data), Scalar)
     return last
@@ -363,7 +365,8 @@ def read_only(raw: object) -> Any:
 
 
 _FALSE, _TRUE = read_only(numpy.array(False)), read_only(numpy.array(True))
-_last_truths: list[Any] = [own(_bool(False)), own(_bool(True))]
+_SPARE_TRUTHS: Count = 3 if IN_USE else 0  # as `(a < b) & (c < d)` needs; plain Python cannot tell who holds one
+_last_truths: list[Any] = [own(_bool(position % 2)) for position in range(6)]
 
 
 def from_other_library(x: object) -> numpy.ndarray | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from minipy.array.types import Function, Key
-from minipy.array.values import HOST_SCALARS, Array, Scalar, View, over, own, scalar
+from minipy.array.values import HOST_SCALARS, Array, Scalar, View, over, own, read_only, scalar
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import fill
 from minipy.autodiff.untracked import DECLINED, bare, bare_nested, wrapped
@@ -20,6 +20,7 @@ from minipy.native import large
 __all__: list[str] = []
 
 _ndarray, _DOUBLE = numpy.ndarray, numpy.dtype(float)
+_DOUBLES = (float, numpy.float64)
 _INTEGERS = [kind for pair in HOST_SCALARS.items() for kind in pair if issubclass(kind, numpy.integer)]
 _BASIC = frozenset({int, slice, type(None), type(...), *_INTEGERS})
 
@@ -113,12 +114,27 @@ def reshaper(general: Function, flattens: bool) -> Function:
 
 
 def itself_if_array(general: Function) -> Function:
-    """Return a conversion that has nothing to do for one of minipy's arrays and no options."""
+    """Return a conversion that has nothing to do for one of minipy's arrays, if it is asked for no change."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        return args[0] if len(args) == 1 and not kwargs and type(args[0]) is Array else general(*args, **kwargs)
+        if args and type(args[0]) is Array and len(args) + len(kwargs) <= 2:
+            view: View = args[0]
+            dtype = args[1] if len(args) == 2 else kwargs.get("dtype", DECLINED) if kwargs else None
+            if dtype is None or (dtype_of(view._raw) is _DOUBLE and isinstance(dtype, type) and dtype in _DOUBLES):
+                return view
+        return general(*args, **kwargs)
 
     return function
+
+
+def lent_to_read(x: View) -> Any:
+    """Return what `numpy.asarray` gives for an array that nothing follows, and None for anything else."""
+    scope: Settings = current()
+    if not scope.plain or type(x) is not Array or bare(x) is DECLINED:
+        return None
+    if not x._storage.published:
+        x._storage.publish()
+    return read_only(x._raw)
 
 
 def _target(x: View, key: Key, value: Any) -> Array | None:

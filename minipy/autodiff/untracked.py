@@ -151,7 +151,11 @@ def _all_given(args: Args, raws: Sequence[Any], inside: Given | None) -> Given:
 def _exchanged(raw: object, args: Args, raws: Sequence[Any], inside: Given | None) -> Any:
     exchange = Exchange()
     exchange.given = _all_given(args, raws, inside)
-    return settle(exchange.wrap(raw))
+    result = exchange.wrap(raw)
+    for made in exchange.made:
+        if type(made) is Scalar:
+            return settle(result)
+    return result
 
 
 class Passage:

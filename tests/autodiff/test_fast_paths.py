@@ -200,3 +200,29 @@ def test_the_sweeps_agree_where_large_cotangents_are_added_in_place(dtype):
     rng = numpy.random.default_rng(1)
     inputs = [rng.uniform(size=shape).astype(dtype) for shape in [(2000, 3), (2000, 3), 3]]
     compare_sweeps(shared, inputs)
+
+
+def test_truths_that_are_held_keep_their_values():
+    v = np.array([1.0, -1.0])
+    held = [(v[k % 2] > 0) & (v[k // 2 % 2] > 0) for k in range(12)]
+    assert [bool(x) for x in held] == [k % 4 == 0 for k in range(12)]
+
+
+def test_memory_keeps_its_one_storage_while_those_of_others_come_and_go():
+    plain = numpy.zeros(3)
+    first = np.asarray(plain)
+
+    def loss(x):
+        first[:] = x
+        for _ in range(300):
+            np.asarray(numpy.ones(1))
+        return np.sum(np.asarray(plain[1:]) ** 2)
+
+    assert minipy.grad(loss)(np.array([1.0, 2.0, 3.0])).tolist() == [0, 4, 6]
+
+
+@pytest.mark.parametrize("dtype", [None, float, np.float64, numpy.float64, "f8", numpy.float32, complex, int])
+def test_asarray_copies_only_to_change_the_dtype(dtype):
+    x = np.arange(3.0)
+    for y in (np.asarray(x, dtype), np.asarray(x, dtype=dtype)):
+        assert y.dtype == numpy.dtype(dtype) and (y is x) == (y.dtype == x.dtype)

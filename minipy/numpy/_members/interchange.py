@@ -24,6 +24,7 @@ from minipy.numpy._members.protocols import asked_by_sparse_operator, refuse_if_
 from minipy.numpy._routing.registry import direct
 
 _DL_CPU, _DL_CUDA, _DL_CUDA_MANAGED = 1, 2, 13  # DLPack's device types
+_CACHE, _LOAD_ATTR = dis.opmap["CACHE"], dis.opmap["LOAD_ATTR"]
 _WRITABLE = 1  # the buffer protocol's flag
 _lent: weakref.WeakKeyDictionary[Storage, dict[int, Any]] = weakref.WeakKeyDictionary()
 
@@ -87,9 +88,9 @@ def _array_interface(self: Array) -> dict[str, Any]:
     """
     caller = sys._getframe(1)
     code, position = caller.f_code.co_code, caller.f_lasti
-    while position > 0 and code[position] == dis.opmap["CACHE"]:
+    while position > 0 and code[position] == _CACHE:
         position -= 2
-    if code[position] != dis.opmap["LOAD_ATTR"]:
+    if code[position] != _LOAD_ATTR:
         raise AttributeError("__array_interface__")
     data = self.__array__()
     # Without strides, a reader would go on to the buffer protocol, which a class in Python 3.11 cannot have.

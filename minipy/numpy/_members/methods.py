@@ -12,7 +12,7 @@ import numpy
 
 from minipy.array.access import layout_of, may_be_tracked, with_layout
 from minipy.array.types import AnyArray, ArrayLike, Function, Order
-from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, Value, attach, host, peek, wrap
+from minipy.array.values import HOST_SCALARS, Array, HostScalar, Scalar, Stored, Value, attach, fresh, host, peek, wrap
 from minipy.autodiff import escapes
 from minipy.autodiff.arithmetic import itself_if_real, of_host_scalar
 from minipy.autodiff.primitive import copy_of, hold
@@ -49,7 +49,7 @@ _SAME_AS_FUNCTION = """all any argmax argmin argpartition argsort choose cumprod
 for _name in _SAME_AS_FUNCTION.split():
     setattr(Stored, _name, _function_as_method(getattr(numpy, _name)))
 
-attach(Stored, HostScalar)(creation.astype)
+attach(Stored)(creation.astype)
 
 _HAS = functools.partial(hasattr, numpy.zeros((1, 1)))
 if _HAS("ptp"):
@@ -109,6 +109,8 @@ def _part(name: str) -> property:
             return self
         if self.dtype.kind == "c" and type(self) is Array:
             return with_layout(self, getattr(layout_of(self), name))
+        if type(self) is Array and self.dtype.kind in "biuf":
+            return fresh(layout_of(self).imag)
         return shapes.view(getattr(numpy, name), self)
 
     def set_(self: Stored, value: ArrayLike) -> None:
@@ -253,9 +255,9 @@ def _kept_ours(name: str) -> Any:
     return property(of_host_scalar(operator.attrgetter(name))) if name in ("real", "imag", "T") else method
 
 
-_KEPT_OURS = """real imag T __copy__ __deepcopy__ all any argmax argmin argsort byteswap choose clip compress conj
-    conjugate copy cumprod cumsum getfield max mean min prod repeat round searchsorted squeeze std sum take transpose
-    var view"""
+_KEPT_OURS = """real imag T __copy__ __deepcopy__ all any argmax argmin argsort astype byteswap choose clip compress
+    conj conjugate copy cumprod cumsum getfield max mean min prod repeat round searchsorted squeeze std sum take
+    transpose var view"""
 for _name in _KEPT_OURS.split() + ["ptp"] * _HAS("ptp"):
     attach(HostScalar, name=_name)(_kept_ours(_name))
 for _plain, _ours in HOST_SCALARS.items():

@@ -56,6 +56,8 @@ def asked_by_sparse_operator() -> bool:
 
 @attach(Stored)
 def __array__(self: Stored, dtype: DTypeLike = None, copy: bool | None = None) -> numpy.ndarray:
+    if dtype is None and not copy and (view := subscripts.lent_to_read(self)) is not None:
+        return view
     is_tracked = tape.is_tracked(self)
     if (is_tracked or current().observed) and asked_by_sparse_operator():
         return DECLINED

@@ -10,6 +10,8 @@ import numpy
 from minipy.array.access import layout_of
 from minipy.array.types import AnyArray, Args, ArrayLike, Kwargs, ShapeLike
 from minipy.array.values import Array
+from minipy.autodiff import tape
+from minipy.autodiff.writes import writable_host
 from minipy.dispatch.scope import current
 from minipy.numpy._random.draws import Source, detached, draw, refusing, tracked_in
 from minipy.numpy._routing import convert
@@ -70,6 +72,8 @@ def _shuffle(source: Source, x: Any, *args: int, **kwargs: int) -> Any:
         order, members = draw(source, "permutation", len(x)).tolist(), list(x)
         for place, position in enumerate(order):
             x[place] = members[position]
+    elif type(x) is Array and current().plain and not tape.exist():
+        source.shuffle(writable_host(x), *args, **kwargs)
     elif type(x) in (Array, numpy.ndarray) and x.ndim and x.flags.writeable:
         values: Any = target(x)
         axis = _axis(source, "shuffle", values, args, kwargs)
