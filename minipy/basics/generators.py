@@ -14,6 +14,7 @@ import numpy
 Generator: TypeAlias = "numpy.random.Generator | numpy.random.RandomState | numpy.random.BitGenerator | random.Random"
 
 _MOST_OBJECTS, _MOST_MEMBERS = 500, 32
+_MAKERS = frozenset("default_rng RandomState SeedSequence MT19937 PCG64 Philox SFC64 Random SystemRandom".split())
 
 
 def source_of(generator: Generator) -> Any:
@@ -73,10 +74,9 @@ def _is_library(definition: object) -> bool:
     return str(getattr(definition, "__module__", "")).partition(".")[0] in ("minipy", "numpy", "builtins")
 
 
-def near(*roots: object) -> list[Generator]:
-    """Return the generators among the nearest objects that `roots` refer to, other than minipy's own."""
-    kinds = numpy.random.Generator, numpy.random.RandomState, numpy.random.BitGenerator, random.Random
-    seen, queue = set(map(id, roots)), list(roots)
+def near(*roots: object) -> list[object]:
+    """Return the nearest objects that `roots` refer to."""
+    seen, queue, kinds = set(map(id, roots)), list(roots), _kinds()
     for x in queue:
         if len(queue) > _MOST_OBJECTS:
             break
@@ -84,9 +84,33 @@ def near(*roots: object) -> list[Generator]:
             if id(member) not in seen:
                 seen.add(id(member))
                 queue.append(member)
+    return queue
+
+
+def _kinds() -> "tuple[type[Generator], ...]":
+    return numpy.random.Generator, numpy.random.RandomState, numpy.random.BitGenerator, random.Random
+
+
+def among(objects: Iterable[Any]) -> list[Generator]:
+    """Return the generators that have a state to watch, other than minipy's own."""
+    kinds = _kinds()
     return [
-        x for x in queue if isinstance(x, kinds) and not hasattr(x, "_plain") and type(x) is not random.SystemRandom
+        x for x in objects if isinstance(x, kinds) and not hasattr(x, "_plain") and type(x) is not random.SystemRandom
     ]
+
+
+def may_use_entropy(objects: Iterable[object]) -> bool:
+    """Tell whether these objects could draw on the system's randomness, which leaves no trace in any state."""
+    makers = [getattr(module, name) for module in (numpy.random, random) for name in _MAKERS if hasattr(module, name)]
+    direct, homes = set(map(id, makers)), {id(numpy), id(numpy.random), id(random)}
+    for x in objects:
+        if id(x) in direct or type(x) is random.SystemRandom:
+            return True
+        if isinstance(x, types.FunctionType) and not _is_library(x):
+            names_one = any(not _MAKERS.isdisjoint(code.co_names) for code in _codes(x.__code__))
+            if names_one and not homes.isdisjoint(map(id, _held_by(x))):
+                return True
+    return False
 
 
 class Watch:

@@ -255,6 +255,43 @@ def test_values_that_the_function_keeps_are_each_example_s(around):
     assert_allclose(np.stack(kept), numpy.concatenate([XS * 2, XS * 4, XS * 6]))
 
 
+@pytest.mark.parametrize("around", [lambda f: f, jit])
+@pytest.mark.parametrize("penalty", [lambda x: x, np.sum])
+def test_a_kept_value_that_an_outer_gradient_saves_too(penalty, around):
+    def loss(w):
+        penalties = []
+
+        def layer(x):
+            penalties.append(penalty(w * x))
+            return penalties[-1] ** 2
+
+        return np.sum(vmap(layer)(XS)) + np.sum(np.stack(penalties))
+
+    terms = numpy.array([penalty(x) for x in XS])
+    slope = around(grad(loss))
+    for w in (0.5, 2.0):
+        assert_allclose(slope(w), numpy.sum(2 * w * terms**2 + terms))
+
+
+def test_values_that_only_an_outer_gradient_saves_cost_no_loop():
+    function = counted(lambda w, x: np.sum(np.tanh(w * x) ** 2) ** 2)
+    grad(lambda w: np.sum(vmap(function, (None, 0))(w, XS)))(0.5)
+    assert len(function.calls) == 1
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: numpy.random.default_rng().random(),
+        lambda make=numpy.random.RandomState: make().rand(),
+        lambda: random.Random().random(),
+        random.SystemRandom().random,
+    ],
+)
+def test_draws_on_the_systems_randomness_differ_between_examples(draw):
+    assert len(set(vmap(lambda: draw(), axis_size=5)().tolist())) == 5
+
+
 def test_a_custom_operator_loops_and_says_so():
     @minipy.customop("numpy")
     def softplus(x):

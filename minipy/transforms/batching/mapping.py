@@ -1,6 +1,5 @@
 """`vmap` itself: which axes are mapped, the runs that cover the examples, and their results as one."""
 
-import gc
 import heapq
 import operator
 from collections import Counter
@@ -123,8 +122,10 @@ class Mapping:
     def _run(self, run: Run, group: Group) -> _Part:
         if run.is_alone:
             return self._part(scope.call(self._call, (self._views(group),), {}, observer=run), group.examples, None)
+        is_unseen = False
         if not self._trusted:
-            run.watch = generators.Watch(generators.near(self._function, self._arguments))
+            near = generators.near(self._function, self._arguments)
+            run.watch, is_unseen = generators.Watch(generators.among(near)), generators.may_use_entropy(near)
             run.sentry = Recorder()
             run.sentry.entries, run.sentry.paused = [], (run.sentry.thread,)
         try:
@@ -136,14 +137,14 @@ class Mapping:
                 run.sentry.entries = None
         if run.sentry is not None and run.sentry.missed:
             run.go_alone("another thread works on its arrays")
-        if run.watch is not None and run.watch.moved():
+        if is_unseen or (run.watch is not None and run.watch.moved()):
             run.go_alone(UNSEEN_DRAW)
         examples, part = run.twins.examples, self._part(value, run.twins.examples, run)
         changes = [(batch, self._rows(x, run)) for x, batch in pairs if self._is_changed(run, x, batch)]
         run.arguments.clear()
         run.written.clear()
         del value, example, pairs
-        if not self._trusted and not run.is_alone and self._keeps_values(run):
+        if not self._trusted and not run.is_alone and run.is_kept():
             run.go_alone("it keeps a value of its example in Python's state")
             examples = examples[:1]
             part = part._replace(examples=examples, leaves=[x[:1] if type(x) is Array else x for x in part.leaves])
@@ -163,12 +164,6 @@ class Mapping:
         if storage_behind(x) in run.written:
             return True
         return run.is_abandoned and host(x).tobytes() != host(batch)[run.twins.examples[0], ...].tobytes()
-
-    @staticmethod
-    def _keeps_values(run: Run) -> bool:
-        if run.is_kept():
-            gc.collect()
-        return run.is_kept()
 
     def _rows(self, x: Stored, run: Run | None) -> Array:
         return run.twins.of(x) if run is not None and run.varies(x) else repeated(x, len(run.twins) if run else 1)

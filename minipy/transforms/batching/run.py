@@ -1,5 +1,6 @@
 """One run of a function on an example, which stands for as many others as take the same path."""
 
+import gc
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy
 
-from minipy.array.access import storage_behind, storages_behind
+from minipy.array.access import storage_behind
 from minipy.array.storage import Storage
 from minipy.array.types import Args, Function, Kwargs, Operand
 from minipy.array.values import Array, Scalar, Stored, peek
@@ -85,12 +86,23 @@ class Run(Observer):
         return not self.is_alone and self.twins.has(x)
 
     def is_kept(self) -> bool:
-        """Tell whether a value of its example lives on, other than as one that an outer tape has saved."""
-        alive = set(self.twins.alive())
-        for recorder, start in self._outer_tapes.items() if alive else ():
-            entries = (recorder.entries or [])[start if type(recorder) is Recorder else 0 :]
-            alive -= storages_behind(stored_in(step.saved for entry in entries for step in entry.steps))
-        return bool(alive)
+        """Tell whether the function has kept a value of its example."""
+        if self._outer_tapes:
+            self._give_tapes_copies()
+        if self.twins.alive():
+            gc.collect()
+        return bool(self.twins.alive())
+
+    def _give_tapes_copies(self) -> None:
+        """Leave the outer tapes no value of the example, so that any which lives on is the function's doing."""
+        for storage in self.twins.alive():
+            tape.protect(storage, lambda outer: outer.recorder in self._outer_tapes)
+        for recorder, start in self._outer_tapes.items():
+            for entry in (recorder.entries or [])[start if type(recorder) is Recorder else 0 :]:
+                for saved in (step.saved for step in entry.steps):
+                    for position, x in enumerate(saved):
+                        if isinstance(x, Scalar) and self.twins.has(x):
+                            saved[position] = copy_of(x, kind=type(x))
 
     def add(self, x: Stored, batch: Array, is_own: bool = True) -> None:
         """Note what a new value is for each example."""
