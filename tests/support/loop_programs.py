@@ -8,6 +8,7 @@ import textwrap
 from unittest import mock
 
 import numpy
+import pytest
 
 import minipy
 import minipy.numpy as np
@@ -197,3 +198,16 @@ def check(text, order, rolled=True, calls=3, size=6):
         assert_agree([*got, *ours], [*expected, *theirs], f"call {call}, order {order}, of\n{text}", tolerance)
     assert "the compiler failed" not in str(fast.explain()), text
     return fast
+
+
+def assert_alike(got, expected):
+    """Compare the types too."""
+    if isinstance(expected, (tuple, list)):
+        assert type(got) is type(expected)
+        for pair in zip(got, expected, strict=True):
+            assert_alike(*pair)
+    elif type(expected) in (bool, int, float, complex):
+        assert type(got) is type(expected) and got == pytest.approx(expected, rel=1e-12)
+    else:
+        assert isinstance(got, np.ndarray) == isinstance(expected, numpy.ndarray)
+        assert_agree([got], [expected], "the program", 1e-12)

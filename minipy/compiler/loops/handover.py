@@ -1,7 +1,8 @@
 """Between Python and a routine: its operands before a run, and its effect on arrays, lists and slots afterwards."""
 
 import functools
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from types import CellType
 
 import numpy
@@ -16,9 +17,9 @@ from minipy.compiler.loops.operation import Given
 from minipy.compiler.loops.plan import Exit, Kept, LoopPlan
 from minipy.compiler.loops.reading.draws import Stream
 from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
-from minipy.compiler.loops.reading.merging import leaves, mapped
+from minipy.compiler.loops.reading.merging import leaves, members, with_members
 from minipy.compiler.loops.reading.piles import Pile
-from minipy.compiler.loops.reading.world import Place, Slot
+from minipy.compiler.loops.reading.world import Fields, Place, Slot, instance_of
 from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
 from minipy.compiler.loops.routine.native import Memory
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
@@ -130,7 +131,7 @@ class Aftermath:
         return self._plan.inputs.arrays[-tag // 2 - 2].original  # type: ignore[return-value]
 
     def _value(self, value: object) -> object:
-        return mapped(self._leaf, value)
+        return _real(self._leaf, value)
 
     def _leaf(self, x: object) -> object:
         if not isinstance(x, Symbol):
@@ -171,7 +172,7 @@ class Aftermath:
                 data = layout_of(x)[position, ...]
                 return settle(over(data, storage_behind(x), Array if description.form is Form.ARRAY else Scalar))
 
-            return made.setdefault(position, mapped(leaf, outline.structure))
+            return made.setdefault(position, _real(leaf, outline.structure))
 
         flat = outline.structure is None or (
             isinstance(outline.structure, (list, tuple)) and not any(outline.structure)
@@ -184,6 +185,14 @@ class Aftermath:
             pile.source.extend(unstacked(items))
         if last is not None:  # which a variable may hold too
             pile.source.append(self._value(last))
+
+
+def _real(leaf: Callable[[object], object], x: object) -> object:
+    """Return a resolved value as Python's, given a function that does so for each leaf."""
+    if (parts := members(x)) is None:
+        return leaf(x)
+    found = with_members(x, [_real(leaf, part) for part in parts])
+    return instance_of(found) if isinstance(found, Fields) else found
 
 
 def _holds_containers(x: object) -> bool:
@@ -200,5 +209,8 @@ def _store(slot: Slot, holder: object, value: object) -> None:
             setattr(holder, str(slot.key), value)
         case Place.CONTENTS, dict():
             holder.update(value)  # type: ignore[call-overload]
+        case Place.CONTENTS, deque():
+            holder.clear()
+            holder.extend(value)  # type: ignore[arg-type]
         case Place.CONTENTS, _:
             (holder.real() if isinstance(holder, Growing) else holder)[:] = value  # type: ignore[index]

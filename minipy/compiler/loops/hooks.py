@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ from minipy.numpy._routing.registry import lift
 Function = Callable[..., object]
 
 _NO_SOURCE = "its source is in no file or notebook cell, or it is a generator, or it uses `locals` or `eval`"
+_ENDLESS = 2**60
 _FEWEST_ITEMS = 16  # in a comprehension that is worth reading as a loop
 
 
@@ -197,6 +199,8 @@ class Hooks:
                 and x.flags.c_contiguous
             ):
                 return sequences.Zipped((sequences.Grid(tuple(map(range, x.shape)), x.shape), x.reshape(-1)))
+            if maker is itertools.count and len(args) < 2 and not kwargs and all(type(n) is int for n in args):
+                return range(sum(args), sum(args) + _ENDLESS)  # type: ignore[arg-type]
             found = sequences.combined(maker, args, kwargs, sequences.real_kept, sequences.real_length)
             if found is not None:
                 return found

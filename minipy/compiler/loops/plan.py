@@ -17,7 +17,18 @@ from minipy.compiler.loops.reading.merging import is_same, leaves, mapped, membe
 from minipy.compiler.loops.reading.objects import Method
 from minipy.compiler.loops.reading.paths import IsLive, Path
 from minipy.compiler.loops.reading.piles import Outline, Piles
-from minipy.compiler.loops.reading.world import Made, Place, Scope, Slot, Unusable, Values, World
+from minipy.compiler.loops.reading.world import (
+    Fields,
+    Place,
+    Scope,
+    Slot,
+    Unusable,
+    Values,
+    WholeList,
+    World,
+    class_of,
+    is_made_instance,
+)
 from minipy.compiler.loops.routine.builder import Block
 from minipy.compiler.loops.routine.ir import INT, Buffer, Loop, Ref, Unrollable, Unsettled, new_array, used_in
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -27,6 +38,7 @@ from minipy.compiler.loops.syntax.liveness import LoopNode
 from minipy.errors import line_of
 
 _MOST_RESTARTS = 64
+_UNLIMITED = 2**62
 _FIRST_OWN_TAG = 2**62  # beyond any that a run gives to the arrays that it makes
 
 
@@ -77,6 +89,8 @@ def planned(request: Request, lessons: Lessons) -> "LoopPlan":
             return LoopPlan(request, lessons)
         except ReadAgain:
             continue
+        except WholeList as error:  # it may be a window that has yet to fill
+            lessons.outlines[error.number] = Outline(is_whole=True)
     raise Unrollable("it uses too many overlapping arrays and lists")
 
 
@@ -111,7 +125,11 @@ class LoopPlan:
         if not loop.ends:
             raise Unrollable("it ends in its first trip")
         self.streams = self._streams(loop, room)
-        self._refuse_shared_lists(loop)
+        self.most_trips = _UNLIMITED
+        if self._shares_containers(loop):
+            if request.length is None or loop.breaks or loop.returns:
+                raise Unrollable("a container or an object that it makes has two names afterwards")
+            self.most_trips = request.length - request.position - 1  # Python's last trip then gives those names
         self._add_exits(loop)
         reader.close(loop, request.position)
         self._refuse_writes_to_items(loop)
@@ -131,18 +149,23 @@ class LoopPlan:
 
     # What the loop leaves as copies, where Python would leave second names
 
-    def _refuse_shared_lists(self, loop: Rolled) -> None:
+    def _shares_containers(self, loop: Rolled) -> bool:
+        """Tell whether a list, a dict or an instance that a trip makes has two names afterwards."""
         world, after = self.world, self.reader.liveness(self.request.scope.analysis.after[self.request.node])
-        for path in (*loop.ends, *loop.finished, *loop.breaks):
-            pending = [x for slot, x in path.values.items() if after(slot) and not loop.is_new(slot.holder)]
-            met: set[int] = set()
+        for path in (*loop.ends, *loop.finished, *loop.breaks, *loop.returns):
+            pending = [x for slot, x in path.values.items() if after(slot) and not self._is_own(slot)]
+            met = set(self.piles.containers)
             while pending:
-                if type(x := pending.pop()) is Made:
+                if id(x := pending.pop()) in world.made:
                     if id(x) in met:
-                        raise Unrollable("a list or a dict that it makes has two names afterwards")
+                        return True
                     met.add(id(x))
                     x = world.get(world.slot(Place.CONTENTS, x), path.values)
                 pending += members(x) or ()
+        return False
+
+    def _is_own(self, slot: Slot) -> bool:
+        return slot.holder in self.world.made or self.loop.is_new(slot.holder)
 
     def _refuse_writes_to_items(self, loop: Rolled) -> None:
         """An appended array is a copy, so a later write to it or to its source would not show in the other."""
@@ -272,7 +295,8 @@ class LoopPlan:
             )
             member = Slot(Place.VARIABLE, 0)
             if isinstance(contents, dict):
-                return {key: self._own_lists(member, x, values) for key, x in contents.items()}
+                pairs = [(key, self._own_lists(member, x, values)) for key, x in contents.items()]
+                return Fields(class_of(value), pairs) if is_made_instance(value) else dict(pairs)
             found = [self._own_lists(member, x, values) for x in contents]  # type: ignore[attr-defined]
             return tuple.__new__(type(value), found) if isinstance(value, tuple) else found
         return Kept(value) if isinstance(value, (list, dict)) else value

@@ -16,6 +16,8 @@ from minipy.compiler.loops.card.operation import card_loop
 from minipy.compiler.loops.checkpoints import chosen_budget
 from minipy.compiler.loops.operation import Given, LoopRoutine
 from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
+from minipy.compiler.loops.reading.merging import Filling
+from minipy.compiler.loops.reading.objects import MOST_UNROLLED
 from minipy.compiler.loops.reading.world import Scope
 from minipy.compiler.loops.routine.builder import MOST_STATEMENTS, TooLong
 from minipy.compiler.loops.routine.ir import (
@@ -56,7 +58,6 @@ _MOST_POOR_RUNS = 6
 _UNLIKE_TRIPS = 6
 _LARGEST_FOR_THE_HOST = 4096  # points of a statement, in a loop that runs on the host although the context is a card
 _MOST_GROWN = 64 << 20  # bytes; a run with more than this keeps what it has done when it runs out of room
-_UNLIMITED = 2**62
 
 
 class Run(NamedTuple):
@@ -107,7 +108,9 @@ class Roller:
             return self._try_out(plan, written_in(plan.statements) if follows_data else varying, steps)
         except Unrollable as error:
             self._unsettled += 1
-            if not isinstance(error, Unsettled) or self._unsettled > _MOST_UNSETTLED:
+            if isinstance(error, Filling) and request.position < MOST_UNROLLED:
+                self.next_attempt = 3 * request.position + 1
+            elif not isinstance(error, Unsettled) or self._unsettled > _MOST_UNSETTLED:
                 self._give_up(str(error) + f" ({error.line})" * bool(error.line))
         except (TooLong, RecursionError):
             self._give_up(f"its body is past the limit of {MOST_STATEMENTS:,} steps")
@@ -148,7 +151,7 @@ class Roller:
             state, *arrays = stream.draw_ahead()
             stream.put_back(state)
             given.update(zip(stream.arrays.values(), arrays, strict=True))
-        operands: list[Given] = [_UNLIMITED, *given.values()]
+        operands: list[Given] = [plan.most_trips, *given.values()]
         outputs = [plan.trips.buffer, plan.outcome, *outputs_of(plan.exits), *handover.changed_by(plan)]
         exits = [way._replace(values={}) for way in plan.exits]  # a program keeps none of this call's objects
         routine = (card_loop if on_card else LoopRoutine)(

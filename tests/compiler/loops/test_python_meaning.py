@@ -5,6 +5,7 @@ import textwrap
 import loop_programs
 import numpy
 import pytest
+from loop_programs import assert_alike
 
 import minipy
 import minipy.numpy as np
@@ -343,18 +344,6 @@ BODIES = {
         return n, m, x[n - 1]
     """,
 }
-
-
-def assert_alike(got, expected):
-    if isinstance(expected, (tuple, list)):
-        assert type(got) is type(expected)
-        for pair in zip(got, expected, strict=True):
-            assert_alike(*pair)
-    elif type(expected) in (bool, int, float, complex):
-        assert type(got) is type(expected) and got == pytest.approx(expected, rel=1e-12)
-    else:
-        assert isinstance(got, np.ndarray) == isinstance(expected, numpy.ndarray)
-        loop_programs.assert_agree([got], [expected], "the program", 1e-12)
 
 
 @pytest.mark.filterwarnings("ignore:overflow")

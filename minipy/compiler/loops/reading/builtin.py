@@ -10,16 +10,17 @@ import numpy
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.containers import Containers
 from minipy.compiler.loops.reading.expressions import OPERATORS, Closure
-from minipy.compiler.loops.reading.objects import Method, is_plain
+from minipy.compiler.loops.reading.objects import Bound, Method, is_plain, is_users_class
 from minipy.compiler.loops.reading.sequences import (
     Counted,
     Described,
     Enumerated,
+    Mapped,
     Reversed,
     Zipped,
     combined,
 )
-from minipy.compiler.loops.reading.world import container_kind
+from minipy.compiler.loops.reading.world import class_of, container_kind, is_made_instance
 from minipy.compiler.loops.routine.ir import Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import numbers, ragged
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, is_number
@@ -45,7 +46,19 @@ class Builtins(Containers):
                 differs = Const.of(a != b, BOOL) if type(a) is type(b) is int else self.builder.test("not_equal", a, b)
                 self.builder.check(differs, "the sequences of a strict zip differ in length")
             return Zipped(tuple(args))
+        if function is dict:
+            return self.world.make(dict, self.entries(args, kwargs))
         if not kwargs:
+            if function in (str, repr, format) or type(getattr(function, "__self__", None)) is str:
+                return self.text(function, *args)
+            if function is list and not args:
+                return self.world.make(list, ())
+            if function is map and len(args) > 1:
+                return Mapped(args[0], Zipped(tuple(args[1:])))
+            if function is functools.reduce and len(args) in (2, 3) and (terms := [*args[2:], *self.items(args[1])]):
+                return functools.reduce(lambda a, b: self.call(args[0], (a, b), {}), terms)
+            if function is type and len(args) == 1 and is_users_class(class_of(args[0])):
+                return class_of(args[0])
             if numbers.is_math(function) and all(map(is_number, args)):
                 return numbers.of_math(self.builder, name, [self.algebra.as_float(x) for x in args])  # type: ignore[arg-type]
             if function in (min, max) and args:
@@ -75,7 +88,7 @@ class Builtins(Containers):
             return Reversed(x)
         if function in (list, tuple):
             return self.world.make(list, tuple(self.items(x))) if function is list else tuple(self.items(x))
-        if function in (any, all):
+        if function in (any, all) and not isinstance(x, Mapped):
             if isinstance(x, Symbol) and len(x.shape) == 1:
                 return self._as_bool(self.truth(ragged.FUNCTIONS[function.__name__](self.algebra, x)))
             tests = [self._as_bool(self.truth(item)) for item in self.items(x)]
@@ -143,7 +156,6 @@ class Builtins(Containers):
             if len(answers) > 1:
                 raise Unsettled("it asks for the type of a variable that is a Python number at first")
             return answers.pop()
-        kind = container_kind(x)
-        if isinstance(x, Closure | Method | Counted | Described):
+        if isinstance(x, Closure | Method | Bound | Counted | Described):
             raise Unrollable("it asks for the type of a function or an iterator")
-        return isinstance(kind() if kind else x, kinds)  # type: ignore[arg-type]
+        return issubclass(class_of(x), kinds) if container_kind(x) or is_made_instance(x) else isinstance(x, kinds)  # type: ignore[arg-type]

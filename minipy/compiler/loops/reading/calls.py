@@ -2,24 +2,27 @@
 
 import abc
 import ast
+import collections
 import copy
+import dataclasses
 import functools
 import inspect
 import types
 from collections.abc import Sequence
 
 from minipy import math as our_math
+from minipy.compiler.loops.reading import instances
 from minipy.compiler.loops.reading.copies import copied
 from minipy.compiler.loops.reading.derivatives import TRANSFORMS, Derivative, derivative_of, differentiate
 from minipy.compiler.loops.reading.draws import Draws, generator_of
 from minipy.compiler.loops.reading.expressions import Closure
 from minipy.compiler.loops.reading.library import Library, is_pure
-from minipy.compiler.loops.reading.objects import Method
+from minipy.compiler.loops.reading.objects import Bound, Method, Parent
 from minipy.compiler.loops.reading.sequences import (
     COMBINERS,
 )
 from minipy.compiler.loops.reading.tables import TAKE_AN_ARRAY
-from minipy.compiler.loops.reading.world import Scope, container_kind
+from minipy.compiler.loops.reading.world import Scope, container_kind, is_made_instance
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.symbolic.symbols import Symbol
 from minipy.compiler.loops.syntax.comprehensions import Comprehension, Use, can_be_function
@@ -63,6 +66,9 @@ class Calls(Library):
 
     def called(self, node: ast.Call) -> object:
         function, first = self.evaluate(node.func), node.args[0] if node.args else None
+        if function is super and not node.args and self.inner is None and "__class__" in self.scope.cells:
+            code = self.scope.code
+            return Parent(*(self.evaluate(ast.Name(name)) for name in ("__class__", code.co_varnames[0])))  # type: ignore[arg-type]
         if isinstance(first, ast.GeneratorExp) and function in (sum, min, max, any, all, list, tuple):
             iterable = self.evaluate(first.generators[0].iter)
             count = self.length(iterable)
@@ -100,6 +106,18 @@ class Calls(Library):
 
     def call(self, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
         imported = self.world.inputs.imported
+        if isinstance(function, Bound):
+            if instances.is_generated(function.function):
+                return instances.fill_fields(self, function, args, kwargs)  # type: ignore[func-returns-value]
+            if function.function is object.__init__ and not args and not kwargs:
+                return None
+            return self.call(function.function, (function.owner, *args), kwargs)
+        if is_made_instance(function):
+            return self.call(self.attribute(function, "__call__"), args, kwargs)
+        if isinstance(function, type) and instances.is_simple(function):
+            return instances.constructed(self, function, args, kwargs)
+        if function is dataclasses.replace and len(args) == 1:
+            return instances.replaced(self, args[0], kwargs)
         if isinstance(function, Closure):
             outer = function.scope
             scope = Scope(
@@ -132,6 +150,8 @@ class Calls(Library):
         if is_pure(function):
             return self._library(function, args, kwargs)  # type: ignore[arg-type]
         if isinstance(function, types.MethodType):
+            if function.__name__ == "_replace" and function.__func__.__globals__ is vars(collections):
+                return self._native(function, args, kwargs)
             return self.call(function.__func__, (function.__self__, *args), kwargs)
         if isinstance(function, type) and str(getattr(function.__new__, "__module__", "")).startswith("namedtuple_"):
             return self._native(function, args, kwargs)

@@ -2,6 +2,7 @@
 
 import abc
 import ast
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +12,11 @@ from typing import TypeVar
 from minipy.array.values import Scalar, host
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading import sparse
-from minipy.compiler.loops.reading.objects import Objects, is_plain
-from minipy.compiler.loops.reading.world import Place, Scope, Unusable, container_kind
+from minipy.compiler.loops.reading.objects import Objects, is_plain, is_users_class
+from minipy.compiler.loops.reading.world import Place, Scope, Unusable, class_of, container_kind
 from minipy.compiler.loops.routine.ir import Ref, Unrollable
 from minipy.compiler.loops.symbolic import ragged
-from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol, form_of, is_number
 from minipy.compiler.loops.syntax.liveness import bound_names
 from minipy.compiler.loops.syntax.source import Definition
 
@@ -39,6 +40,11 @@ class Closure:
     node: Definition
     scope: Scope
     defaults: dict[str, object]
+
+
+def _is_object(x: object) -> bool:
+    """Tell whether the user's class says what operators do to a value."""
+    return is_users_class(class_of(x)) and not isinstance(x, tuple) and not is_plain(x)
 
 
 class Expressions(Objects):
@@ -83,9 +89,17 @@ class Expressions(Objects):
                 return tuple(self.spread(node.elts))
             case ast.List():
                 return self.world.make(list, tuple(self.spread(node.elts)))
-            case ast.Dict() if None not in node.keys:
-                pairs = [(self.evaluate(k), self.evaluate(v)) for k, v in zip(node.keys, node.values, strict=True)]  # type: ignore[arg-type]
+            case ast.Dict():
+                pairs: list[tuple[object, object]] = []
+                for k, v in zip(node.keys, node.values, strict=True):
+                    first = self.evaluate(k or v)
+                    pairs += [(first, self.evaluate(v))] if k else self.entries([first], {}).items()
                 return self.new_dict(pairs)
+            case ast.JoinedStr():
+                return "".join(str(self.evaluate(part)) for part in node.values)
+            case ast.FormattedValue(conversion=-1):
+                value, form = self.evaluate(node.value), node.format_spec
+                return self.text(format, value, self.evaluate(form) if form else "")
             case ast.Compare():
                 return self._compared(self.evaluate(node.left), node.ops, node.comparators)
             case ast.BoolOp():
@@ -104,7 +118,16 @@ class Expressions(Objects):
                 return self.new_dict(
                     self.comprehended(node, lambda: (self.evaluate(node.key), self.evaluate(node.value)))
                 )  # type: ignore[arg-type]
-        raise Unrollable("it formats text" if isinstance(node, ast.JoinedStr) else f"it has a {type(node).__name__}")
+        raise Unrollable(f"it has a {type(node).__name__}")
+
+    @staticmethod
+    def text(function: Callable[..., object], *args: object) -> object:
+        """Return text that is the same in every trip, such as the key `f"W{layer}"`."""
+        if all(type(x) in (str, int) for x in args):
+            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                if is_plain(found := function(*args)):
+                    return found
+        raise Unrollable("it formats text")
 
     def spread(self, nodes: Sequence[ast.expr]) -> Iterator[object]:
         """Yield the values of some expressions, each starred one item by item."""
@@ -118,6 +141,15 @@ class Expressions(Objects):
         if not all(is_plain(key) for key, _ in pairs):
             raise Unrollable("it makes a dict with keys that vary")
         return self.world.make(dict, dict(pairs))
+
+    def entries(self, args: Sequence[object], kwargs: dict[str, object]) -> dict[object, object]:
+        """Return the items of `dict(*args, **kwargs)`."""
+        if len(args) == 1 and container_kind(args[0]) is dict:
+            return {**self.world.contents(args[0]), **kwargs}  # type: ignore[dict-item]
+        pairs = [self.items(pair) for x in args for pair in self.items(x)]
+        if len(args) > 1 or not all(len(pair) == 2 and is_plain(pair[0]) for pair in pairs):
+            raise Unrollable("it makes a dict with keys that vary")
+        return {key: value for key, value in (*pairs, *kwargs.items())}
 
     def closure(self, node: Definition) -> Closure:
         """Return the function that a definition makes here."""
@@ -175,6 +207,13 @@ class Expressions(Objects):
     def operate(self, function: Callable[..., object], *operands: object) -> object:
         if any(map(sparse.is_matrix, operands)):
             return sparse.operate(self.algebra, self.world, function, operands)
+        name, (first, *others) = function.__name__.rstrip("_"), operands
+        if _is_object(first):
+            if any(class_of(x) is not class_of(first) and issubclass(class_of(x), class_of(first)) for x in others):
+                raise Unrollable("it combines an object with one of a subclass")  # which Python asks first
+            return self.special(first, f"__{name}__", *others)
+        if others and _is_object(others[0]) and is_number(first) and form_of(first) is Form.PYTHON:
+            return self.special(others[0], f"__r{name}__", first)
         if any(isinstance(x, Symbol) for x in operands):
             given = [self.world.resolved(x) for x in operands]
             if function is operator.matmul:
@@ -185,7 +224,7 @@ class Expressions(Objects):
             isinstance(x, (tuple, int)) or kind is list for x, kind in zip(operands, kinds, strict=True)
         )
         if not joins and not all(map(is_plain, operands)):
-            return self.special(operands[0], f"__{function.__name__.rstrip('_')}__", *operands[1:])
+            return self.special(first, f"__{name}__", *others)
         try:
             found = function(
                 *(list(self.world.contents(x)) if kind else x for x, kind in zip(operands, kinds, strict=True))
@@ -203,6 +242,9 @@ class Expressions(Objects):
         if isinstance(op, (ast.Is, ast.IsNot)):
             if left is not right and Symbol in (type(left), type(right)) and is_number(left) and is_number(right):
                 raise Unrollable("it compares values by identity")
+            copies = self.algebra.aliases.frozen
+            if left is not right and class_of(left) is class_of(right) and (id(left) in copies or id(right) in copies):
+                raise Unrollable("it compares objects by identity")
             result: object = (left is right) == isinstance(op, ast.Is)
         elif isinstance(op, (ast.In, ast.NotIn)):
             found = self._contains(right, left)
@@ -232,9 +274,10 @@ class Expressions(Objects):
             return self.algebra.truth(x)
         if container_kind(x):
             return self.truth(self.length(x))
-        if not isinstance(x, tuple) and not is_plain(x) and (hasattr(x, "__bool__") or hasattr(x, "__len__")):
-            return self.truth(self.special(x, "__bool__" if hasattr(x, "__bool__") else "__len__"))
-        return bool(x)
+        if isinstance(x, tuple) or is_plain(x):
+            return bool(x)
+        name = next((name for name in ("__bool__", "__len__") if hasattr(class_of(x), name)), None)
+        return name is None or self.truth(self.special(x, name))
 
     def test(self, node: ast.expr) -> Ref | bool:
         """Return the truth of an expression. The parts of `a and b` then need not be of one type."""

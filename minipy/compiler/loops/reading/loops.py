@@ -23,7 +23,7 @@ from minipy.compiler.loops.syntax.comprehensions import CALLEE, FIRST, Comprehen
 from minipy.compiler.loops.syntax.liveness import LoopNode, analysis, bound_names
 
 _SHORT = 4  # trips; an inner loop of no more is unrolled
-_MOST_READINGS = 12
+_SLOW_TO_SETTLE, _MOST_READINGS = 3, 12
 
 
 @dataclass
@@ -39,6 +39,8 @@ class Rolled:
     carried: Values = field(default_factory=dict)
     unset: set[Slot] = field(default_factory=set)
     """The slots whose homes have no value until a trip has run."""
+    copied: dict[Slot, list[object]] = field(default_factory=dict)
+    """Those whose homes start as copies of some containers."""
     body: Block = field(default_factory=Block)
     ends: list[Path] = field(default_factory=list)
     finished: list[Path] = field(default_factory=list)
@@ -73,12 +75,14 @@ class Reader(Statements):
             x not in old and x not in homes.buffers and (x in self.builder.births or x in world.made)
         )
         frozen, start = set(aliases.frozen), len(aliases.writes)
-        for _ in range(_MOST_READINGS):
+        for reading in range(_MOST_READINGS):
             aliases.frozen, loop.body = set(frozen), Block(loop.before.block)
             del aliases.writes[start:]
+            for slot, kept in loop.carried.items():
+                self.copy_of_lists(kept, loop.copied.get(slot, []), slot)
             self.resume(Path(loop.between_trips(), loop.body))
             self._trip(loop, node, sequence)
-            if not self._widen(loop, node):
+            if not self._widen(loop, node, levels=reading >= _SLOW_TO_SETTLE):
                 loop.writes = aliases.writes[start:]
                 return loop
         raise Unrollable("the types of its variables keep changing")
@@ -111,7 +115,7 @@ class Reader(Statements):
             del self.frame.returns[start:]
         loop.ends, loop.breaks = jumps.continues, jumps.breaks
 
-    def _widen(self, loop: Rolled, node: LoopNode) -> bool:
+    def _widen(self, loop: Rolled, node: LoopNode, levels: bool) -> bool:
         """Make the homes fit what each trip leaves, and tell whether that changed any."""
         world, changed = self.world, False
         for slot in dict.fromkeys(slot for path in loop.ends for slot in path.values):
@@ -125,15 +129,16 @@ class Reader(Statements):
             try:
                 values = [self.comparable(slot, value, path.values, lists) for value, path in found]
                 if any(id(x) not in world.made for x in lists) or (lists and len(found) < len(loop.ends)):
-                    raise Unrollable("a variable holds one list in some trips, and another in others")
+                    raise Unrollable("a variable holds one container in some trips, and another in others")
                 try:
-                    kept = (
-                        current if slot in loop.carried else self.comparable(slot, current, loop.before.values, lists)
-                    )
+                    kept = current
+                    if slot not in loop.carried:
+                        kept = self._taken(slot, loop.before.values, values[0], loop.copied.setdefault(slot, []))
                     new = functools.reduce(loop.homes.cover, values, kept)
+                    new = loop.homes.levelled(new) if levels and new is not current else new
                 except Unrollable as error:
                     if slot in loop.unset or len(found) < len(loop.ends) or self._is_exposed(slot, node):
-                        raise Unsettled(str(error)) from None
+                        raise error if isinstance(error, Unsettled) else Unsettled(str(error)) from None
                     new = functools.reduce(loop.homes.cover, values, loop.homes.fresh(values[0]))
                     loop.unset.add(slot)
             except Unrollable as error:
@@ -145,6 +150,10 @@ class Reader(Statements):
             changed |= new is not current
             loop.carried[slot] = new
         return changed
+
+    def _taken(self, slot: Slot, values: Values, model: object, lists: list[object]) -> object:
+        """Return what a slot holds in `values`, in the form of a `model` that is comparable."""
+        return self.opened(self.comparable(slot, self.world.get(slot, values), values, lists), model, values, lists)
 
     def _is_exposed(self, slot: Slot, node: LoopNode) -> bool:
         """Tell whether a trip may read a slot before it binds it."""
@@ -160,15 +169,16 @@ class Reader(Statements):
             if type(kept) is not Unusable and not (first and slot in loop.unset):
                 value = self.world.get(slot, values)
                 if value is not kept:
-                    found += loop.homes.moves(kept, self.comparable(slot, value, values, []))
+                    found += loop.homes.moves(kept, self._taken(slot, values, kept, []))
         return found
 
     def close(self, loop: Rolled, first: int) -> None:
         """End each trip that goes on: carry its values, and step the position. `first` is where that starts."""
-        b = self.builder
+        b, made = self.builder, self.world.made
+        untrue = loop.unset | {slot for slot, lists in loop.copied.items() if any(id(x) not in made for x in lists)}
         for path in (*loop.finished, *loop.breaks, *loop.returns):
             with b.inside(path.block):
-                if any(path.values.get(slot) is loop.carried[slot] for slot in loop.unset):
+                if any(path.values.get(slot) is loop.carried[slot] for slot in untrue):
                     b.check(b.test("equal", loop.position.ref, first), "a loop ends before it has bound a variable")
                 b.set(loop.running, False)
         for path in loop.ends:

@@ -1,5 +1,7 @@
 """Where paths meet, a value that differs between them gets a home: a buffer that each of them copies to."""
 
+import contextlib
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +12,7 @@ import numpy
 from minipy.basics import layout
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.inputs import Inputs
+from minipy.compiler.loops.reading.world import Fields, class_of
 from minipy.compiler.loops.routine.builder import integer, shape_of
 from minipy.compiler.loops.routine.ir import FLOAT, INT, Buffer, Operand, Ref, Swap, Unrollable, Unsettled, is_static
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -71,13 +74,14 @@ def is_same(a: object, b: object) -> bool:
 
 def members(x: object) -> Sequence[object] | None:
     """Return the members of a resolved container."""
-    return list(x.values()) if type(x) is dict else x if isinstance(x, (list, tuple)) else None
+    return list(x.values()) if type(x) is dict or type(x) is Fields else x if isinstance(x, (list, tuple)) else None
 
 
 def with_members(model: object, new: Iterable[object]) -> object:
     """Return a container like `model` with other members."""
     if isinstance(model, dict):
-        return dict(zip(model, new, strict=True))
+        pairs = zip(model, new, strict=True)
+        return Fields(model.kind, pairs) if isinstance(model, Fields) else dict(pairs)
     return tuple.__new__(type(model), new) if isinstance(model, tuple) else list(new)
 
 
@@ -94,6 +98,10 @@ def mapped(function: Callable[[object], object], x: object) -> object:
     """Return a resolved value with a function applied to each leaf."""
     parts = members(x)
     return function(x) if parts is None else with_members(x, [mapped(function, part) for part in parts])
+
+
+class Filling(Unsettled):
+    """A sequence changes its length, as a window does until it is full."""
 
 
 Move = tuple[Symbol, Number]
@@ -143,12 +151,22 @@ class Homes:
             assert isinstance(home, Symbol)
             return home
         ours, theirs = members(kept), members(value)
-        if ours is None or theirs is None or type(kept) is not type(value) or len(ours) != len(theirs):
+        if ours is None or theirs is None or class_of(kept) is not class_of(value):
             raise Unsettled("a variable holds different kinds of object from trip to trip")
+        if len(ours) != len(theirs):
+            raise (Filling if type(kept) is tuple else Unsettled)("a container's length differs from trip to trip")
         if isinstance(kept, dict) and isinstance(value, dict) and list(kept) != list(value):
             raise Unsettled("a dict has different keys from trip to trip")
         parts = list(map(self.cover, ours, theirs))
         return kept if all(a is b for a, b in zip(parts, ours, strict=True)) else with_members(kept, parts)
+
+    def levelled(self, kept: object) -> object:
+        """Return a sequence whose homes could each take any member. In a window, one more is reached in each trip."""
+        if type(kept) in (list, tuple) and (parts := members(kept)):
+            with contextlib.suppress(Unsettled):
+                widest = functools.reduce(self.cover, parts)
+                return with_members(kept, [self.cover(part, widest) for part in parts])
+        return kept
 
     def moves(self, kept: object, value: object) -> list[Move]:
         """Return each home in `kept` with what it takes of `value`."""

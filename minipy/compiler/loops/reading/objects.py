@@ -7,7 +7,9 @@ import functools
 import inspect
 import operator
 import types
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy
@@ -17,9 +19,27 @@ from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.merging import is_same
 from minipy.compiler.loops.reading.paths import Paths
 from minipy.compiler.loops.reading.piles import Piles
-from minipy.compiler.loops.reading.sequences import Chosen, Counted, DictView, Enumerated, Grid, Reversed, Shown, Zipped
+from minipy.compiler.loops.reading.sequences import (
+    Chosen,
+    Counted,
+    DictView,
+    Enumerated,
+    Grid,
+    Mapped,
+    Reversed,
+    Shown,
+    Zipped,
+)
 from minipy.compiler.loops.reading.tables import Table
-from minipy.compiler.loops.reading.world import Made, Place, Scope, World, container_kind
+from minipy.compiler.loops.reading.world import (
+    Place,
+    Scope,
+    WholeList,
+    World,
+    class_of,
+    container_kind,
+    is_made_instance,
+)
 from minipy.compiler.loops.routine.ir import Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import ragged
 from minipy.compiler.loops.symbolic.algebra import Algebra, symbols_in
@@ -30,7 +50,7 @@ from minipy.numpy._routing.ufuncs import Ufunc
 MOST_UNROLLED = 256
 """The most items of an inner loop, a comprehension or an unpacking that are each read on their own."""
 
-_CONSTANT_PACKAGES = frozenset("minipy numpy scipy math cmath operator functools itertools copy".split())
+_CONSTANT_PACKAGES = frozenset("minipy numpy scipy math cmath operator functools itertools copy dataclasses".split())
 _CONSTANT_TYPES = (numpy.dtype, numpy.generic, numpy.ufunc, numpy.finfo, numpy.iinfo, Ufunc, enum.Enum, slice, range)
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), type, *_CONSTANT_TYPES)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -44,12 +64,29 @@ class Method(NamedTuple):
     name: str
 
 
+@dataclass(eq=False)
+class Bound:
+    """A function of a class, with the instance that it was asked of."""
+
+    function: object
+    owner: object
+
+
+@dataclass(eq=False)
+class Parent:
+    """`super(kind, owner)`."""
+
+    kind: type
+    owner: object
+
+
 def is_plain(x: object) -> bool:
     """Tell whether a value is immutable, the same in every trip, and runs no code of the user's."""
     return all(map(is_plain, x)) if isinstance(x, tuple) else isinstance(x, _PLAIN) and type(x) is not Symbol
 
 
-def _is_users_class(kind: type) -> bool:
+def is_users_class(kind: type) -> bool:
+    """Tell whether a class is the user's, and not a library's."""
     return not is_library(package_of(kind))
 
 
@@ -70,10 +107,13 @@ class Objects(Paths, abc.ABC):
 
     def special(self, x: object, name: str, *args: object) -> object:
         """Return what a user's class makes of an operator or the like."""
-        method = getattr(type(x), name, None)
-        if not isinstance(method, types.FunctionType) or not _is_users_class(type(x)):
-            raise Unrollable(f"it uses {name} of a {type(x).__name__}")
-        return self.call(method, (x, *args), {})
+        method = getattr(kind := class_of(x), name, None)
+        if not isinstance(method, types.FunctionType) or not is_users_class(kind):
+            raise Unrollable(f"it uses {name} of a {kind.__name__}")
+        found = self.call(method, (x, *args), {})
+        if found is NotImplemented:
+            raise Unrollable(f"{name} of a {kind.__name__} does not take its operand")
+        return found
 
     # Attributes
 
@@ -87,15 +127,21 @@ class Objects(Paths, abc.ABC):
             return Method(x, name)
         if sparse.is_matrix(x):
             return Method(x, name) if name == "dot" else sparse.attribute(self.algebra, x, name)
-        if isinstance(x, (numpy.random.Generator, numpy.random.RandomState)) and not _is_users_class(type(x)):
+        if isinstance(x, (numpy.random.Generator, numpy.random.RandomState)) and not is_users_class(type(x)):
             return self._got(x, name)
         if isinstance(x, Table):
             return x.row
+        if isinstance(x, Parent) and x.kind in (bases := class_of(x.owner).__mro__):
+            later = (vars(base)[name] for base in bases[bases.index(x.kind) + 1 :] if name in vars(base))
+            if isinstance(method := next(later, None), types.FunctionType) or method is object.__init__:
+                return Bound(method, x.owner)
+        if is_made_instance(x):
+            return self._of_made(x, name)
         if isinstance(x, (types.ModuleType, type)):
             return self._of_module_or_class(x, name)
-        if not _is_users_class(type(x)) and (isinstance(x, (*_PLAIN, tuple)) or package_of(type(x)) == "minipy"):
+        if not is_users_class(type(x)) and (isinstance(x, (*_PLAIN, tuple)) or package_of(type(x)) == "minipy"):
             return self._got(x, name)
-        if (isinstance(x, tuple) and name in getattr(x, "_fields", ())) or (
+        if (isinstance(x, tuple) and name in (*getattr(x, "_fields", ()), "_replace")) or (
             isinstance(x, enum.Enum) and name in ("name", "value")
         ):
             return self._got(x, name)
@@ -107,6 +153,20 @@ class Objects(Paths, abc.ABC):
             raise Unrollable(f"it uses an attribute that a {type(x).__name__} lacks")
         return self.world.read(slot)
 
+    def _of_made(self, x: object, name: str) -> object:
+        if name == "__class__":
+            return class_of(x)
+        member, contents = self._member(x, name, "__getattribute__"), self.world.attributes(x)
+        if isinstance(member, property):
+            return self.call(member.fget, (x,), {})
+        if name in contents:
+            return self.world.inputs.imported(contents[name])
+        if member is _MISSING or isinstance(member, types.MemberDescriptorType):
+            raise Unrollable(f"it uses an attribute that a {class_of(x).__name__} lacks")
+        if isinstance(member, (staticmethod, classmethod)) or not hasattr(type(member), "__get__"):
+            return self._got(class_of(x), name)
+        return Bound(member, x)
+
     def _of_module_or_class(self, x: types.ModuleType | type, name: str) -> object:
         if is_library(package_of(x)):
             if package_of(x) not in _CONSTANT_PACKAGES:
@@ -115,7 +175,7 @@ class Objects(Paths, abc.ABC):
             return self.world.read(self.world.slot(Place.GLOBAL, vars(x), name))
         else:
             member = inspect.getattr_static(x, name, _MISSING)
-            runs_code = isinstance(member, property) or (hasattr(member, "__get__") and _is_users_class(type(member)))
+            runs_code = isinstance(member, property) or (hasattr(member, "__get__") and is_users_class(type(member)))
             if member is _MISSING or runs_code:
                 raise Unrollable(f"it uses {x.__name__}.{name}")
         return self._got(x, name)
@@ -128,9 +188,9 @@ class Objects(Paths, abc.ABC):
 
     def _member(self, x: object, name: str, hook: str) -> object:
         """Return what an object's class has under a name, if Python's usual rules then apply."""
-        kind = type(x)
-        known = kind in _NAMESPACES or _is_users_class(kind) or package_of(kind) == "minipy"
-        if not known or isinstance(getattr(kind, hook), types.FunctionType):
+        kind = class_of(x)
+        known = kind in _NAMESPACES or is_users_class(kind) or package_of(kind) == "minipy"
+        if not known or (hook and isinstance(getattr(kind, hook), types.FunctionType)):
             raise Unrollable(f"it uses an attribute of a {kind.__name__}")
         member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), _MISSING)
         usual = (property, types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
@@ -141,20 +201,26 @@ class Objects(Paths, abc.ABC):
             raise Unrollable(f"it uses a {type(member).__name__} of a {kind.__name__}")
         return member
 
-    def set_attribute(self, x: object, name: str, value: object) -> None:
-        """Do `x.name = value`."""
+    def set_attribute(self, x: object, name: str, value: object, directly: bool = False) -> None:
+        """Do `x.name = value`, or with `directly` what `object.__setattr__` does."""
         if isinstance(x, types.ModuleType) and not is_library(package_of(x)):
             self.world.values[self.world.slot(Place.GLOBAL, vars(x), name)] = value
             return
-        if isinstance(x, (Symbol, Made, tuple, *_PLAIN)) or package_of(type(x)) == "minipy" or name.startswith("__"):
-            raise Unrollable(f"it sets an attribute of a {type(x).__name__}")
-        member = self._member(x, name, "__setattr__")
+        kind = class_of(x)
+        if isinstance(x, (Symbol, tuple, *_PLAIN)) or package_of(kind) == "minipy" or name.startswith("__"):
+            raise Unrollable(f"it sets an attribute of a {kind.__name__}")
+        member = self._member(x, name, "" if directly else "__setattr__")
         if isinstance(member, property):
             self.call(member.fset, (x, value), {})
-        elif hasattr(x, "__dict__") or isinstance(member, types.MemberDescriptorType):
-            self.world.values[self.world.slot(Place.ATTRIBUTE, x, name)] = value
+        elif not kind.__dictoffset__ and not isinstance(member, types.MemberDescriptorType):
+            raise Unrollable(f"it sets an attribute that a {kind.__name__} lacks")
+        elif is_made_instance(x):
+            self.change(x, self.world.attributes(x) | {name: value})
+        elif directly:
+            raise Unrollable(f"it changes a frozen {kind.__name__}")
         else:
-            raise Unrollable(f"it sets an attribute that a {type(x).__name__} lacks")
+            self.algebra.aliases.note_write(id(x))
+            self.world.values[self.world.slot(Place.ATTRIBUTE, x, name)] = value
 
     def _of_symbol(self, x: Symbol, name: str) -> object:
         if x.form in (Form.EITHER, Form.PYTHON) and name not in ("real", "imag"):
@@ -198,16 +264,16 @@ class Objects(Paths, abc.ABC):
             isinstance(key, Symbol) and type(x) in (list, Growing, tuple) and id(x) not in world.made
         ):
             return self.piles.item(x, key)  # type: ignore[arg-type]
-        if not is_plain(key) or symbols_in(key):
+        if not is_plain(key) or symbols_in(key) or (kind is deque and isinstance(key, slice)):
             raise Unrollable(f"it picks from a {(kind or type(x)).__name__} by a key that varies")
         try:
             found = (world.contents(x) if kind else x)[key]  # type: ignore[index]
         except (LookupError, TypeError):
-            raise Unrollable("it looks up a key that is not there") from None
+            raise (Unsettled if type(x) is defaultdict else Unrollable)("it looks up a key that is not there") from None
         return world.make(list, found) if kind is list and isinstance(key, slice) else world.inputs.imported(found)
 
     def change(self, container: object, contents: tuple[object, ...] | dict[object, object]) -> None:
-        """Give a list or a dict other contents."""
+        """Give a container or an instance other contents."""
         self.algebra.aliases.note_write(id(container))
         self.world.values[self.world.slot(Place.CONTENTS, container)] = contents
 
@@ -228,7 +294,7 @@ class Objects(Paths, abc.ABC):
                 contents[key] = value
             except (LookupError, TypeError):
                 raise Unrollable("it sets an item that is not there") from None
-            self.change(x, tuple(contents) if kind is list else contents)
+            self.change(x, contents if kind is dict else tuple(contents))
 
     # Iteration
 
@@ -239,7 +305,7 @@ class Objects(Paths, abc.ABC):
                 return self.algebra.length(x.shape[0])
             case Counted():
                 return x.length  # type: ignore[return-value]
-            case Enumerated() | Reversed() | Shown():
+            case Enumerated() | Reversed() | Shown() | Mapped():
                 return self.length(self.world.inputs.imported(x.inner))
             case Zipped():
                 lengths = [self.algebra.indexer.integer(self.length(self.world.inputs.imported(p))) for p in x.parts]
@@ -267,6 +333,8 @@ class Objects(Paths, abc.ABC):
                 return self.operate(operator.add, x.start, position), self.item(x.inner, position)
             case Shown():
                 return self.item(x.inner, position)
+            case Mapped():
+                return self.call(x.function, self.items(self.item(x.inner, position)), {})
             case Zipped():
                 return tuple(self.item(part, position) for part in x.parts)
             case Reversed():
@@ -279,8 +347,10 @@ class Objects(Paths, abc.ABC):
             x = tuple(getattr(self.world.contents(owner), name)())
         if container_kind(x) is dict and isinstance(position, int):
             return list(self.world.contents(x))[position]
-        if id(x) in self.world.piled or not (container_kind(x) is list or isinstance(x, (Symbol, tuple, str))):
-            raise Unrollable(f"it iterates over a {type(x).__name__}")
+        if id(x) in self.world.piled:
+            raise WholeList(id(x))
+        if container_kind(x) not in (list, deque) and not isinstance(x, (Symbol, tuple, str)):
+            raise Unrollable(f"it iterates over a {class_of(x).__name__}")
         return self.getitem(x, position)
 
     def _places(self, x: Grid | Chosen, position: Symbol | int) -> Sequence[Symbol | int]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from minipy.compiler.graph.nodes import BOOL, Const
-from minipy.compiler.loops.reading.merging import Homes, Move, is_same, leaves
-from minipy.compiler.loops.reading.world import Place, Scope, Slot, Unusable, Values, World
+from minipy.compiler.loops.reading.merging import Homes, Move, is_same, leaves, members, with_members
+from minipy.compiler.loops.reading.world import Fields, Place, Scope, Slot, Unusable, Values, World
 from minipy.compiler.loops.routine.builder import Block
 from minipy.compiler.loops.routine.ir import Assign, Buffer, Check, Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -134,6 +134,17 @@ class Paths:
             return {key: self.world.resolved(member, values, lists) for key, member in value.items()}
         return self.world.resolved(value, values, lists)
 
+    def opened(self, x: object, model: object, values: Values, lists: list[object]) -> object:
+        """Return a comparable value with its real instances taken apart wherever `model` has one of their class."""
+        if isinstance(model, Fields) and type(x) is model.kind:
+            lists.append(x)
+            found = self.world.attributes(x, values).items()
+            x = Fields(model.kind, ((name, self.world.resolved(part, values, lists)) for name, part in found))
+        ours, theirs = members(x), members(model)
+        if ours is None or theirs is None or len(ours) != len(theirs):
+            return x
+        return with_members(x, [self.opened(a, b, values, lists) for a, b in zip(ours, theirs, strict=True)])
+
     def copy_of_lists(self, value: object, lists: list[object], slot: Slot) -> None:
         """Note that a home's lists and dicts only copy `lists`, so that none of them may be changed."""
         self.algebra.aliases.frozen.update(map(id, lists))
@@ -168,7 +179,7 @@ class Paths:
                 lists: list[object] = []
                 found = [self.comparable(slot, x, path.values, lists) for x, path in zip(found, paths, strict=True)]
                 if any(id(x) not in world.made for x in lists):
-                    raise Unrollable("a variable holds one list on one path, and another on another")
+                    raise Unrollable("a variable holds one container on one path, and another on another")
                 merged[slot] = functools.reduce(homes.cover, found)
             except Unrollable as error:
                 merged[slot] = Unusable(

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.inputs import ReadAgain
-from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, widened
-from minipy.compiler.loops.reading.world import Place, World
+from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, members, widened
+from minipy.compiler.loops.reading.world import Place, World, class_of
 from minipy.compiler.loops.routine.builder import integer
 from minipy.compiler.loops.routine.ir import FULL, Buffer, Extent, Ref, Unrollable, new_array, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -25,6 +25,7 @@ class Outline:
     leaves: list[Description] = field(default_factory=list)
     is_read: bool = False
     grows: bool = False
+    is_whole: bool = False  # whether its items stay apart, since it is a window that also loses some
 
 
 @dataclass
@@ -39,6 +40,11 @@ class Pile:
     arrays: list[Ref]
 
 
+def _is_like(a: object, b: object) -> bool:
+    """Tell whether two items have the same containers."""
+    return a == b and class_of(a) is class_of(b) and all(map(_is_like, members(a) or (), members(b) or ()))
+
+
 class Piles:
     """`room` is how many items a loop is expected to append, and `sure` whether that is known."""
 
@@ -47,12 +53,27 @@ class Piles:
         self.by_list: dict[int, Pile] = {}
         self.appended: set[Buffer] = set()
         """The buffers of the arrays that are appended."""
+        self.containers: set[int] = set()
+        """The lists, dicts and instances that are."""
         world.piled.update(number for number, outline in outlines.items() if outline.grows)
+
+    def takes(self, x: object) -> bool:
+        """Tell whether what is appended to a container goes to a pile."""
+        is_old_list = isinstance(x, (list, Growing)) and id(x) not in self._world.made
+        return is_old_list and not self._outlines.get(id(x), Outline()).is_whole
+
+    def keep_whole(self, x: object) -> None:
+        """Keep the items of a container apart, in this reading and in later ones."""
+        if self.takes(x):
+            self._outlines[id(x)] = Outline(is_whole=True)
+            if id(x) in self._world.piled:
+                raise ReadAgain
 
     def _learn(self, outline: Outline, item: object) -> None:
         """Make the outline fit an item. If that changes it, the reading must start again."""
         parts, structure = list(leaves(item)), mapped(lambda _: None, item)
-        if not parts or not all(map(is_number, parts)) or (outline.leaves and structure != outline.structure):
+        fits = not outline.leaves or _is_like(structure, outline.structure)
+        if not parts or not all(map(is_number, parts)) or not fits:
             raise Unrollable("a list holds something other than numbers and arrays of one kind")
         found = list(map(described, parts))  # type: ignore[arg-type]
         try:
@@ -122,6 +143,7 @@ class Piles:
         self._freeze(item)
         self.appended.update(x.ref.buffer for x in leaves(item) if isinstance(x, Symbol) and x.form is Form.ARRAY)
         self._algebra.aliases.frozen.update(map(id, met))
+        self.containers.update(map(id, met))
         position = self._filled(pile)
         b.check(b.test("greater_equal", position, pile.capacity), FULL)
         for target, x in zip(self._at(pile, position), leaves(item), strict=True):
@@ -144,6 +166,9 @@ class Piles:
     def item(self, source: list[object] | Growing, key: object) -> object:
         """Return `source[key]`."""
         b = self._algebra.builder
+        is_tail = isinstance(key, slice) and type(key.start) is int and key.stop is key.step is None
+        if isinstance(key, slice) and is_tail and -_WINDOW <= key.start < 0:
+            return self._world.make(list, tuple(self.item(source, k) for k in range(key.start, 0)))
         if id(source) in self._algebra.aliases.writes:
             raise Unrollable("it changes a list, and picks from it at a position that varies")
         self._algebra.aliases.frozen.add(id(source))

@@ -35,6 +35,14 @@ class Reversed:
     inner: object
 
 
+@dataclass(eq=False)
+class Mapped:
+    """`map(function, *inner.parts)`, in a loop's body."""
+
+    function: object
+    inner: Zipped
+
+
 class Progress(Protocol):
     """What shows how far a loop is."""
 
@@ -106,7 +114,7 @@ class Chosen:
         return self.table[position].tolist()  # type: ignore[no-any-return]
 
 
-Described = Enumerated | Zipped | Reversed | Grid | Chosen | Shown
+Described = Enumerated | Zipped | Reversed | Grid | Chosen | Shown | Mapped
 
 _CHOICES: dict[object, Callable[[int, int], int]] = {
     itertools.combinations: math.comb,
@@ -162,7 +170,7 @@ def sources(x: object) -> tuple[object, ...]:
     """Return the sequences that an iteration takes its items from."""
     if isinstance(x, (Zipped, Grid, Chosen)):
         return tuple(found for part in x.parts for found in sources(part))
-    return sources(x.inner) if isinstance(x, (Enumerated, Reversed, Shown)) else (x,)
+    return sources(x.inner) if isinstance(x, (Enumerated, Reversed, Shown, Mapped)) else (x,)
 
 
 def bars_in(x: object) -> list[Progress]:

@@ -13,7 +13,7 @@ from minipy.compiler.loops.reading.calls import Calls
 from minipy.compiler.loops.reading.expressions import OPERATORS
 from minipy.compiler.loops.reading.paths import Ended, Frame
 from minipy.compiler.loops.reading.sequences import Described, DictView
-from minipy.compiler.loops.reading.world import UNBOUND, Place, Scope, Unusable, container_kind
+from minipy.compiler.loops.reading.world import UNBOUND, Place, Scope, Unusable, class_of, container_kind
 from minipy.compiler.loops.routine.ir import Check, Ref, Unrollable
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol
 from minipy.compiler.loops.syntax.liveness import LoopNode
@@ -83,6 +83,8 @@ class Statements(Calls):
                     self.assign(target, UNBOUND)
             case ast.With() if all(map(self._silences_numpy, node.items)):
                 self.run(node.body)
+            case ast.Try() if not node.finalbody:  # a trip that raises is Python's, and so is its handler
+                self.run([*node.body, *node.orelse])
             case ast.Pass() | ast.Global() | ast.Nonlocal():
                 pass
             case _:
@@ -139,7 +141,7 @@ class Statements(Calls):
         return result
 
     def assign(self, target: ast.expr, value: object) -> None:
-        if isinstance(value, Described | DictView):
+        if isinstance(value, Described | DictView) and not isinstance(target, ast.Tuple | ast.List):
             raise Unrollable("it keeps an iterator or a view of a dict, which changes as it is used")
         match target:
             case ast.Name():
@@ -176,13 +178,10 @@ class Statements(Calls):
             self.algebra.update(function, old, self.world.resolved(value))
         elif container_kind(old) is list and function is operator.add and not isinstance(value, Symbol):
             self.call(self.attribute(old, "extend"), (value,), {})
-        elif (
-            isinstance(old, Symbol)
-            and old.form is Form.ARRAY
-            or container_kind(old)
-            or hasattr(old, f"__i{function.__name__.rstrip('_')}__")
-        ):
-            raise Unrollable("it updates an object in place in a way that minipy cannot follow")
+        elif isinstance(old, Symbol) and old.form is Form.ARRAY:
+            raise Unrollable("it takes a matrix product in place")
+        elif hasattr(class_of(old), name := f"__i{function.__name__.rstrip('_')}__"):
+            old = self.special(old, name, value)
         else:
             old = self.operate(function, old, value)
         store(old)

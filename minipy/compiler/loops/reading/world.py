@@ -3,7 +3,8 @@
 import builtins
 import contextlib
 import enum
-from collections.abc import Hashable, Mapping
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.inputs import Inputs
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.syntax.liveness import Analysis, Names
+from minipy.compiler.tracing.purity import slots_of
 
 
 class Place(enum.Enum):
@@ -21,7 +23,7 @@ class Place(enum.Enum):
     CELL = "a closure's cell"
     GLOBAL = "a module's dict"
     ATTRIBUTE = "an object"
-    CONTENTS = "a list, as a tuple; or a dict, as a dict that is never changed"
+    CONTENTS = "a list or a deque, as a tuple; a dict or an object that the body makes, as a dict that never changes"
     COUNT = "a list that grows: the items in its pile"
     DRAWN = "a random generator: the elements used in one way of calling it, or its place in their order"
     LAST = "a list that grows: the item appended last"
@@ -58,10 +60,26 @@ class Scope:
     initial: Mapping[str, object] = field(default_factory=dict)  # of the real frame whose loop is read
 
 
+class WholeList(Unrollable):
+    """The body needs all the items of a list that is kept in arrays. `number` is its `id`."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__("it uses the whole of a list that it appends to, or writes at a position that varies")
+        self.number = number
+
+
 class Made:
-    """A list or a dict that the body makes. Its contents are in a slot, since they may differ between paths."""
+    """A list, a dict or an instance that the body makes. Its contents are in a slot: they may differ between paths."""
 
     def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+
+class Fields(dict[object, object]):
+    """The attributes of an instance of `kind`, in a resolved value."""
+
+    def __init__(self, kind: type, pairs: Iterable[tuple[object, object]]) -> None:
+        super().__init__(pairs)
         self.kind = kind
 
 
@@ -110,7 +128,7 @@ class World:
                 return getattr(holder, str(slot.key), UNBOUND)
             case Place.CONTENTS, Growing():
                 return tuple(holder.flushed())
-            case Place.CONTENTS, list():
+            case Place.CONTENTS, list() | deque():
                 return tuple(holder)
             case Place.CONTENTS, dict():
                 return dict(holder)
@@ -123,6 +141,19 @@ class World:
         values = self.values if values is None else values
         return values[slot] if slot in values else self.inputs.imported(self._outside(slot))
 
+    def attributes(self, x: object, values: Values | None = None) -> dict[object, object]:
+        """Return the attributes of an instance of a simple class."""
+        if is_made_instance(x):
+            return dict(self.contents(x, values))  # type: ignore[arg-type]
+        slots = [slot for slot in (self.values if values is None else values) if slot[:2] == (Place.ATTRIBUTE, id(x))]
+        names = [*getattr(x, "__dict__", ()), *(name for name in slots_of(type(x)) if hasattr(x, name))]
+        slots = [*(self.slot(Place.ATTRIBUTE, x, name) for name in names), *slots]
+        found: dict[object, object] = {slot.key: self.get(slot, values) for slot in slots}
+        for value in found.values():
+            if type(value) is Unusable:
+                raise Unrollable(value.reason)
+        return found
+
     def read(self, slot: Slot) -> object:
         """Return what a slot holds."""
         value = self.get(slot)
@@ -131,7 +162,7 @@ class World:
         return value
 
     def make(self, kind: type, contents: object) -> Made:
-        """Return a new list or dict."""
+        """Return a new list, dict or instance."""
         made = Made(kind)
         self.made[id(made)] = made
         self.values[self.slot(Place.CONTENTS, made)] = contents
@@ -148,7 +179,7 @@ class World:
     def contents(self, container: object, values: Values | None = None) -> tuple[object, ...] | dict[object, object]:
         """Return what a list or a dict holds. Its members may be real arrays still."""
         if id(container) in self.piled:
-            raise Unrollable("it uses the whole of a list that it appends to")
+            raise WholeList(id(container))
         self.inspected.add(id(container))
         found = self.get(self.slot(Place.CONTENTS, container), values)
         if type(found) is Unusable:
@@ -156,21 +187,47 @@ class World:
         return found  # type: ignore[return-value]
 
     def resolved(self, x: object, values: Values | None = None, met: list[object] | None = None) -> object:
-        """Return a value as plain, new containers of symbols. The lists and dicts that it had are added to `met`."""
+        """Return a value as plain, new containers of symbols. The mutable ones that it had are added to `met`.
+
+        Only a caller that asks for those, and so keeps the result, can take an instance.
+        """
         kind = container_kind(x)
-        if kind is not None:
+        if kind is not None or is_made_instance(x):
             if met is not None:
                 met.append(x)
-            found = self.resolved(
-                tuple(x.values() if isinstance(x := self.contents(x, values), dict) else x), values, met
-            )
-            return dict(zip(x, found, strict=True)) if kind is dict else list(found)  # type: ignore[call-overload]
+            elif kind is None:
+                raise Unrollable(f"it uses a {class_of(x).__name__} as an array")
+            contents = self.contents(x, values)
+            if not isinstance(contents, dict):
+                return [self.resolved(member, values, met) for member in contents]
+            pairs = [(key, self.resolved(member, values, met)) for key, member in contents.items()]
+            return dict(pairs) if kind else Fields(class_of(x), pairs)
         if isinstance(x, tuple):
             return tuple.__new__(type(x), [self.resolved(member, values, met) for member in x])
         return self.inputs.imported(x)
 
 
+_CONTAINERS: dict[type, type] = {list: list, deque: deque, dict: dict, defaultdict: dict, OrderedDict: dict}
+
+
+def class_of(x: object) -> type:
+    """Return the type that an object has in Python."""
+    return x.kind if isinstance(x, (Made, Fields)) else list if type(x) is Growing else type(x)
+
+
 def container_kind(x: object) -> type | None:
-    """Return `list` or `dict` for a mutable container whose behaviour is known, else None."""
-    kind = x.kind if type(x) is Made else list if type(x) is Growing else type(x)
-    return kind if kind in (list, dict) else None
+    """Return `list`, `deque` or `dict` for a mutable container whose behaviour is known, else None."""
+    return _CONTAINERS.get(class_of(x))
+
+
+def is_made_instance(x: object) -> bool:
+    """Tell whether a value is an instance of a user's class that exists only in the reading."""
+    return isinstance(x, (Made, Fields)) and x.kind not in _CONTAINERS
+
+
+def instance_of(fields: Fields) -> object:
+    """Return a real object with these attributes."""
+    x: object = object.__new__(fields.kind)
+    for name, value in fields.items():
+        object.__setattr__(x, str(name), value)
+    return x

@@ -1,0 +1,209 @@
+"""Loops whose bodies make objects, rearrange containers or write to lists roll, and mean what Python means."""
+
+import textwrap
+
+import loop_programs
+import numpy
+import pytest
+from loop_programs import assert_alike
+
+import minipy
+import minipy.numpy as np
+
+HEAD = """
+import collections, copy, dataclasses, functools, itertools
+
+@dataclasses.dataclass
+class State:
+    x: float
+    v: float = 0.5
+    seen: list = dataclasses.field(default_factory=list)
+    def __post_init__(self): self.energy = self.x**2
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    q: object
+    t: int = 0
+
+class Pair:
+    def __init__(self, a, b): self.a, self.b = a, b
+    def __add__(self, other): return type(self)(self.a + other.a, self.b + other.b)
+    def __rmul__(self, k): return self.__class__(k * self.a, k * self.b)
+    def __len__(self): return 0
+    @property
+    def size(self): return self.a**2 + self.b**2
+
+class Turned(Pair):
+    def __init__(self, a, b): super().__init__(b, -a)
+    def __call__(self, k): return self.a * k
+
+Point = collections.namedtuple("Point", "x y")
+"""
+
+ROLLED = {
+    "a dataclass that is carried and appended": """
+        s = first = State(x[0]); history = []
+        for v in x:
+            s = State(s.x + v * s.v, v=np.sin(s.energy))
+            s.seen.append(v)
+            history.append(s)
+        s.x = s.x * 3
+        return first.x, [h.x for h in history], s.seen, history[-1] is s, type(history[2]) is State
+    """,
+    "replace, _replace and copy": """
+        f, p, c = Frozen(x * 1), Point(1.0, x[0]), Pair(x[1], x[2])
+        for v in x:
+            f = dataclasses.replace(f, q=np.sin(f.q) * v, t=f.t + 1)
+            p = p._replace(x=p.x * v)
+            c = copy.copy(c); c.a += v
+        return f.q, f.t, p.x, p.y, c.a, c.b
+    """,
+    "operators, parents and branches": """
+        r = Pair(x[0], x[1])
+        for v in x:
+            t = Turned(r.a, v)
+            step = Pair(t(2), t.b) if v > 0 else Pair(r.size, v)
+            r += 0.1 * step
+            if r or not isinstance(t, Pair): r.a = v
+        return r.a, r.b
+    """,
+    "dicts and their keys": """
+        s, w, log = dict(a=x[0]), {"w0": x[1], "w1": x[2]}, collections.defaultdict(list)
+        for v in x:
+            s = {**s, "a": s["a"] * v}
+            for k in range(2): s.update(a=s["a"] + w[f"w{k}"] * w["w" + str(1 - k)])
+            log["a"].append(s.setdefault("a", 0))
+        return s["a"], log["a"]
+    """,
+    "windows": """
+        q, lags, recent, s = collections.deque([0.5] * 15, 15), [0.0, 0.0], [], 0
+        for i in range(20):
+            q.append(q[0] * x[i % 6] + q[-1])
+            lags.insert(0, lags.pop() + q[3])
+            recent.append(q[-1])
+            if len(recent) > 5: recent.pop(0)
+            s += sum(recent)
+        return list(q), lags, s
+    """,
+    "the tail of a history": """
+        h = [x[0], x[1]]
+        for v in x: h.append(v * sum(h[-2:]))
+        return h
+    """,
+    "map, reduce, try and count": """
+        s = x[0]
+        for i in itertools.count(1):
+            a, b = map(lambda p, q: p * q + s, (1, 2), x)
+            try: s = np.sin(functools.reduce(lambda p, q: p * q, (a, b), 1.0 / (i - 9)))
+            except ZeroDivisionError: s = s + 1
+            if i > 15: break
+        return s, i
+    """,
+}
+
+SHARED = {
+    "a loop with no trips leaves the same object": """
+        s = first = Pair(x[0], x[1]); q = other = [x[0], x[1]]
+        while s.a > 5: s = Pair(s.a / 2, s.b); q = [q[1], s.a]
+        s.b = q[0] = 7.0
+        return first.b, other
+    """,
+    "a write to the last trip's object": """
+        s = first = Pair(x[0], x[1]); history = []
+        for v in x:
+            s.a = v; s = Pair(s.b, v); history.append(s)
+        return first.a, [h.a for h in history]
+    """,
+    "a write to the first object by another name": """
+        s = first = Pair(x[0], x[1])
+        for v in x:
+            first.a = v + 2; s = Pair(s.a + 1, s.b)
+        return s.a
+    """,
+    "a write to the last trip's dict": """
+        s = first = {"a": 1.0}; history = []
+        for v in x:
+            s["a"] = v; s = {"a": v * 2}; history.append(s)
+        return first["a"], [h["a"] for h in history]
+    """,
+    "two names after a break": """
+        history = []
+        for v in x:
+            s = {"v": v}; history.append(s)
+            if len(history) > 4: break
+        s["v"] = 3.0
+        return [h["v"] for h in history]
+    """,
+    "identity": """
+        s = t = Pair(x[0], x[1]); n = 0
+        for v in x:
+            n += s is t; s = t = Pair(v, s.a)
+        return n
+    """,
+    "an array in an object": """
+        a = x * 1; s = Pair(a, 0.0)
+        for v in x:
+            s = Pair(s.a, v); s.a += v
+        return a, s.a is a
+    """,
+}
+
+
+def programs(body):
+    text = HEAD + "def program(x):" + textwrap.indent(textwrap.dedent(body), "    ")
+    return loop_programs.defined(text), loop_programs.defined(text, numpy)
+
+
+def total(found):
+    if isinstance(found, (list, tuple)):
+        return sum(map(total, found))
+    return np.sum(np.sin(found * 1.0))
+
+
+@pytest.mark.parametrize("name", ROLLED | SHARED)
+def test_values(name):
+    ours, plain = programs((ROLLED | SHARED)[name])
+    fast = minipy.jit(ours)
+    for seed in range(2):
+        x = loop_programs.inputs(seed)[0]
+        with loop_programs.rolling():
+            assert_alike(fast(np.array(x)), plain(x))
+    text = fast.explain()
+    assert "the compiler failed" not in text, text
+    assert name in SHARED or ("is rolled" in text and "not rolled" not in text and not fast.counts.eager), text
+
+
+@pytest.mark.parametrize("name", ["a dataclass that is carried and appended", "windows"])
+def test_gradients(name):
+    ours, plain = programs(ROLLED[name])
+    x, direction = loop_programs.inputs(0)[0], loop_programs.inputs(1)[0]
+    with loop_programs.rolling():
+        found = minipy.jit(minipy.grad(lambda x: total(ours(x))))(x)
+    ahead, behind = (float(total(plain(x + h * direction))) for h in (1e-6, -1e-6))
+    assert float(found @ direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)
+
+
+SETTINGS = {"gain": 1.0}
+
+
+class Scaled:
+    offset = 0.0
+
+    def __init__(self, x):
+        self.x = x * SETTINGS["gain"] + self.offset
+
+
+def test_what_a_constructor_reads_is_guarded(monkeypatch):
+    def program(x):
+        s = 0.0
+        for v in x:
+            s = Scaled(s + v).x
+        return s
+
+    fast, x = minipy.jit(program), loop_programs.inputs(0)[0]
+    for gain, offset in (1.0, 0.0), (0.5, 0.0), (0.5, 2.0):
+        monkeypatch.setitem(SETTINGS, "gain", gain)
+        monkeypatch.setattr(Scaled, "offset", offset)
+        with loop_programs.rolling():
+            assert_alike(fast(x), program(x))
+    assert "is rolled" in fast.explain()
