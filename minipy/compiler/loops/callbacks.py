@@ -64,6 +64,7 @@ class CompiledCallback:
             raise Unrollable("minipy's own source cannot be found")
         names, piles = analysis(source.node), Piles(algebra, world, {}, lessons.room, False)
         top, reader = b.block, Reader(algebra, world, Scope(names.locals, names, source.code, {}), piles)
+        reader.draws.asked = lessons.asked
         self._arguments = [new_array(numpy.shape(x), numpy.asarray(x).dtype, given=True) for x in examples]
         # A solver hands over Python's floats or NumPy's, and these raise for less.
         given = [Symbol(b.copy(ref), Form.ARRAY if ref.shape else Form.SCALAR) for ref in self._arguments]
@@ -74,7 +75,8 @@ class CompiledCallback:
         b.set(self._result, operand_of(result))
         closure = world.inputs.operands
         outside = [slot for slot in world.values if slot.holder not in world.made]
-        if outside or piles.by_list or not closure.keys().isdisjoint(written_in(top.statements)):
+        writes = not closure.keys().isdisjoint(written_in(top.statements))
+        if outside or piles.by_list or reader.draws.streams or writes:
             raise Unrollable("it changes something outside itself, or draws random numbers")
         self.closure, self.closed, self._floated = list(closure.values()), len(closure), algebra.floated
         self._through_math = algebra.through_math

@@ -15,6 +15,7 @@ from minipy.autodiff.writes import write
 from minipy.basics.layout import Geometry
 from minipy.compiler.loops.operation import Given
 from minipy.compiler.loops.plan import Exit, Kept, LoopPlan
+from minipy.compiler.loops.reading.asking import Asked
 from minipy.compiler.loops.reading.draws import Stream
 from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
 from minipy.compiler.loops.reading.merging import leaves, members, with_members
@@ -58,7 +59,8 @@ def changed_by(plan: LoopPlan) -> list[Buffer]:
     written = written_in(plan.statements)
     piles = [ref.buffer for pile in plan.piles.by_list.values() if pile.outline.grows for ref in pile.arrays]
     traded = [ref.buffer for home in plan.traded for ref in (home.ref, plan.algebra.aliases.tags[home.ref.buffer])]  # type: ignore[union-attr]
-    return [*(buffer for buffer in plan.inputs.operands if buffer in written), *piles, *traded]
+    states = [stream.last.buffer for stream in plan.streams if isinstance(stream, Asked)]
+    return [*(buffer for buffer in plan.inputs.operands if buffer in written), *piles, *traded, *states]
 
 
 def rank_tags(outcome: Buffer, exits: Sequence[Exit], memory: Memory) -> None:
@@ -122,8 +124,10 @@ class Aftermath:
                 _store(slot, holder, self._value(value))
         return variables  # type: ignore[return-value]
 
-    def drawn(self, stream: Stream) -> list[Array | list[int]]:
-        """Return how many elements were used of each of a stream's arrays."""
+    def drawn(self, stream: Stream | Asked) -> list[Array | list[int]]:
+        """Return how many elements were used of each of a stream's arrays, or else its last state."""
+        if isinstance(stream, Asked):
+            return [self._results[stream.last.buffer]]
         counts = [self.exit.values.get(Slot(Place.DRAWN, id(stream), way), 0) for way in stream.arrays]
         return [self._results[x.ref.buffer] if isinstance(x, Symbol) else [x] for x in counts]  # type: ignore[list-item]
 

@@ -10,6 +10,7 @@ import numpy
 
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading import draws
+from minipy.compiler.loops.reading.asking import Asked
 from minipy.compiler.loops.reading.derivatives import Derivative
 from minipy.compiler.loops.reading.inputs import Inputs, ReadAgain, Spans
 from minipy.compiler.loops.reading.loops import Reader, Rolled
@@ -68,6 +69,7 @@ class Lessons:
     cut_slices: bool = False
     room: int = 1024  # items that may be appended to a list, if the trips are not counted
     growth: int = 1  # for each trip, if they are
+    asked: set[int] = field(default_factory=set)  # generators whose draws cannot be made ahead
     tracked_math: set[str] = field(default_factory=set)  # lines on which a gradient reaches `minipy.math`
 
 
@@ -112,6 +114,7 @@ class LoopPlan:
         )
         self.piles = Piles(algebra, self.world, lessons.outlines, room, counted)
         self.reader = reader = Reader(algebra, self.world, request.scope, self.piles)
+        reader.draws.asked = lessons.asked
         self.line = algebra.builder.line = line_of(request.scope.code, node.lineno)
         self.limit, self.trips = (new_array((), INT, given=True) for _ in range(2))
         self.outcome = Buffer(INT, 1, given=True)
@@ -139,12 +142,13 @@ class LoopPlan:
         self.statements = top.statements
         algebra.drop_idle_kinks(self.statements)
 
-    @staticmethod
-    def _streams(loop: Rolled, trips: int) -> list[draws.Stream]:
+    def _streams(self, loop: Rolled, trips: int) -> list[draws.Stream | Asked]:
         calls = [x for x in loop.writes if isinstance(x, draws.Call)]
         streams = list(dict.fromkeys(call.stream for call in calls))
         for stream in streams:
-            stream.settle([call for call in calls if call.stream is stream], trips)
+            if isinstance(stream, draws.Stream) and not stream.settle([x for x in calls if x.stream is stream], trips):
+                self.reader.draws.asked.add(id(stream.source))
+                raise ReadAgain
         return streams
 
     # What the loop leaves as copies, where Python would leave second names
@@ -321,6 +325,9 @@ class LoopPlan:
             decide()
             b.emit(Loop(again, loop.body.statements))
         with b.inside(Block(statements=top.statements)):
+            for stream in self.streams:
+                if isinstance(stream, Asked):
+                    stream.finish(b)
             between = b.branch(b.test("equal", b.copy(self._word(0)), 0))[0]
             between.statements += self._epilogue.statements
             if loop.count is not None:

@@ -16,6 +16,7 @@ from minipy.compiler.loops.card.operation import card_loop
 from minipy.compiler.loops.checkpoints import chosen_budget
 from minipy.compiler.loops.operation import Given, LoopRoutine
 from minipy.compiler.loops.plan import Lessons, LoopPlan, Request, Way, outputs_of, planned
+from minipy.compiler.loops.reading.draws import OUT_OF_ORDER, Stream
 from minipy.compiler.loops.reading.merging import Filling
 from minipy.compiler.loops.reading.objects import MOST_UNROLLED
 from minipy.compiler.loops.reading.world import Scope
@@ -171,6 +172,9 @@ class Roller:
         routine.prepare(operands)
         memory, stop = routine.try_out(list(map(host, operands)))
         trips = int(memory[plan.trips.buffer][0])
+        if stop is not None and str(stop).startswith(OUT_OF_ORDER):
+            self._lessons.asked.update(id(x.source) for x in plan.streams if isinstance(x, Stream) and x.period[1:])
+            return self._rehearse(plan.request)
         if stop is not None:
             self._stopped(str(stop), plan.request.position + trips, trips * steps)
             if str(stop).startswith(FULL) and sum(x.nbytes for x in memory.values()) < _MOST_GROWN:

@@ -63,13 +63,32 @@ def counts(p, rng):
     return np.sum(table**2)
 
 
+def reluctant(p, rng):
+    x = 0.0
+    for _ in range(300):
+        proposal = x + p[0] * rng.normal()
+        if abs(proposal) < abs(x) or rng.random() < np.exp(p[1] * (x * x - proposal * proposal)):
+            x = proposal
+    return x * x
+
+
+def resampled(p, rng):
+    x, count, total = np.linspace(-1, 1, 5), 3, 0.0
+    for _ in range(300):
+        weights = np.exp(-p[1] * x**2)
+        x = 0.9 * x[rng.choice(5, size=5, p=weights / weights.sum())] + p[0] * rng.normal(size=5)
+        count = rng.binomial(count, 0.5) + rng.poisson(1 + x[0] ** 2)
+        total += count * np.sum(x**2)
+    return total
+
+
 def assert_rolled(jitted, compiled):
     report = jitted.explain()
     assert "is rolled" in report and "not rolled" not in report and jitted.counts.compiled == compiled, report
 
 
 @pytest.mark.parametrize("kind", ["default_rng", "RandomState"])
-@pytest.mark.parametrize("program", [brownian, metropolis, gillespie, paths, sometimes, counts])
+@pytest.mark.parametrize("program", [brownian, metropolis, gillespie, paths, sometimes, counts, reluctant, resampled])
 def test_draws_follow_the_eager_stream(program, kind):
     eager = minipy.value_and_grad(program)
     jitted, ours, theirs = minipy.jit(eager), getattr(np.random, kind)(1), getattr(np.random, kind)(1)
@@ -79,6 +98,16 @@ def test_draws_follow_the_eager_stream(program, kind):
             numpy.testing.assert_allclose(found, expected, rtol=1e-9)
         assert ours.standard_normal() == theirs.standard_normal()
     assert_rolled(jitted, 2)
+
+
+def test_stretches_that_run_again_get_the_same_draws(monkeypatch):
+    monkeypatch.setenv("MINIPY_TAPE_MB", "0.005")
+    second = minipy.grad(lambda p, rng: minipy.grad(resampled)(p, rng)[0])
+    for eager in minipy.grad(resampled), second:
+        jitted, ours, theirs = minipy.jit(eager), np.random.default_rng(1), np.random.default_rng(1)
+        for p in np.array([[1.0, 0.5], [0.9, 0.4]]):
+            numpy.testing.assert_allclose(jitted(p.copy(), ours), eager(p, theirs), rtol=1e-9)
+        assert_rolled(jitted, 1)
 
 
 def test_draws_from_the_global_generator():

@@ -2,6 +2,7 @@
 
 So the routine stays pure, and its reverse sweep sees the same numbers. Each generator's calls must come round in one
 fixed order, which the routine checks; a generator that is called in just one way may be called at any time.
+Any other generator is left to `asking.py`.
 """
 
 import copy
@@ -11,7 +12,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import ArrayLike
@@ -19,17 +20,21 @@ from numpy.typing import ArrayLike
 from minipy.autodiff.host_call import Handle
 from minipy.basics import generators
 from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.loops.reading.asking import Asked, Draw, Source
 from minipy.compiler.loops.reading.expressions import Expressions
+from minipy.compiler.loops.reading.inputs import ReadAgain
+from minipy.compiler.loops.reading.merging import leaves, mapped, members
 from minipy.compiler.loops.reading.objects import is_plain
 from minipy.compiler.loops.reading.world import Place
 from minipy.compiler.loops.routine.builder import shape_of
-from minipy.compiler.loops.routine.ir import FULL, INT, Buffer, Ref, Unrollable, is_static, new_array
+from minipy.compiler.loops.routine.ir import FULL, INT, Buffer, Ref, Unrollable, bounds, is_static, new_array
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, form_of, is_number, operand_of
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
-Source = numpy.random.Generator | numpy.random.RandomState
+OUT_OF_ORDER = "its random draws come in another order"
 
+_HOLE = object()
 _LONGEST_PERIOD = 64
 _MOST_BYTES = 256 << 20  # of draws for one run of a routine
 _NO_DRAWS = frozenset("seed shuffle permuted spawn get_state set_state bytes default_rng".split())
@@ -55,7 +60,7 @@ class Way(NamedTuple):
 class Call:
     """One place where the body draws `count` elements, `repeats` times a trip."""
 
-    stream: "Stream"
+    stream: "Stream | Asked"
     way: Way
     count: int
     repeats: int
@@ -73,21 +78,22 @@ class Stream:
     period: list[tuple[Way, int]] = field(default_factory=list)
     rounds: int = 0
 
-    def settle(self, calls: Sequence[Call], trips: int) -> None:
-        """Fix the period and the sizes, given the calls of one trip and how many trips are expected."""
+    def settle(self, calls: Sequence[Call], trips: int) -> bool:
+        """Fix the period and the sizes, given the calls of one trip and the trips expected, if they have a period."""
         period, repeats = [(call.way, call.count) for call in calls], {call.repeats for call in calls}
         if len(self.arrays) == 1 and calls[0].way.args is None:
             period, repeats = [(calls[0].way, 1)], {sum(call.count * call.repeats for call in calls)}
         elif len(set(period)) == 1:
             period, repeats = period[:1], {sum(call.repeats for call in calls)}
         if len(period) > _LONGEST_PERIOD or len(repeats) > 1:
-            raise Unrollable("it draws random numbers of several kinds, and not in a short, fixed order")
+            return False
         self.period, codes = period, [self.code(*call) for call in period] if len(period) > 1 else [0]
         self.rounds = min(trips * repeats.pop(), max(_MOST_BYTES // (8 * sum(count for _, count in period) or 1), 1))
         self.order.data = numpy.array([*codes, *[0] * (_LONGEST_PERIOD - len(codes)), len(codes)])
         for way, buffer in self.arrays.items():
             size = self.rounds * sum(count for other, count in period if other == way)
             buffer.size, self.sizes[way].buffer.data = max(size, 2), numpy.array([size])
+        return True
 
     def code(self, way: Way, count: int) -> int:
         """Return the number of one call in `order`."""
@@ -159,12 +165,48 @@ _SHIFTED: dict[str, Callable[..., tuple[object, ...]]] = {
 """The distributions whose parameters may vary. Each gives its plain stream, an offset, a scale and the size."""
 
 
+def _tried(name: str, draw: Callable[[], object]) -> Any:
+    try:
+        return draw()
+    except Exception as error:
+        raise Unrollable(f"{name} raises {type(error).__name__}") from None
+
+
+def _form(x: object) -> Form:
+    return Form.ARRAY if isinstance(x, numpy.ndarray) else Form.PYTHON if type(x) in PYTHON_DTYPES else Form.SCALAR
+
+
+def _example(x: Symbol, position: int) -> object:
+    """Return a value for a parameter that most distributions take: ends in order, and probabilities that add up."""
+    shape = bounds(x.shape)
+    if x.dtype.kind != "f":
+        return numpy.full(shape, position + 1, x.dtype)[()]
+    return numpy.full(shape, 1 / max(shape[-1], 1) if shape else 0.5, x.dtype)[()]
+
+
+def _with_symbols(name: str, args: Sequence[object], kwargs: dict[str, object]) -> Draw:
+    """Return a call of a method as a function of the generator and of the symbols among its arguments."""
+    holes = mapped(lambda x: _HOLE if isinstance(x, Symbol) else x, [*args, *kwargs.values()])
+    is_flat = all(members(x) is None for x in holes)  # type: ignore[attr-defined]
+    count, names = len(args), tuple(kwargs)
+
+    def draw(generator: Source, *given: object) -> object:
+        supply = iter(given)
+        fill = lambda x: next(supply) if x is _HOLE else x
+        found: Any = list(map(fill, holes)) if is_flat else mapped(fill, holes)  # type: ignore[call-overload]
+        return getattr(generator, name)(*found[:count], **dict(zip(names, found[count:], strict=True)))
+
+    return draw
+
+
 class Draws:
     """The draws of one reading."""
 
     def __init__(self, reader: Expressions) -> None:
         self._reader = reader
-        self.streams: dict[int, Stream] = {}
+        self.streams: dict[int, Stream | Asked] = {}
+        self.asked: set[int] = set()
+        """The `id` of each generator whose draws cannot be made ahead."""
         self.repeats = 1
         """How many times the inner loops around the present point run in one trip."""
 
@@ -172,7 +214,9 @@ class Draws:
         """Return what a method of a generator gives."""
         resolved = self._reader.world.resolved
         args, kwargs = [resolved(x) for x in args], {key: resolved(x) for key, x in kwargs.items()}
-        stream = self.streams.setdefault(id(generators.source_of(source)), Stream(source))
+        if (key := id(generators.source_of(source))) not in self.streams:
+            self.streams[key] = Asked(source) if id(source) in self.asked else Stream(source)
+        stream = self.streams[key]
         if stream.source is not source:
             raise Unrollable("it draws from two generators that share their state")
         if name in _SHIFTED:
@@ -183,24 +227,38 @@ class Draws:
             return self._shifted(stream, name, *_SHIFTED[name](*args, **kwargs))
         given = tuple(tuple(x) if isinstance(x, list) else x for x in (*args, *kwargs.values()))
         if not is_plain(given):
-            raise Unrollable(f"it draws from {name} with parameters that are arrays, or that vary")
-        try:
-            model = getattr(copy.deepcopy(source), name)(*args, **kwargs)
-        except Exception as error:
-            raise Unrollable(f"{name} raises {type(error).__name__}") from None
+            return self._varying(stream, name, args, kwargs)
+        model = _tried(name, lambda: getattr(copy.deepcopy(source), name)(*args, **kwargs))
         way = Way(name, given[: len(args)], tuple(zip(kwargs, given[len(args) :], strict=True)))
         if _STREAMS.get(name, name) in _PLAIN_STREAMS and numpy.asarray(model).dtype == float:
             way = Way(_STREAMS.get(name, name))
-        form = (
-            Form.ARRAY
-            if isinstance(model, numpy.ndarray)
-            else Form.PYTHON
-            if type(model) in PYTHON_DTYPES
-            else Form.SCALAR
-        )
-        return Symbol(self._next(stream, way, numpy.shape(model), supported(numpy.asarray(model).dtype)), form)
+        return Symbol(self._next(stream, way, numpy.shape(model), supported(numpy.asarray(model).dtype)), _form(model))
 
-    def _shifted(self, stream: Stream, name: str, plain: object, offset: object, scale: object, size: object) -> object:
+    def _varying(self, stream: Stream | Asked, name: str, args: Sequence[object], kwargs: dict[str, object]) -> Symbol:
+        """Return a draw whose parameters are arrays, or vary."""
+        algebra, parts = self._reader.algebra, list(leaves((args, kwargs)))
+        symbols = [x for x in parts if isinstance(x, Symbol)]
+        if "out" in kwargs or not all(is_static(x.shape) if isinstance(x, Symbol) else is_plain(x) for x in parts):
+            raise Unrollable(f"it draws from {name} with strange parameters")
+        draw = _with_symbols(name, args, kwargs)
+        examples = [_example(x, k) for k, x in enumerate(symbols)]
+        model = _tried(name, lambda: draw(copy.deepcopy(stream.source), *examples))
+        if isinstance(stream, Stream):
+            self.asked.add(id(stream.source))
+            raise ReadAgain
+        dtype = supported(numpy.asarray(model).dtype)
+        if dtype.kind in "fc":
+            algebra.floated += [(x.ref.buffer, algebra.builder.line) for x in symbols]
+        return Symbol(self._ask(stream, draw, [x.ref for x in symbols], numpy.shape(model), dtype), _form(model))
+
+    def _ask(self, stream: Asked, draw: Draw, given: Sequence[Ref], shape: tuple[int, ...], dtype: numpy.dtype) -> Ref:
+        algebra = self._reader.algebra
+        algebra.aliases.writes.append(Call(stream, Way(""), 0, 0))
+        return stream.ask(algebra.builder, draw, given, algebra.builder.new(shape, dtype))
+
+    def _shifted(
+        self, stream: Stream | Asked, name: str, plain: object, offset: object, scale: object, size: object
+    ) -> object:
         reader = self._reader
         algebra, b = reader.algebra, reader.builder
         parameters = [x for x in map(algebra.array, (offset, scale)) if is_number(x)]
@@ -230,8 +288,11 @@ class Draws:
             return Symbol(result.ref if shape else b.copy(result.ref), Form.ARRAY)
         return Symbol(result.ref, Form.PYTHON if all(form_of(x) is Form.PYTHON for x in parameters) else Form.EITHER)
 
-    def _next(self, stream: Stream, way: Way, shape: tuple[int, ...], dtype: numpy.dtype) -> Ref:
+    def _next(self, stream: Stream | Asked, way: Way, shape: tuple[int, ...], dtype: numpy.dtype) -> Ref:
         """Return the elements of the next call."""
+        if isinstance(stream, Asked):
+            args = (shape,) * bool(shape) if way.args is None else way.args
+            return self._ask(stream, operator.methodcaller(way.name, *args, **dict(way.kwargs)), (), shape, dtype)
         world, algebra, b = self._reader.world, self._reader.algebra, self._reader.builder
         item, buffer = new_array(shape, dtype), stream.arrays.setdefault(way, Buffer(dtype, 2, given=True))
         count = item.buffer.size
@@ -247,9 +308,7 @@ class Draws:
 
         expected, period, end = word(position), word(_LONGEST_PERIOD), b.index("add", start, count)
         in_turn = [b.test("equal", expected, code) for code in (0, stream.code(way, count))]
-        b.check(
-            b.map("logical_not", (b.map("logical_or", in_turn, BOOL),), BOOL), "its random draws come in another order"
-        )
+        b.check(b.map("logical_not", (b.map("logical_or", in_turn, BOOL),), BOOL), OUT_OF_ORDER)
         b.check(b.test("greater", end, stream.sizes.setdefault(way, new_array((), INT, given=True))), FULL)
         following = b.index("add", position, 1)
         following = b.index("multiply", following, b.copy(b.test("less", following, period), INT))

@@ -42,9 +42,9 @@ def run_call(call: Call, arrays: Iterable[numpy.ndarray]) -> None:
     except Exception as error:
         raise Stopped(f"{call.primitive.name} raised {type(error).__name__}") from error
     for target, value in zip(supply, found if call.several else (found,), strict=True):
-        if numpy.shape(value) != target.shape or numpy.asarray(value).dtype != target.dtype:
+        if (array := numpy.asarray(value)).shape != target.shape or array.dtype != target.dtype:
             raise Stopped(f"the shape or the dtype that {call.primitive.name} gives depends on the data")
-        target[...] = value
+        target[...] = array
 
 
 def _window(ref: Ref) -> Callable[[int], numpy.ndarray]:
@@ -67,6 +67,7 @@ class Native:
         self.given, self.written = places.given, places.written
         self._reasons, self._calls = text.reasons, text.calls
         self._windows = [[_window(x) for x in (*c.args, *c.results) if isinstance(x, Ref)] for c in text.calls]
+        self._last_views: list[tuple[bytes, list[numpy.ndarray]]] = [(b"", [])] * len(text.calls)
         self._words = numpy.array([*places.words, 0], numpy.int64)
         self._callback = self._call_back
         self._host: list[int] = []
@@ -87,8 +88,11 @@ class Native:
 
     def _call_back(self, number: int, start: int) -> None:
         windows = self._windows[number]
-        addresses = (ctypes.c_int64 * len(windows)).from_address(start)
-        run_call(self._calls[number], [window(at) for window, at in zip(windows, addresses, strict=True)])
+        addresses, (known, views) = ctypes.string_at(start, 8 * len(windows)), self._last_views[number]
+        if addresses != known:  # most trips pass the same ones
+            views = [window(at) for window, at in zip(windows, memoryview(addresses).cast("q"), strict=True)]
+            self._last_views[number] = addresses, views
+        run_call(self._calls[number], views)
 
     def bound(self, memory: Memory) -> Callable[[], None]:
         """Return `run` on the same arrays each time, without the cost of setting up. It serves one thread."""
