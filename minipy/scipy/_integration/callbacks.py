@@ -19,6 +19,7 @@ from minipy.dispatch.observer import Observer
 from minipy.errors import user_line
 from minipy.numpy._reducing.sorting import SEARCHSORTED
 from minipy.scipy._trials import trial
+from minipy.scipy.sparse._state import Sparse, plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,9 +58,13 @@ def stop_gradient(x: Operand) -> Any:
     return copy_of(hold(x), detach=True)
 
 
+def _value_of(x: object) -> object:
+    return x.asnumpy()[()] if isinstance(x, Value) else plain(x) if isinstance(x, Sparse) else x
+
+
 def values_of(x: ArrayLike | Sequence[Operand] | None) -> Any:
     """Return numbers, or nested sequences of them, with NumPy's in the place of minipy's."""
-    return map_nested(lambda part: part.asnumpy()[()] if isinstance(part, Value) else part, x)
+    return map_nested(_value_of, x)
 
 
 def as_floats(x: ArrayLike | Sequence[ArrayLike] | None) -> Any:
@@ -83,6 +88,8 @@ def pinned(x: Operand, value: ArrayLike) -> Any:
 
 class _Branches(Observer):
     """Takes down how far each choice that a function makes is from going the other way."""
+
+    follows_math = True  # or `math.sqrt` would look at a constant and not at a tracked value, and shift the numbering
 
     def __init__(self) -> None:
         self.margins: list[AnyArray] = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 import minipy.numpy as np
-from minipy.array.types import Operand
+from minipy.array.types import AnyArray, Operand
 from minipy.autodiff import tape
 from minipy.scipy._integration.callbacks import Callback, values_of
 from minipy.scipy._integration.refining import refined
@@ -101,8 +101,9 @@ def followed(
     samples: Sequence[float],
     points: Sequence[Operand],
     tolerances: tuple[float, float],
+    value: AnyArray,
 ) -> Any:
-    """Return about the integral, with its derivatives. SciPy has evaluated the integrand at `samples`."""
+    """Return about the integral, with its derivatives. SciPy has found `value` from the integrand at `samples`."""
     a, b = map(float, values_of(list(limits)))
     low, high, sign = min(a, b), max(a, b), 1 if a < b else -1
     inside = sorted({float(x) for x in samples if low < x < high})
@@ -130,6 +131,9 @@ def followed(
     crowded = inside[_SAMPLES_A_PANEL:-21:_SAMPLES_A_PANEL]
     if math.isinf(low) or math.isinf(high):
         crowded += [*inside[:: _SAMPLES_A_PANEL // 2], inside[-1]]
+        # Far out, the samples thin so fast that one panel would hold the whole of a tail between its nodes.
+        centre = next(filter(math.isfinite, (low, high, 0.0)))
+        crowded += {(x > centre, int(math.log1p(abs(x - centre)))): x for x in inside}.values()
     # Rounding swamps the derivative very near to a singularity that moves, so the panels beside one are wide.
     reach = {x: min(span / 8, *(abs(x - edge) / 3 for edge in edges - {x})) for x in moving}
     edges |= {x for x in crowded if all(abs(x - place) > width for place, width in reach.items())}
@@ -141,4 +145,4 @@ def followed(
         else:
             total = total + sign * beside(name, integrand, *panel, moving)
     sums = (functools.partial(_sum, integrand, panels, (inside[0], inside[-1]), rule) for rule in _rules())
-    return total + sign * refined(name, sums, *tolerances)
+    return total + sign * refined(name, sums, *tolerances, None if moving else sign * value)

@@ -173,13 +173,16 @@ def _integral(
         reason = KEPT.format(name)
     if reason:
         return refused(value, [*limits, *([] if wvar is None else [as_floats(wvar)]), *integrand.sources], reason)
+    if options.get("complex_func") and values_of(limits[0]) > values_of(limits[1]):
+        # Some versions of SciPy then put the limits in order and keep the sign. The derivative is that of their value.
+        limits = limits[::-1] if scipy.integrate.quad(abs, 1, 0, complex_func=True)[0].real > 0 else limits
     if kind:
         integrand = _Section(integrand, weight=functools.partial(_weight, kind, limits, as_floats(wvar)))
     if kind in ("cos", "sin"):  # SciPy needs no nodes for the waves
         a, b = values_of(list(limits))
         samples = [*samples, *numpy.linspace(a, b, int(abs(values_of(wvar) * (b - a)) * 8))]
     points = () if options.get("points") is None else list(options["points"])
-    return pinned(followed(name, integrand, limits, samples, points, (rtol, max(atol, 1e-14 * size))), value)
+    return pinned(followed(name, integrand, limits, samples, points, (rtol, max(atol, 1e-14 * size)), value), value)
 
 
 def _single(

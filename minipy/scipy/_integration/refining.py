@@ -92,8 +92,19 @@ def move_alike(functions: Iterable[Callable[[], Operand]]) -> bool:
     return all(max(_change(probes[0], x, 0), _change(x, probes[0], 0)) < _CLOSE for x in probes[1:])
 
 
-def refined(name: str, attempts: Iterable[Callable[[], AnyArray]], rtol: float, atol: float) -> Any:
-    """Return the result of the first attempt whose derivatives agree with those of the one before."""
+def _misses(result: AnyArray, value: AnyArray | None, rtol: float, atol: float) -> bool:
+    if value is None:
+        return False
+    return bool(numpy.abs(values_of(result) - value).max() > _SLACK * (atol + rtol * numpy.abs(value).max()))
+
+
+def refined(
+    name: str, attempts: Iterable[Callable[[], AnyArray]], rtol: float, atol: float, value: AnyArray | None = None
+) -> Any:
+    """Return the result of the first attempt whose derivatives agree with those of the one before.
+
+    Two attempts can agree by missing the same part, so they must also give SciPy's `value`, if that is known.
+    """
     wanted = min(max(_SLACK * rtol, _FINEST), 0.03)
     old, change, lost = None, math.inf, 0
     result: Any = None
@@ -107,9 +118,11 @@ def refined(name: str, attempts: Iterable[Callable[[], AnyArray]], rtol: float, 
                 return result  # the backward pass raises this again, if it comes here
             if old is not None:
                 before, change = change, _change(old, new, min(atol / wanted, 1.0))
-                if change <= min(wanted / 3, _CLOSE):
+                if change <= min(wanted / 3, _CLOSE) and not _misses(coarser, value, rtol, atol):
                     return coarser  # whose backward pass is shorter
-                if change <= wanted or before / 4 < change <= _ROUGH:
+                if (change <= wanted or before / 4 < change <= _ROUGH) and not _misses(
+                    result, value, _CLOSE + rtol, atol
+                ):
                     return result
         old, lost = new, lost + any(numpy.isnan(g).any() for g in new.values())
         if lost > 4:
