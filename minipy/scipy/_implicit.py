@@ -31,7 +31,8 @@ Residual = Callable[[Value], Value]
 
 _WORST_CONDITION = 1e13
 _LONGEST_STEP = 0.01  # of Newton's method from a true solution, relative to the unknowns or to 1
-_SHORTEST_STEP = 1e-6  # that is tried, to see whether it leads closer
+_BEYOND_ROUNDING = 1e-6  # a step that is too long to come from rounding
+_BACK = 1e-3  # the part of a step that is taken the other way
 
 
 class Box(NamedTuple):
@@ -127,18 +128,36 @@ DIVIDE: Primitive = Primitive(
 """`g` divided by a constant Jacobian. It raises unless `x`, with the residual `r`, is an isolated solution."""
 
 
+def _length(step: numpy.ndarray, x: numpy.ndarray) -> float:
+    return abs(step).max(initial=0) / max(1, abs(x).max(initial=0))
+
+
 def _doubtful_step(jacobian: numpy.ndarray, r: numpy.ndarray, x: numpy.ndarray) -> numpy.ndarray:
     """Return Newton's step if its length fits a loose tolerance and a small kink alike, and otherwise zeros."""
     step = (_solved(jacobian.astype(float), r, r, False) or [numpy.zeros(x.shape)])[0]
-    length = abs(step).max(initial=0) / max(1, abs(x).max(initial=0))
-    is_doubtful = max(_SHORTEST_STEP, 1e3 * numpy.finfo(x.dtype).eps) < length <= _LONGEST_STEP
+    is_doubtful = (abs(step) > 1e3 * numpy.spacing(abs(x))).any() and _length(step, x) <= _LONGEST_STEP
     return step.astype(x.dtype) if is_doubtful else numpy.zeros_like(x)
 
 
-def _warn_of_kink(jacobian: numpy.ndarray, step: numpy.ndarray, r: numpy.ndarray, *, call: str) -> numpy.ndarray:
-    """`r` is the residual after `step`. Where the equation is smooth, the next step is far shorter."""
-    solved = _solved(jacobian.astype(float), r, r, False) if step.any() else None
-    if solved is not None and abs(solved[0]).max() > abs(step).max() / 2:
+def _warn_of_kink(
+    jacobian: numpy.ndarray,
+    x: numpy.ndarray,
+    step: numpy.ndarray,
+    beyond: numpy.ndarray,
+    back: numpy.ndarray,
+    *,
+    call: str,
+) -> numpy.ndarray:
+    """`beyond` is the residual after `step`, and `back` that a little the other way.
+
+    Where the equation is smooth, the next step is far shorter. It is no shorter where the residual is only rounding
+    either, but rounding does not follow the Jacobian on the way back. So the units of `x` do not matter.
+    """
+    solved = _solved(jacobian.astype(float), beyond, back, False) if step.any() else None
+    if solved is None or not abs(solved[0]).max() > abs(step).max() / 2:
+        return step
+    is_steady = abs(solved[1] - (1 + _BACK) * step).max() < 0.02 * _BACK * abs(step).max()
+    if is_steady or _length(step, x) > max(_BEYOND_ROUNDING, 1e3 * numpy.finfo(x.dtype).eps):
         warn(
             f"The solution from {call} seems to lie at a kink or a jump, as of abs or maximum: Newton's method gets no "
             "closer from there. Its derivative would then be wrong. Smooth the function, or write the kink as a bound; "
@@ -158,8 +177,8 @@ def _probe(residual: Residual, jacobian: Value, r: Value, x: Value, name: str, l
         return
     # The function need not be defined there.
     with trial(name, line), numpy.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
-        beyond = detached(residual(x - step))
-        _WARN_OF_KINK.apply(jacobian, step, beyond, call=f"{name} ({line})")
+        beyond, back = (detached(residual(x + part * step)) for part in (-1, _BACK))
+        _WARN_OF_KINK.apply(jacobian, x, step, beyond, back, call=f"{name} ({line})")
 
 
 def _step_rule(
@@ -203,6 +222,7 @@ def solution(
     # `minipy.math` makes a Python float of what is not tracked, and a trace would hold only for that value.
     variable = lambda x: copy_of(x) if current().observer is None else _marked(copy_of(x), tracked)
     r, bounded = residual(variable(start)), lambda x, r: r
+    pull: Callable[[Value], Any] = numpy.zeros_like
     if box is not None:
         # Some methods never quite reach a bound. It holds an unknown if Newton's step would take that past it.
         slope, curvature = detached(r), abs(numpy.diagonal(jacobian))
@@ -212,10 +232,12 @@ def solution(
         low, high = low & (slope >= 0), high & (slope <= 0)
         jacobian = numpy.where((low | high)[:, None], numpy.eye(start.size), jacobian)
         bounded = lambda x, r: numpy.where(low, x - box.lower, numpy.where(high, x - box.upper, r))
+        # A kink just before a bound looks held too, until the slope at the bound is seen to lead back.
+        pull = lambda r: numpy.where((low & (r < 0)) | (high & (r > 0)), r / curvature, 0)
     # With the mark, the rule runs even if only the first guess is tracked, and raises if that guess could matter.
     x, r, mark = start, bounded(start, r), _marked(fresh(numpy.float64(0)), tracked)
     at_start = jacobian, detached(r), start
-    _probe(lambda x: bounded(x, residual(variable(x))), *at_start, name, line)
+    _probe(lambda x: bounded(x, there := residual(variable(x))) + pull(there), *at_start, name, line)
     for order in range(len(tape.sources((r, mark)))):
         if order:
             r = bounded(x, residual(copy_of(x)))

@@ -434,3 +434,33 @@ def test_a_solution_at_a_small_kink_warns(solve, wrap):
         assert [float(slope(p)) for p in (0.5, 0.6)] == pytest.approx([1, 1])
     with pytest.warns(minipy.GradientWarning, match="kink or a jump"):
         slope(0.001)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, minipy.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda p: optimize.brentq(lambda x: 1e9 * x - p + 0.2 * np.sign(x), -1e-9, 1e-9, xtol=1e-22),
+        lambda p: (
+            optimize.minimize_scalar(
+                lambda x: (1e9 * x - p) ** 2 + 0.4e9 * abs(x), bounds=(-1e-11, 1e-9), options={"xatol": 1e-22}
+            ).x
+        ),
+    ],
+    ids=["jump", "kink near a bound"],
+)
+@pytest.mark.filterwarnings("ignore:A higher derivative passes")
+def test_a_kink_warns_whatever_the_units(solve, wrap):
+    slope = wrap(grad(solve))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", minipy.GradientWarning)
+        assert [float(slope(p)) for p in (0.5, 0.6)] == pytest.approx([1e-9, 1e-9], abs=0, rel=1e-6)
+    with pytest.warns(minipy.GradientWarning, match="kink or a jump"):
+        slope(0.1)
+
+
+@pytest.mark.filterwarnings("error::minipy.errors.GradientWarning")
+def test_rounding_at_a_root_of_zero_is_no_kink():
+    for p in numpy.linspace(0.3, 3, 40):
+        slope = grad(lambda q: optimize.brentq(lambda x: np.sinh(x + p) - np.sinh(q), -1, 2, xtol=1e-18))(p)  # noqa: B023
+        assert slope == pytest.approx(1)
