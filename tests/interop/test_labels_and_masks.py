@@ -47,6 +47,13 @@ def assigned(np, p):
 
 CASES = {
     "assignment": assigned,
+    "windows": lambda np, p: (F * p).rolling(2).mean() + (F * p).rolling(3, 2, center=True).std(ddof=0),
+    "windows with gaps": lambda np, p: (F * p).b.expanding(2).var() + (F * p).b.rolling(2, 0, closed="left").sum(),
+    "windows in time": lambda np, p: (
+        (p * pandas.Series(P, pandas.to_datetime([0, 1, 5], unit="D"))).rolling("2D").max()
+    ),
+    "changes": lambda np, p: (F * p + 1).ffill().pct_change().bfill(),
+    "a masked row": lambda np, p: np.ma.atleast_2d(p * M),
     "groups": lambda np, p: (
         (p[0] * F["b"] + p[1]).groupby(["x", "y", None, "y"]).mean() + (p * S).groupby(list("yyx"), sort=False).sum()
     ),
@@ -161,7 +168,8 @@ def test_stop_gradient():
 
 
 REFUSED = {
-    "a method": lambda p: (p * S).rolling(2),
+    "a method": lambda p: (p * S).ewm(2),
+    "a method of windows": lambda p: (p * S).rolling(2).skew(),
     "a frame's own product": lambda p: F @ p,
     "in place": lambda p: in_place(S.copy(), p),
     "repeated labels": lambda p: p * S + pandas.Series([1.0, 2.0], index=["a", "a"]),

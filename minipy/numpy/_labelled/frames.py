@@ -27,6 +27,7 @@ from minipy.numpy._labelled.base import (
     statistic,
 )
 from minipy.numpy._labelled.groups import Groups
+from minipy.numpy._labelled.windows import Windows
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import COMPOSITES, DIRECT, ROUTERS
 
@@ -248,6 +249,8 @@ class Labelled(Carrier):
             return getattr(self._model, name)
         if name in _REARRANGE:
             return functools.partial(self._rearranged, name)
+        if name in ("dropna", "ffill", "bfill"):
+            return functools.partial(self._around_gaps, name)
         if name in (*STATISTICS, "median", "cumsum", "cumprod"):
             return functools.partial(self._statistic, name)
         if name in _NAMED_OPERATORS:
@@ -307,6 +310,21 @@ class Labelled(Carrier):
             refuse("groupby of a frame", "Select one column first.")
         return Groups(self._array, self._model.groupby(_key(by), **options), _labelled)
 
+    def _windows(self, kind: str, *args: object, **options: object) -> Windows:
+        if options.get("win_type") or options.get("on") or args[3:]:
+            refuse("Windows with `win_type` or `on`", self._remedy)
+        rows = sys.modules["pandas"].Series(numpy.arange(len(self), dtype=float), self._model.index)
+        model = getattr(self._model, kind)(*args, **options).count()
+        return Windows(self._array, getattr(rows, kind)(*args, **options), lambda values: _labelled(values, model))
+
+    rolling, expanding = functools.partialmethod(_windows, "rolling"), functools.partialmethod(_windows, "expanding")
+
+    def pct_change(self, periods: int = 1) -> Any:
+        """Return each value over an earlier one, less 1."""
+        if numpy.isnan(self._array).any() and int(sys.modules["pandas"].__version__.split(".")[0]) < 3:
+            refuse("pct_change with gaps", "Fill them or drop them first.")  # pandas 2 fills them
+        return self / self.shift(periods) - 1
+
     def diff(self, periods: int = 1, axis: int | str = 0) -> Any:
         """Return each value less an earlier one."""
         return self - self.shift(periods, axis=axis)
@@ -323,10 +341,12 @@ class Labelled(Carrier):
             refuse("fillna with several values", self._remedy)
         return _labelled(numpy.where(numpy.isnan(self._array), value, self._array), self._model)
 
-    def dropna(self, *, axis: int | str = 0, how: str = "any") -> Any:
-        """Return the rows, or the columns, that have no NaN."""
+    def _around_gaps(self, name: str, **options: object) -> Any:
+        """Return the result of a method that moves the values by where the NaNs are."""
+        if options.get("inplace"):
+            refuse(f"{name} with `inplace`", "Leave that out.")
         gaps = numpy.array(numpy.isnan(self._array))
-        return self._moved(lambda positions: positions.mask(gaps).dropna(axis=axis, how=how))
+        return self._moved(lambda positions: getattr(positions.mask(gaps), name)(**options))
 
 
 class _Indexer:

@@ -215,11 +215,13 @@ def call_of_ma(name: str, original: Function, args: Args, kwargs: Kwargs) -> Any
         return _paired(original, numpy.where, args, kwargs)
     if name == "dot" and len(args) == 2 and not kwargs:
         return _dot(*args)
+    if name in ("atleast_1d", "atleast_2d", "atleast_3d") and len(args) == 1:
+        return _masked(*args)._rearranged(getattr(numpy, name))
     if name == "isMaskedArray":
         return isinstance(args[0], Masked)
     if name in ("getmask", "getmaskarray", "is_masked"):
         return _masked(*args).mask if name != "is_masked" else bool(_masked(*args).mask.any())
-    if name in (*STATISTICS, "cumsum", "count", "filled", "compressed", "ravel", "reshape", "transpose") and args:
+    if name in (*STATISTICS, "cumsum", "count", "filled", "compressed", *_REARRANGE) and args:
         return getattr(_masked(args[0]), name)(*args[1:], **kwargs)
     return refuse(f"numpy.ma.{name}, with these arguments,", Masked._remedy)
 
