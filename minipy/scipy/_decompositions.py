@@ -87,20 +87,6 @@ def _eigvalsh(a: ArrayLike, b: ArrayLike | None = None, **options: Any) -> AnyAr
     return _eigh(a, b, eigvals_only=True, **options)
 
 
-@composite(linalg.eigvals)
-def _eigvals(
-    a: ArrayLike,
-    b: ArrayLike | None = None,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
-) -> AnyArray:
-    if b is not None or homogeneous_eigvals:
-        raise Unsupported("the problem is a generalised one")
-    values = numpy.linalg.eigvals(*floating(a))
-    return convert.array(values, numpy.result_type(values.dtype, numpy.complex64))
-
-
 @composite(linalg.svd)
 def _svd(
     a: ArrayLike,
@@ -171,5 +157,5 @@ def _pinv(
     return inverse, (spectrum() > (cutoff * spectrum()[..., 0])[..., None]).sum(-1)
 
 
-miniature.suits(linalg.eigh, linalg.eigvalsh, linalg.eigvals, linalg.svd, linalg.svdvals, linalg.qr)
+miniature.suits(linalg.eigh, linalg.eigvalsh, linalg.svd, linalg.svdvals, linalg.qr)
 miniature.suits(linalg.norm, linalg.pinv)

@@ -12,10 +12,13 @@ from numpy import exp, log, log1p, where
 from scipy import stats
 
 from minipy.array.types import AnyArray, Args, ArrayLike, Function, Kwargs
+from minipy.autodiff import tape
+from minipy.autodiff.host_call import stored_in
 from minipy.basics.pickling import made_by
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import COMPOSITES, composite
+from minipy.scipy._copies import FOLLOWED, follow
 from minipy.scipy._namespace import lift_function
 from minipy.scipy._rules import refused
 
@@ -25,6 +28,8 @@ Support = Callable[..., tuple[AnyArray | float, AnyArray | float]]
 """From the shape parameters to the ends of the standard form's support."""
 
 DISTRIBUTIONS: dict[str, "Distribution"] = {}
+_METHODS = "pdf logpdf pmf logpmf mean var entropy"
+_OF_ONE_VARIABLE = "cdf logcdf sf logsf ppf isf median interval support std stats moment nnlf"
 _VALID: dict[str, Callable[..., AnyArray | bool]] = {}
 
 
@@ -97,8 +102,11 @@ class Frozen(_StandIn):
 
     def __getattr__(self, name: str) -> Any:
         method = None if name.startswith("_") else getattr(self._family._original, name, None)
-        if inspect.ismethod(method) and method in COMPOSITES:
-            return functools.partial(getattr(self._family, name), **self._parameters)
+        if inspect.ismethod(method) and (
+            method in COMPOSITES or (method in FOLLOWED and any(map(tape.is_tracked, stored_in((self._parameters,)))))
+        ):
+            bound = functools.partial(getattr(self._family, name), **self._parameters)
+            return (lambda moments="mv": bound(moments=moments)) if name == "stats" else bound
         return super().__getattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,7 +134,9 @@ def _signature(name: str) -> inspect.Signature:
 def declare(name: str) -> stats.rv_continuous | stats.rv_discrete:
     """Give `minipy.scipy.stats` its own version of a family, and return SciPy's."""
     DISTRIBUTIONS[name] = Distribution(name)
-    return getattr(stats, name)
+    original = getattr(stats, name)
+    follow(original, f"{_METHODS} {_OF_ONE_VARIABLE}" if hasattr(original, "shapes") else _METHODS)
+    return original
 
 
 def double(x: ArrayLike) -> AnyArray:

@@ -7,10 +7,10 @@ import numpy
 from numpy import exp, log, log1p
 from scipy import special
 
-from minipy.array.types import AnyArray
+from minipy.array.types import AnyArray, Cotangents
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.numpy._routing.registry import composite
-from minipy.numpy._routing.ufuncs import lift_ufunc
+from minipy.numpy._routing.ufuncs import lift_ufunc, pointwise
 from minipy.scipy._rules import define
 from minipy.scipy._tails import GAUSSIAN_FROM, gaussian_excess, in_tail
 
@@ -40,6 +40,16 @@ define(
     special.boxcox1p,
     lambda g, x, y: chain(g, (1 + x) ** (y - 1)),
     lambda g, x, y: chain(g, _boxcox_slope(log1p(x), y)),
+)
+define(
+    special.inv_boxcox,
+    lambda g, out, y: chain(g, out ** (1 - y)),
+    lambda g, out, y: chain(g, -(out ** (1 - y)) * _boxcox_slope(log(out), y)),
+)
+define(
+    special.inv_boxcox1p,
+    lambda g, out, y: chain(g, (1 + out) ** (1 - y)),
+    lambda g, out, y: chain(g, -((1 + out) ** (1 - y)) * _boxcox_slope(log1p(out), y)),
 )
 
 
@@ -105,3 +115,20 @@ define(special.ndtri_exp, lambda g, out: chain_over(g, _normal_hazard(out)))
 
 define(special.expi, lambda g, x: chain(g, exp(x) / x))
 define(special.exp1, lambda g, x: chain(g, -exp(-x) / x))
+define(
+    special.expn,
+    "order",
+    lambda g, x, y: chain(g, -numpy.where(x > 0, special.expn(abs(x - 1), y), exp(-y) * (1 + y) / y**2)),
+)
+
+
+def _through_each(g: Cotangents, *slopes: AnyArray) -> Any:
+    """Return the cotangent of the argument of a function with several results."""
+    return sum(chain(part, slope) for part, slope in zip(g, slopes, strict=True) if part is not None)
+
+
+pointwise(special.sici, lambda g, x: _through_each(g, numpy.sinc(x / math.pi), chain_over(numpy.cos(x), x)))
+pointwise(
+    special.fresnel, lambda g, x: _through_each(g, numpy.sin(math.pi / 2 * x * x), numpy.cos(math.pi / 2 * x * x))
+)
+pointwise(special.airy, lambda g, out, x: _through_each(g, out[1], x * out[0], out[3], x * out[2]))

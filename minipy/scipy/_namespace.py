@@ -18,8 +18,8 @@ from minipy.array.values import Value, wrap
 from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.dispatch.scope import current
-from minipy.errors import TrackedValueError, user_line
-from minipy.numpy._routing.registry import COMPOSITES, WRITTEN, call, lift
+from minipy.errors import TrackedValueError, Unsupported, user_line
+from minipy.numpy._routing.registry import COMPOSITES, WRITTEN, call, lift, pass_through
 from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.scipy._attempt import attempt
 
@@ -78,6 +78,10 @@ class _Report:
         self.result = result
 
 
+def _opened(result: object) -> object:
+    return result.result if type(result) is _Report else result
+
+
 def _writable(x: object) -> object:
     return x.copy(order="K") if isinstance(x, numpy.ndarray) and not x.flags.writeable else x
 
@@ -119,8 +123,11 @@ def lift_function(original: Function) -> Function:
         name = f"{'.'.join(module.split('.')[:2])}.{original.__name__}"
         may_repeat = on_host not in WRITTEN and kwargs.get("out") is None
         tracked = any(map(tape.is_tracked, stored_in((args, kwargs))))
-        if tracked and may_repeat and (followed := attempt(original, name, args, kwargs)):
-            return followed.result
+        try:
+            if tracked and may_repeat and (followed := attempt(original, name, args, kwargs)):
+                return followed.result
+        except Unsupported as error:
+            return _opened(pass_through(on_host, args, kwargs, str(error)))
         try:
             return on_plain_values(args, kwargs)
         except TrackedValueError:
@@ -141,7 +148,7 @@ def lift_function(original: Function) -> Function:
             # A replay would miss what callbacks and objects hold, so the trace follows this as it does user code.
             args, kwargs = _for_scipy((args, kwargs), "one of its arguments", original.__name__, user_line())
             result = map_nested(lambda x: wrap(x) if hasattr(x, "dtype") else x, on_host(*args, **kwargs))
-        return result.result if type(result) is _Report else result
+        return _opened(result)
 
     return function
 

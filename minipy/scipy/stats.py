@@ -4,6 +4,7 @@ import scipy.stats as _original
 
 from minipy.scipy import (  # noqa: F401
     _continuous,
+    _density,
     _discrete,
     _elementary,
     _moments,
@@ -12,7 +13,23 @@ from minipy.scipy import (  # noqa: F401
     _summaries,
     _truncated,
 )
+from minipy.scipy._copies import follow as _follow
 from minipy.scipy._distributions import DISTRIBUTIONS as _DISTRIBUTIONS
+from minipy.scipy._distributions import declare as _declare
 from minipy.scipy._namespace import mirror as _mirror
 
-__getattr__, __dir__ = _mirror(globals(), _original, _DISTRIBUTIONS)
+# Near a skew of 0, `pearson3` takes the normal distribution, which has no slope in the skew.
+for _name, _family in vars(_original).items():
+    if isinstance(_family, (_original.rv_continuous, _original.rv_discrete)) and _name != "pearson3":
+        _declare(_name)
+for _name in "multivariate_t multinomial dirichlet_multinomial wishart matrix_normal".split():
+    _declare(_name)
+_follow(_original.norm, "fit")
+_follow(
+    _original,
+    """binned_statistic binned_statistic_2d binned_statistic_dd boxcox boxcox_llf differential_entropy
+    energy_distance kstat scoreatpercentile ttest_1samp ttest_ind ttest_ind_from_stats
+    ttest_rel wasserstein_distance yeojohnson""",
+)
+
+__getattr__, __dir__ = _mirror(globals(), _original, _DISTRIBUTIONS | {"gaussian_kde": _density.gaussian_kde})

@@ -12,7 +12,7 @@ def test_the_coverage_page_is_current():
 def test_the_census_tells_the_two_classes_apart():
     for path, known, unknown in [
         ("special", "ellipk", "struve"),
-        ("stats", "zscore", "levy"),
+        ("stats", "zscore", "shapiro"),
         ("interpolate", "splev", "make_splprep"),
         ("optimize", "brentq", "linprog"),
     ]:

@@ -6,6 +6,7 @@ import numpy
 import pytest
 
 import minipy
+import minipy.math
 import minipy.numpy as np
 from minipy.errors import NoGradientFuncError
 
@@ -443,3 +444,57 @@ def test_rules_for_samples(name):
     close(np.sum(gradient * direction), (loss(ahead, scipy_integrate) - loss(behind, scipy_integrate)) / 2e-6)
     expected = (minipy.grad(loss)(ahead) - minipy.grad(loss)(behind)) / 2e-6
     close(minipy.hessian_vector_product(loss)(data, direction), expected)
+
+
+def test_a_switch_after_a_call_of_math():
+    def height(p):
+        def rate(t, y):
+            return [0 * minipy.math.sqrt(y[0]) + (1.0 if y[0] < p else 2.0) * (y[0] > -5)]
+
+        return integrate.solve_ivp(rate, (0, 1), [p / 3], rtol=1e-8, atol=1e-10).y[0, -1]
+
+    assert minipy.grad(height)(1.2) == pytest.approx(-1 / 3, rel=1e-4)  # the height is 2 - p / 3
+
+
+def test_a_complex_integral_backwards_has_the_slope_of_scipys_value():
+    area = lambda si, p: si.quad(lambda x: p * x + 1j, 1, 0, complex_func=True)[0].real
+    assert minipy.grad(lambda p: area(integrate, p))(2.0) == pytest.approx(area(scipy_integrate, 1.0))
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_sparse_jacobian_may_be_tracked(is_function):
+    def last(k):
+        matrix = sparse.diags(-k * np.ones(2), format="csc")
+        jac = (lambda t, y: matrix) if is_function else matrix
+        return integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0, 2.0], "Radau", jac=jac).y[0, -1]
+
+    assert minipy.grad(last)(1.0) == pytest.approx(-math.exp(-1), rel=1e-3)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, minipy.jit], ids=["eager", "jit"])
+def test_a_boundary_value_problem(wrap):
+    def string(p):
+        """Return the lowest frequency of a string, and its height at a point."""
+        found = integrate.solve_bvp(
+            lambda x, y, k: np.vstack([y[1], -(k[0] ** 2) * p[0] * y[0]]),
+            lambda a, b, k: np.array([a[0], b[0], a[1] - p[2]]),
+            np.linspace(0, p[1], 9),
+            np.array([np.sin(np.linspace(0, np.pi, 9)), np.cos(np.linspace(0, np.pi, 9))]) / 4,
+            p=[3.0],
+            tol=1e-4,
+        )
+        return found.p[0] + found.sol(p[2])[0]
+
+    exact = lambda p: np.pi / p[1] / np.sqrt(p[0]) + p[2] * p[1] / np.pi * np.sin(np.pi * p[2] / p[1])
+    slope = wrap(minipy.grad(string))
+    for p in (P, P * 1.01):
+        numpy.testing.assert_allclose(slope(p), minipy.grad(exact)(p), rtol=1e-3)
+    with pytest.raises(NoGradientFuncError, match="solve_bvp, which did not converge"):
+        ends = lambda a, b: np.array([a[0] - 1])
+        minipy.grad(lambda k: integrate.solve_bvp(lambda x, y: k * y, ends, [0, 1], [[1, 1]], max_nodes=2).y.sum())(9.0)
+
+
+def test_a_tail_between_distant_samples_counts():
+    bump = lambda x: numpy.exp(-9 * numpy.hypot(1, x))
+    area = lambda p: integrate.quad(lambda x: p * bump(x), -np.inf, np.inf)[0]
+    assert minipy.grad(area)(1.0) == pytest.approx(2 * special.k1(9.0), rel=1e-6)

@@ -96,7 +96,7 @@ def test_callbacks_work_inside_grad():
         lambda a: sp.special.struve(0, a),
         lambda a: sp.special.zeta(a),
         lambda a: a * sp.stats.mstats.idealfourths(a * np.arange(5))[0],  # a list of NumPy's scalars
-        lambda a: sp.stats.ttest_1samp(a ** np.arange(4), 0).statistic,
+        lambda a: sp.stats.shapiro(a ** np.arange(4)).statistic,
         lambda a: scipy.special.struve(0, a),
         lambda a: scipy.special.logsumexp(a * np.ones(2)),
     ],

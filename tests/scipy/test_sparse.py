@@ -296,7 +296,7 @@ def test_products_on_every_engine(engine):
         (lambda x: linalg.lsqr(system(OURS, x), V)[3], "beside the solution"),
         (lambda x: linalg.spilu(system(OURS, x)).solve(V), "spilu"),
         (lambda x: linalg.splu(system(OURS, x)).U.diagonal(), "splu"),
-        (lambda x: linalg.expm_multiply(system(OURS, x), V), "expm_multiply"),
+        (lambda x: linalg.expm_multiply(linalg.aslinearoperator(system(OURS, x)) * 2, V, traceA=0), "expm_multiply"),
         (lambda x: linalg.eigsh(sparse.diags(x[0] * numpy.array([1, 2, 3, 5, 5.0])), 2)[1], "repeated"),
         (lambda x: numpy.asarray(system(OURS, x)), "minipy.scipy"),
     ],

@@ -10,6 +10,7 @@ import numpy
 import scipy
 
 from minipy.numpy._routing.registry import COMPOSITES, DIRECT
+from minipy.scipy._copies import FOLLOWED
 from minipy.scipy._distributions import Distribution
 from minipy.scipy._interpolate.functions import OTHERS
 from minipy.scipy._interpolate.objects import Interpolant
@@ -21,6 +22,9 @@ MODULES = """fft fftpack integrate interpolate linalg ndimage optimize signal sp
 PLAIN_PYTHON = {"integrate.fixed_quad"}
 """What needs no registration, since SciPy's own code keeps the gradient."""
 
+COPIED = ("*",)
+"""In the place of the methods of a distribution that has only copies of SciPy's code."""
+
 HEAD = """# SciPy coverage
 
 What has a derivative in `minipy.scipy`, and what is left, for SciPy {version}. [SciPy](scipy.md) names the arguments
@@ -28,8 +32,8 @@ and options that have none. `python tests/support/scipy_census.py` writes this p
 test fails if it is out of date.
 
 A name that is left still gives SciPy's values. With a tracked argument it keeps the gradient if its code is plain
-Python over NumPy, and otherwise raises `NoGradientFuncError`. Many of them, such as those that count, label or design
-a filter, have no derivative by nature. No name is registered in the modules that are not listed.
+Python over NumPy, and otherwise raises `NoGradientFuncError`. Many of them, such as those that count or label, have
+no derivative by nature. No name is registered in the modules that are not listed.
 
 | Module | With a derivative | Left |
 |---|---|---|
@@ -44,7 +48,7 @@ def _has_derivative(module, name, original):
     ours = getattr(module, name)
     if isinstance(original, numpy.ufunc):
         return ours.apply is not None
-    if original in COMPOSITES or original in DIRECT:
+    if original in COMPOSITES or original in DIRECT or original in FOLLOWED:
         return True
     if "sparse" in module.__name__ and inspect.isfunction(original):
         return original in getattr(sys.modules.get("minipy.scipy.sparse._functions"), "FOLLOWED", ())
@@ -55,7 +59,8 @@ def _has_derivative(module, name, original):
 def _methods(member):
     if isinstance(member, Distribution):
         methods = (getattr(member._original, name, None) for name in dir(member) if name[0] != "_")
-        return tuple(method.__name__ for method in methods if inspect.ismethod(method) and method in COMPOSITES)
+        own = tuple(method.__name__ for method in methods if inspect.ismethod(method) and method in COMPOSITES)
+        return own or COPIED
     if isinstance(member, type) and issubclass(member, Interpolant):
         return tuple(sorted(name.strip("_") for name in member._formulas if name != "__init__"))
     return ()
@@ -89,9 +94,12 @@ def render():
         sections.append(f"## {path}")
         if plain := groups.pop(()):
             sections.append(textwrap.fill(f"**With a derivative:** {_spelled(plain)}", 120))
+        copied = groups.pop(COPIED, ())
         if groups:
             table = (f"| {_spelled(names)} | {_spelled(methods)} |" for methods, names in groups.items())
             sections.append("\n".join(["| Objects | Methods with a derivative |", "|---|---|", *table]))
+        if copied:
+            sections.append(textwrap.fill(f"**In the methods that SciPy writes as formulas:** {_spelled(copied)}", 120))
         if left:
             sections.append(textwrap.fill(f"**Left:** {_spelled(left)}", 120))
     return HEAD.format(version=VERSION) + "".join(rows) + "\n" + "\n\n".join(sections) + "\n"

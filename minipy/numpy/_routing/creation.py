@@ -156,6 +156,7 @@ def _array(
         rehearse(numpy.array, (object, dtype), {"ndmin": ndmin, "ndmax": ndmax})
     if type(ndmin) is not int or not (copy is None or type(copy) is bool):
         numpy.array(numpy.zeros(1), copy=copy, ndmin=convert.plain(ndmin))
+        copy = None if getattr(copy, "name", None) == "IF_NEEDED" else bool(copy)  # that mode is neither true nor false
     dtype = None if dtype is None else numeric(dtype)
     if isinstance(object, Array):
         x = convert.array(object)

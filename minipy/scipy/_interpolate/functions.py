@@ -6,13 +6,14 @@ from typing import Any
 from scipy import interpolate
 
 from minipy.array.types import Function
-from minipy.scipy._interpolate import bsplines, fitpack, lagrange, piecewise, tables
+from minipy.scipy._interpolate import bsplines, fitpack, lagrange, piecewise, scattered, tables
 from minipy.scipy._interpolate.objects import CLASSES, route
 
 _FORMULAS: list[Function] = [
     *(bsplines.make_interp_spline, bsplines.make_lsq_spline, bsplines.make_smoothing_spline),
     *(fitpack.splrep, fitpack.splev, fitpack.splint, fitpack.splder, fitpack.splantider, fitpack.bisplev),
     *(fitpack.make_splrep, piecewise.pchip_interpolate, tables.interpn, lagrange.barycentric_interpolate),
+    scattered.griddata,
 ]
 
 

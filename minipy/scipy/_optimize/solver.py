@@ -52,9 +52,9 @@ def _on_host(original: Function, /, **arguments: object) -> object:
 class Problem:
     """One call of a solver. `arguments` holds those that were given, by name."""
 
-    def __init__(self, original: Function, arguments: Kwargs) -> None:
+    def __init__(self, original: Function, arguments: Kwargs, module: str) -> None:
         self.original, self.arguments = original, arguments
-        self.name = f"scipy.optimize.{original.__name__}"
+        self.name = f"{module}.{original.__name__}"
         self._run = Run(None, [])
 
     def bind(self, *names: str, wraps_args: bool = True) -> Callback:
@@ -158,7 +158,7 @@ def front(original: Function, implementation: Callable[[Problem], object], modul
         arguments = dict(signature.bind(*args, **kwargs).arguments)
         for name in extra:
             arguments |= arguments.pop(name, {})
-        return implementation(Problem(original, arguments))
+        return implementation(Problem(original, arguments, module))
 
     function.__module__ = f"minipy.{module}"
     return function
