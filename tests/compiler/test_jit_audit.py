@@ -365,6 +365,7 @@ def in_a_thread():
         (lambda: uuid.uuid4(), "uuid.uuid4"),
         (lambda: os.urandom(1), "os.urandom"),
         (lambda: os.getpid(), "os.getpid"),
+        (lambda: int.__subclasses__(), "__subclasses__"),
         (lambda: secrets.randbelow(5), "secrets.randbelow"),
         (lambda: random.SystemRandom().random(), "does not record"),
         (lambda: numpy.random.SeedSequence(), "does not record"),

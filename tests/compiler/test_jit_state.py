@@ -1,5 +1,6 @@
 """What a jitted function reaches other than through its arguments is guarded."""
 
+import abc
 import array
 import collections
 import contextvars
@@ -53,6 +54,52 @@ def closure():
 @way
 def named_global():
     return lambda: RATE, set_rate
+
+
+@way
+def value_of_an_enum():
+    kind = enum.Enum("kind", {"A": [1.0]})
+    return lambda: kind.A.value[0], functools.partial(kind.A.value.__setitem__, 0)
+
+
+@way
+def member_of_an_enum_that_no_code_names():
+    kind = enum.Enum("kind", "A B")
+    return lambda: kind(2).rate, functools.partial(setattr, kind.B, "rate")
+
+
+@way
+def bases():
+    parents = {rate: type("Parent", (), {"rate": rate}) for rate in (1.0, 2.0)}
+    child = type("Child", (parents[1.0],), {})()
+    return lambda: child.rate, lambda rate: setattr(type(child), "__bases__", (parents[rate],))
+
+
+@way
+def annotation():
+    kind = type("Kind", (), {"__annotations__": {}})
+    return lambda: kind.__annotations__["rate"], functools.partial(kind.__annotations__.__setitem__, "rate")
+
+
+@way
+def metadata_of_a_field():
+    about = {"rate": 1.0}
+    kind = dataclasses.make_dataclass("Kind", [("x", float, dataclasses.field(metadata=about))])
+    kind.__module__ = __name__
+    return lambda: dataclasses.fields(kind)[0].metadata["rate"], functools.partial(about.__setitem__, "rate")
+
+
+@way
+def metadata_of_a_dtype():
+    rates = [1.0]
+    dtype = numpy.dtype(float, metadata={"rates": rates})
+    return lambda: dtype.metadata["rates"][0], functools.partial(rates.__setitem__, 0)
+
+
+@way
+def attribute_of_a_scalar():
+    quantity = type("Quantity", (numpy.float64,), {})(3)
+    return lambda: quantity.rate, functools.partial(setattr, quantity, "rate")
 
 
 @way
@@ -236,6 +283,23 @@ def test_a_change_is_seen(make):
         change(rate)
         assert jitted() == rate
     assert_ran(jitted, traces=2)
+
+
+def test_a_class_that_is_registered_later():
+    abstract, thing = type(abc.ABC)("Abstract", (), {"__module__": __name__}), Scaler(0.0)
+    jitted = minipy.jit(lambda x: x * isinstance(thing, abstract))
+    assert [jitted(1.0), jitted(1.0)] == [0, 0]
+    abstract.register(Scaler)
+    assert jitted(1.0) == 1
+
+
+def test_numpys_print_options():
+    third, texts = numpy.array([1 / 3]), []
+    jitted = minipy.jit(lambda: texts.append(str(third)))
+    for precision in (1, 1, 3):
+        with numpy.printoptions(precision=precision):
+            jitted()
+    assert texts == ["[0.3]", "[0.3]", "[0.333]"]
 
 
 @dataclasses.dataclass

@@ -1,12 +1,16 @@
 """The part of a walk that reads code: what functions, classes and modules lead to."""
 
+import abc
 import decimal
+import enum
+import functools
 import importlib.util
 import logging
 import os
 import sys
 import types
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence, Sized
 
 import numpy
 
@@ -39,6 +43,11 @@ DRAW = Unknown("it uses {} of a random generator that minipy does not record; us
 
 def _decimal_settings() -> tuple[int, str]:
     return decimal.getcontext().prec, decimal.getcontext().rounding
+
+
+def _registered(dump: Callable[[type], Sequence[Sized]], kind: "weakref.ref[type]") -> int:
+    """Count the classes that `register` has added to an abstract one. Only a private function of Python's can."""
+    return 0 if (alive := kind()) is None else len(dump(alive)[0])
 
 
 class Definitions(References):
@@ -170,11 +179,23 @@ class Definitions(References):
                 if base not in self._classes:
                     self._classes[base], self._source = None, id(base)
                     self._holder(base, "")
-                    self._if_named(base, _TITLES)
+                    self._if_named(base, (*_TITLES, "__annotations__"))
+                    self._relatives(base)
                     self._namespace(self.snapshot.view(vars(base), base), everything=has_unread_methods(kind))
         self._source = source
         if hasattr(kind, "__dataclass_fields__"):  # `dataclasses.replace` makes one without naming the class
             self._constructors(kind)
+
+    def _relatives(self, kind: type) -> None:
+        """Guard what a class's namespace does not show: bases, virtual subclasses, members and fields' metadata."""
+        self.tokens.append(self.snapshot.attribute(kind, "__bases__"))
+        if isinstance(kind, abc.ABCMeta) and (dump := getattr(abc, "_get_dump", None)):
+            self.tokens.append(self.snapshot.answer(functools.partial(_registered, dump, weakref.ref(kind))))
+        if issubclass(kind, enum.Enum):
+            self._follow(list(kind.__members__.values()))
+        self._follow(
+            [field.metadata for field in vars(kind).get("__dataclass_fields__", {}).values() if field.metadata]
+        )
 
     def _constructors(self, kind: type) -> None:
         """Follow the code that makes an instance. It names every attribute, so it is left out where it can be."""

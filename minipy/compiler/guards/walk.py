@@ -4,6 +4,7 @@ import argparse
 import array
 import collections
 import contextvars
+import enum
 import functools
 import gc
 import hashlib
@@ -99,11 +100,15 @@ class Walk(Definitions):
             self._read_whole(any_may_be_made=id(types.SimpleNamespace) in self._seen)
             for kind in list(self._classes) if not self.names.isdisjoint(ANY_CLASS) else ():
                 self._constructors(kind)
+        if SHOWS in self.names:
+            self.tokens.append(repr(self.snapshot.answer(numpy.get_printoptions)))
         for x in self.plain if "flags" in self.names else ():
             self.tokens.append(self.snapshot.answer(functools.partial(operator.attrgetter("flags.writeable"), x)))
 
     def _fields(self, dtype: numpy.dtype) -> None:
-        """Guard the names of a dtype's fields, which can be set in place."""
+        """Guard the names of a dtype's fields, which can be set in place, and its metadata."""
+        if dtype.metadata:
+            self._follow(list(dtype.metadata.values()))
         if dtype.names is not None:
             self.tokens.append(self.snapshot.answer(lambda: dtype.names))
             for name in dtype.names:
@@ -113,6 +118,8 @@ class Walk(Definitions):
         kind = type(x)
         if kind in (float, complex) or (issubclass(kind, numpy.generic) and kind is not numpy.void):
             self.tokens.append((kind, numpy.asarray(x).dtype, numpy.asarray(x).tobytes()))  # NaN equals itself
+            if hasattr(x, "__dict__"):  # of a user's subclass
+                self._instance(x, x)
         elif kind in PLAIN_VALUES or x is MISSING:
             self.tokens.append((kind, x))
             if type(x) is str and "{" in x:  # a template, as in "{0.rate}"
@@ -236,6 +243,8 @@ class Walk(Definitions):
                 self._opaque(x)
             elif isinstance(x, BaseException):
                 self._attribute(x, "args")  # which its text is made of
+            elif isinstance(x, enum.Enum):
+                self._attribute(holder, "_value_")
             self._instance(x, holder)
         return None
 

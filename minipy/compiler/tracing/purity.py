@@ -23,7 +23,7 @@ _IMPURE = frozenset(
     """builtins.print builtins.input builtins.open builtins.eval builtins.exec builtins.globals builtins.id
     builtins.breakpoint builtins.__import__ contextvars.copy_context contextvars.set weakref.getweakrefcount
     inspect.stack inspect.currentframe argparse.parse_args argparse.parse_known_args contextlib.chdir
-    inspect.getmodule argparse.__repr__ argparse.__eq__
+    builtins.__subclasses__ inspect.getmodule argparse.__repr__ argparse.__eq__
     numpy.fromfile numpy.tofile numpy.set_printoptions numpy.get_printoptions numpy.seterrcall
     numpy.geterr pandas.now pandas.today pandas.utcnow pandas.set_option pandas.get_option
     pathlib.home pathlib.expanduser posixpath.expanduser posixpath.expandvars ntpath.expanduser
