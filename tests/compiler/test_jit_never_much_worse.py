@@ -92,8 +92,8 @@ def test_a_trace_that_grows_too_long_names_the_loop_that_did_not_roll(monkeypatc
         for _ in range(5000):
             try:
                 x = 0.999 * x
-            except ValueError:
-                break
+            finally:
+                pass
         return x
 
     monkeypatch.setattr(programs, "MOST_STEPS_AT_FIRST", 100)
