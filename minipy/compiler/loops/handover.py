@@ -17,9 +17,10 @@ from minipy.compiler.loops.operation import Given
 from minipy.compiler.loops.plan import Exit, Kept, LoopPlan
 from minipy.compiler.loops.reading.asking import Asked
 from minipy.compiler.loops.reading.draws import Stream
-from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
+from minipy.compiler.loops.reading.growing import Growing, Stacked, regrouped, unstacked
 from minipy.compiler.loops.reading.merging import leaves, members, with_members
 from minipy.compiler.loops.reading.piles import Pile
+from minipy.compiler.loops.reading.sheets import WRITTEN, Cells
 from minipy.compiler.loops.reading.world import Fields, Place, Slot, instance_of
 from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
 from minipy.compiler.loops.routine.native import Memory
@@ -51,6 +52,10 @@ def operands_of(plan: LoopPlan) -> dict[Buffer, Given]:
             whole = fill.apply(0, shape=ref.shape, dtype=ref.dtype, strides=None)
             whole[: len(items)] = lift(numpy.array)([item[k] for item in items], ref.dtype)
             found[ref.buffer] = _flat(whole)
+    for cells in plan.piles.sheets:
+        if not cells.is_constant:
+            array = regrouped(cells.items).as_array()
+            found[cells.values.buffer] = lift(numpy.array)(cells.items if array is None else array, cells.kind.dtype)
     return found
 
 
@@ -60,7 +65,8 @@ def changed_by(plan: LoopPlan) -> list[Buffer]:
     piles = [ref.buffer for pile in plan.piles.by_list.values() if pile.outline.grows for ref in pile.arrays]
     traded = [ref.buffer for home in plan.traded for ref in (home.ref, plan.algebra.aliases.tags[home.ref.buffer])]  # type: ignore[union-attr]
     states = [stream.last.buffer for stream in plan.streams if isinstance(stream, Asked)]
-    return [*(buffer for buffer in plan.inputs.operands if buffer in written), *piles, *traded, *states]
+    sheets = [ref.buffer for cells in plan.piles.sheets for ref in (cells.values, cells.marks)]
+    return [*(buffer for buffer in (*plan.inputs.operands, *sheets) if buffer in written), *piles, *traded, *states]
 
 
 def rank_tags(outcome: Buffer, exits: Sequence[Exit], memory: Memory) -> None:
@@ -112,6 +118,9 @@ class Aftermath:
                 self._original(peek(self._results[tag.buffer]).item()),
                 _shaped(self._results[home.ref.buffer], home.ref),
             )
+        for cells in plan.piles.sheets:
+            if cells.values.buffer in self._results:
+                self._fill(cells)
         for slot, value in self.exit.values.items():
             holder = plan.world.holders[slot.holder]
             if slot.place is Place.COUNT:
@@ -153,8 +162,34 @@ class Aftermath:
             return self._original(tag)
         return self._made.setdefault(tag, _shaped(flat, x.ref))
 
+    def _fill(self, cells: Cells) -> None:
+        """Set the items of a sheet that the loop has written."""
+        values, marks = (self._results[ref.buffer] for ref in (cells.values, cells.marks))
+        is_constant = cells.values.buffer not in self._varying
+
+        @functools.cache
+        def of_rank(rank: int) -> Array | list[object]:
+            found = copy_of(values, detach=True)
+            if values.dtype.kind != "b":
+                found = (found if RANKED[rank] is complex else found.real).astype(PYTHON_DTYPES[RANKED[rank]])
+            return peek(found).tolist() if is_constant or found.dtype.kind in "bc" else found  # type: ignore[no-any-return]
+
+        for position, mark in enumerate(peek(marks).tolist()):
+            if (rank := mark - WRITTEN) < 0:
+                continue
+            if rank == len(RANKED):
+                item: object = settle(over(layout_of(values)[position, ...], storage_behind(values), Scalar))
+            elif isinstance(source := of_rank(rank), list):
+                item = source[position]
+            else:
+                item = _scalar(source[position, ...], Form.PYTHON, constant=False)
+            row, column = divmod(position, len(cells.rows[0]))
+            cells.rows[row][column] = item
+
     def _extend(self, pile: Pile, counted: object, last: object) -> None:
         first, outline = len(pile.window), pile.outline
+        if last is not None and isinstance(counted, Symbol) and not peek(self._results[counted.ref.buffer] > 0).item():
+            return
 
         @functools.cache
         def arrays() -> list[Array]:

@@ -92,6 +92,8 @@ def planned(request: Request, lessons: Lessons) -> "LoopPlan":
         except ReadAgain:
             continue
         except WholeList as error:  # it may be a window that has yet to fill
+            if (known := lessons.outlines.get(error.number)) is None or not known.grows:
+                raise
             lessons.outlines[error.number] = Outline(is_whole=True)
     raise Unrollable("it uses too many overlapping arrays and lists")
 

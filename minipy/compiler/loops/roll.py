@@ -130,6 +130,7 @@ class Roller:
         found = {buffer for buffer, x in plan.inputs.operands.items() if is_varying(x) or tape.is_tracked(x)}
         found |= {home.ref.buffer for home, x in plan.starts if x.ref.buffer in found}
         found |= {ref.buffer for pile in plan.piles.by_list.values() if pile.window for ref in pile.arrays}
+        found |= {cells.values.buffer for cells in plan.piles.sheets if not cells.is_constant}
         found |= {buffer for stream in plan.streams for buffer in stream.arrays.values()}
         return influenced(plan.statements, found, smoothly=False)
 

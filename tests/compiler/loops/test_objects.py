@@ -90,6 +90,39 @@ ROLLED = {
         for v in x: h.append(v * sum(h[-2:]))
         return h
     """,
+    "a list that was made beforehand": """
+        s, counts, sieve = [0.0] * 9, [0] * 4, [True] * 9
+        s[0] = x[0]
+        for t in range(1, 8):
+            s[t] = s[t - 1] * x[t % 6] + len(s)
+            counts[t % 3] += t
+            sieve[-t] = t % 2 == 0
+        return s, counts, sieve
+    """,
+    "a table of lists": """
+        d = [[float("inf")] * 7 for _ in range(7)]; d[0][0] = 0; last = d[-1]
+        for i in range(1, 7):
+            row = d[i]
+            for j in range(1, 7):
+                row[j] = (x[i - 1] - x[-j]) ** 2 + min(d[i - 1][j], row[j - 1], d[i - 1][j - 1])
+            last[0] = i
+        return d
+    """,
+    "convergence by allclose": """
+        a = x * 1
+        for i in range(99):
+            b, a = a, np.cos(a)
+            if np.allclose(a, b, atol=1e-3) or np.array_equal(a, b): break
+        return a, i
+    """,
+    "appends in some trips": """
+        some, none, a = [x * 1], [x[0]], x * 1
+        for v in x:
+            a = a * v
+            if v > 0: some.append(a)
+            if v > 5: none.append(v)
+        return some, none, some[-1] is a
+    """,
     "map, reduce, try and count": """
         s = x[0]
         for i in itertools.count(1):
@@ -134,6 +167,16 @@ SHARED = {
         s["v"] = 3.0
         return [h["v"] for h in history]
     """,
+    "one row many times": """
+        d = [[0.0] * 6] * 6
+        for i in range(6): d[i][i] = x[i] + d[0][i - 1]
+        return d
+    """,
+    "a list that is written and summed through a dict": """
+        s = [1.0] * 6; box = {"s": s}; total = 0
+        for i in range(6): s[i] = x[i]; total += np.sum(box["s"]) + sum(s[:2])
+        return total
+    """,
     "identity": """
         s = t = Pair(x[0], x[1]); n = 0
         for v in x:
@@ -173,7 +216,10 @@ def test_values(name):
     assert name in SHARED or ("is rolled" in text and "not rolled" not in text and not fast.counts.eager), text
 
 
-@pytest.mark.parametrize("name", ["a dataclass that is carried and appended", "windows"])
+@pytest.mark.parametrize(
+    "name",
+    ["a dataclass that is carried and appended", "windows", "a list that was made beforehand", "appends in some trips"],
+)
 def test_gradients(name):
     ours, plain = programs(ROLLED[name])
     x, direction = loop_programs.inputs(0)[0], loop_programs.inputs(1)[0]

@@ -20,6 +20,7 @@ from minipy.compiler.loops.reading.sequences import (
     Zipped,
     combined,
 )
+from minipy.compiler.loops.reading.sheets import Row
 from minipy.compiler.loops.reading.world import class_of, container_kind, is_made_instance
 from minipy.compiler.loops.routine.ir import Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import numbers, ragged
@@ -156,6 +157,6 @@ class Builtins(Containers):
             if len(answers) > 1:
                 raise Unsettled("it asks for the type of a variable that is a Python number at first")
             return answers.pop()
-        if isinstance(x, Closure | Method | Bound | Counted | Described):
+        if isinstance(x, Closure | Method | Bound | Row | Counted | Described):
             raise Unrollable("it asks for the type of a function or an iterator")
         return issubclass(class_of(x), kinds) if container_kind(x) or is_made_instance(x) else isinstance(x, kinds)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ from minipy.array.values import Scalar, host
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading import sparse
 from minipy.compiler.loops.reading.objects import Objects, is_plain, is_users_class
+from minipy.compiler.loops.reading.sheets import Row
 from minipy.compiler.loops.reading.world import Place, Scope, Unusable, class_of, container_kind
 from minipy.compiler.loops.routine.ir import Ref, Unrollable
 from minipy.compiler.loops.symbolic import ragged
@@ -243,7 +244,8 @@ class Expressions(Objects):
             if left is not right and Symbol in (type(left), type(right)) and is_number(left) and is_number(right):
                 raise Unrollable("it compares values by identity")
             copies = self.algebra.aliases.frozen
-            if left is not right and class_of(left) is class_of(right) and (id(left) in copies or id(right) in copies):
+            is_copy = id(left) in copies or id(right) in copies or isinstance(left, Row)
+            if left is not right and class_of(left) is class_of(right) and is_copy:
                 raise Unrollable("it compares objects by identity")
             result: object = (left is right) == isinstance(op, ast.Is)
         elif isinstance(op, (ast.In, ast.NotIn)):

@@ -35,6 +35,8 @@ class Inputs:
         self._symbols: dict[int, Symbol] = {}
         self._buffers: dict[tuple[Storage, int, int], Buffer] = {}
         self.operands: dict[Buffer, Stored] = {}
+        self.stand_ins: dict[int, object] = {}
+        """What the body sees in the place of each list that it uses as an array."""
         self.arrays: list[Symbol] = []
         """The one at position k has the tag -2 * (k + 2)."""
 
@@ -44,8 +46,10 @@ class Inputs:
 
     def imported(self, x: object) -> object:
         """Return an array or a traced number as a symbol, and anything else as it is."""
+        if id(x) in self.stand_ins:
+            return self.stand_ins[id(x)]
         if type(x) is Growing and x.escaped:  # others hold its list, and one list must be one object here
-            return x.real()
+            return self.imported(x.real())
         if type(x) is Text:
             raise Unrollable("it uses text that is made from data")
         if not isinstance(x, (Stored, numpy.ndarray)):

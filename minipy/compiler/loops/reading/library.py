@@ -16,6 +16,7 @@ from minipy.compiler.loops.routine.ir import Unrollable, is_static
 from minipy.compiler.loops.symbolic import numbers, ragged
 from minipy.compiler.loops.symbolic.algebra import symbols_in
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
+from minipy.numpy._routing.registry import lift
 from minipy.numpy._routing.ufuncs import Ufunc, lift_ufunc
 
 _PURE_MODULES = ("numpy", "minipy.numpy", "minipy.scipy", "minipy.ops", "minipy.nn.layers")
@@ -42,6 +43,10 @@ def is_pure(function: object) -> bool:
     return ours and "random" not in module and name not in _IMPURE and not isinstance(function, type)
 
 
+def _are_alike(args: Sequence[object]) -> bool:
+    return len(args) == 2 and all(isinstance(x, Symbol) for x in args) and args[0].shape == args[1].shape  # type: ignore[attr-defined]
+
+
 class Library(Builtins):
     """The part of the reader that calls array functions and methods."""
 
@@ -54,6 +59,11 @@ class Library(Builtins):
             if not (isinstance(x, Symbol) or is_plain(x)):
                 raise Unrollable(f"it passes a {type(x).__name__} to {getattr(function, '__name__', 'NumPy')}")
         name, symbols = getattr(function, "__name__", ""), symbols_in((args, kwargs))
+        if name == "allclose" and symbols:  # which would ask Python for the bool
+            close = self._library(lift(numpy.isclose), args, kwargs)
+            return self._as_bool(self.truth(self._library(lift(numpy.all), (close,), {})))
+        if name == "array_equal" and _are_alike(args) and not kwargs:
+            return self._as_bool(self.truth(self._library(lift(numpy.all), (self.operate(operator.eq, *args),), {})))
         if isinstance(function, numpy.ufunc) and not isinstance(function, Ufunc) and symbols:
             function = lift_ufunc(function)
         elementwise = (

@@ -125,6 +125,18 @@ class Reader(Statements):
             found = [(value, path) for path in loop.ends if not is_same(value := world.get(slot, path.values), current)]
             if not found or (slot.place is Place.LAST and type(current) is Unusable and slot in loop.carried):
                 continue
+            first = found[0][0]
+            model = first.model if isinstance(first, Unusable) else first
+            if (
+                slot.place is Place.LAST
+                and loop.running.buffer.given
+                and slot not in loop.carried
+                and model is not None
+            ):
+                # An outermost loop's count of items tells whether any trip has bound it.
+                loop.carried[slot], changed = loop.homes.fresh(model), True
+                loop.unset.add(slot)
+                continue
             lists: list[object] = []
             try:
                 values = [self.comparable(slot, value, path.values, lists) for value, path in found]

@@ -30,6 +30,7 @@ from minipy.compiler.loops.reading.sequences import (
     Shown,
     Zipped,
 )
+from minipy.compiler.loops.reading.sheets import Row
 from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import (
     Place,
@@ -123,7 +124,7 @@ class Objects(Paths, abc.ABC):
             raise Unrollable("it uses a private attribute")
         if isinstance(x, Symbol):
             return self._of_symbol(x, name)
-        if container_kind(x):
+        if container_kind(x) or isinstance(x, Row):
             return Method(x, name)
         if sparse.is_matrix(x):
             return Method(x, name) if name == "dot" else sparse.attribute(self.algebra, x, name)
@@ -254,6 +255,10 @@ class Objects(Paths, abc.ABC):
             if x.form is not Form.ARRAY:
                 raise Unrollable("it indexes a scalar")
             return self.algebra.getitem(x, world.resolved(key))
+        if isinstance(x, Row):
+            return x.get(key)
+        if isinstance(key, Symbol) and isinstance(x, (list, Growing)) and len(x) and type(x[0]) is list:
+            self.piles.use_as_array(x)
         if type(x).__name__ in ("RClass", "CClass", "IndexExpression") and package_of(type(x)) in ("numpy", "minipy"):
             return self.algebra.call(functools.partial(operator.getitem, x), (world.resolved(key),), {})
         if kind is None and type(x) not in (range, str) and not isinstance(x, tuple):
@@ -284,9 +289,12 @@ class Objects(Paths, abc.ABC):
             self.algebra.setitem(x, self.world.resolved(key), self.world.resolved(value))
         elif isinstance(x, Table):
             x.put(key, self.world.resolved(value))
+        elif isinstance(x, Row):
+            x.set(key, value)
         elif kind is None:
             self.special(x, "__setitem__", key, value)
         elif not is_plain(key) or isinstance(key, slice):
+            self.piles.use_as_array(x)
             raise Unrollable(f"it changes a {kind.__name__} at a key that varies")
         else:
             contents = kind(self.world.contents(x))
@@ -303,7 +311,7 @@ class Objects(Paths, abc.ABC):
         match x:
             case Symbol() if x.shape:
                 return self.algebra.length(x.shape[0])
-            case Counted():
+            case Counted() | Row():
                 return x.length  # type: ignore[return-value]
             case Enumerated() | Reversed() | Shown() | Mapped():
                 return self.length(self.world.inputs.imported(x.inner))
@@ -349,7 +357,7 @@ class Objects(Paths, abc.ABC):
             return list(self.world.contents(x))[position]
         if id(x) in self.world.piled:
             raise WholeList(id(x))
-        if container_kind(x) not in (list, deque) and not isinstance(x, (Symbol, tuple, str)):
+        if container_kind(x) not in (list, deque) and not isinstance(x, (Symbol, Row, tuple, str)):
             raise Unrollable(f"it iterates over a {class_of(x).__name__}")
         return self.getitem(x, position)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.merging import Homes, Move, is_same, leaves, members, with_members
-from minipy.compiler.loops.reading.world import Fields, Place, Scope, Slot, Unusable, Values, World
+from minipy.compiler.loops.reading.world import UNBOUND, Fields, Place, Scope, Slot, Unusable, Values, World
 from minipy.compiler.loops.routine.builder import Block
 from minipy.compiler.loops.routine.ir import Assign, Buffer, Check, Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic.algebra import Algebra
@@ -174,6 +174,10 @@ class Paths:
             found = [world.get(slot, path.values) for path in paths]
             if all(is_same(x, found[0]) for x in found):
                 merged[slot] = found[0]
+                continue
+            bound = [x.model if isinstance(x, Unusable) else x for x in found if x is not UNBOUND]
+            if slot.place is Place.LAST and (len(bound) < len(found) or any(type(x) is Unusable for x in found)):
+                merged[slot] = DEAD._replace(model=bound[0])
                 continue
             try:
                 lists: list[object] = []

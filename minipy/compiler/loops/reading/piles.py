@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.inputs import ReadAgain
 from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, members, widened
+from minipy.compiler.loops.reading.sheets import Cells, Sheet, levels_of
 from minipy.compiler.loops.reading.world import Place, World, class_of
 from minipy.compiler.loops.routine.builder import integer
 from minipy.compiler.loops.routine.ir import FULL, Buffer, Extent, Ref, Unrollable, new_array, points
@@ -25,6 +26,7 @@ class Outline:
     leaves: list[Description] = field(default_factory=list)
     is_read: bool = False
     grows: bool = False
+    sheet: Sheet | None = None  # if the loop uses it as an array
     is_whole: bool = False  # whether its items stay apart, since it is a window that also loses some
 
 
@@ -56,6 +58,17 @@ class Piles:
         self.containers: set[int] = set()
         """The lists, dicts and instances that are."""
         world.piled.update(number for number, outline in outlines.items() if outline.grows)
+        self.sheets = [Cells(algebra, world, outline.sheet) for outline in outlines.values() if outline.sheet]
+
+    def use_as_array(self, x: object) -> None:
+        """Have the loop read again with a list as a sheet, if it can be one."""
+        levels = levels_of(x) if self.takes(x) and id(x) not in self._world.piled else None  # type: ignore[arg-type]
+        rows = [id(row) for level in levels or () for row in level]
+        if rows and not any(self._outlines.get(row, Outline()).grows for row in rows):
+            for row in rows:
+                self._outlines.pop(row, None)
+            self._outlines[id(x)] = Outline(sheet=Sheet(x))  # type: ignore[arg-type]
+            raise ReadAgain
 
     def takes(self, x: object) -> bool:
         """Tell whether what is appended to a container goes to a pile."""

@@ -42,6 +42,7 @@ class Unusable(NamedTuple):
 
     reason: str
     may_settle: bool = False  # as with `best = None`, once a trip has bound it
+    model: object = None  # what it holds on the paths that have bound it
 
 
 UNBOUND = Unusable("it reads a variable that may not be bound")
