@@ -8,7 +8,7 @@ from types import CellType
 import numpy
 
 from minipy.array.access import layout_of, storage_behind
-from minipy.array.values import Array, Scalar, over, peek, view_of
+from minipy.array.values import Array, Scalar, Stored, over, peek, view_of
 from minipy.autodiff.host_call import settle
 from minipy.autodiff.primitive import copy_of, fill, hold
 from minipy.autodiff.writes import write
@@ -16,8 +16,9 @@ from minipy.basics.layout import Geometry
 from minipy.compiler.loops.operation import Given
 from minipy.compiler.loops.plan import Exit, Kept, LoopPlan
 from minipy.compiler.loops.reading.asking import Asked
+from minipy.compiler.loops.reading.columns import stacked
 from minipy.compiler.loops.reading.draws import Stream
-from minipy.compiler.loops.reading.growing import Growing, Stacked, regrouped, unstacked
+from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
 from minipy.compiler.loops.reading.merging import leaves, members, with_members
 from minipy.compiler.loops.reading.piles import Pile
 from minipy.compiler.loops.reading.sheets import WRITTEN, Cells
@@ -26,7 +27,6 @@ from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
 from minipy.compiler.loops.routine.native import Memory
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol
-from minipy.numpy._routing.registry import lift
 from minipy.transforms.weak import as_weak
 
 
@@ -50,12 +50,11 @@ def operands_of(plan: LoopPlan) -> dict[Buffer, Given]:
         items = [list(leaves(x)) for x in pile.window]
         for k, ref in enumerate(pile.arrays if items else ()):
             whole = fill.apply(0, shape=ref.shape, dtype=ref.dtype, strides=None)
-            whole[: len(items)] = lift(numpy.array)([item[k] for item in items], ref.dtype)
+            whole[: len(items)] = stacked([item[k] for item in items], ref.dtype)
             found[ref.buffer] = _flat(whole)
     for cells in plan.piles.sheets:
         if not cells.is_constant:
-            array = regrouped(cells.items).as_array()
-            found[cells.values.buffer] = lift(numpy.array)(cells.items if array is None else array, cells.kind.dtype)
+            found[cells.values.buffer] = _flat(stacked(cells.items, cells.kind.dtype).copy())
     return found
 
 
@@ -94,6 +93,35 @@ def _scalar(x: Array, form: Form, constant: bool) -> object:
     if form is not Form.PYTHON:
         return settle(found)
     return peek(found).item() if x.dtype.kind in "bc" or (constant and x.dtype.kind == "i") else as_weak(settle(found))
+
+
+class _Column:
+    """Gives the rows of an array as the items of a list. They are views, so that none is a step of the trace."""
+
+    def __init__(self, array: Array, is_constant: bool) -> None:
+        self._array, self._is_constant = array, is_constant
+        self._as: dict[type, Array | list[object]] = {}
+
+    def item(self, position: int, form: Form) -> object:
+        """Return a row in some form."""
+        if form is Form.PYTHON:
+            return self.number(position, RANKED[max("ifc".find(self._array.dtype.kind), 0)])
+        return _row(self._array, position, Array if form is Form.ARRAY else Scalar)
+
+    def number(self, position: int, kind: type) -> object:
+        """Return an element as one of Python's numbers. A bool stays one."""
+        if kind not in self._as:
+            found = copy_of(self._array, detach=True)
+            if found.dtype.kind != "b":
+                with numpy.errstate(invalid="ignore"):  # the other elements may not be of that kind
+                    found = (found if kind is complex else found.real).astype(PYTHON_DTYPES[kind])
+            self._as[kind] = peek(found).tolist() if self._is_constant or found.dtype.kind in "bc" else found
+        source = self._as[kind]
+        return source[position] if isinstance(source, list) else as_weak(_row(source, position, Scalar))
+
+
+def _row(x: Array, position: int, kind: type[Stored]) -> Stored:
+    return settle(over(layout_of(x)[position, ...], storage_behind(x), kind))  # type: ignore[no-any-return]
 
 
 class Aftermath:
@@ -165,26 +193,18 @@ class Aftermath:
     def _fill(self, cells: Cells) -> None:
         """Set the items of a sheet that the loop has written."""
         values, marks = (self._results[ref.buffer] for ref in (cells.values, cells.marks))
-        is_constant = cells.values.buffer not in self._varying
-
-        @functools.cache
-        def of_rank(rank: int) -> Array | list[object]:
-            found = copy_of(values, detach=True)
-            if values.dtype.kind != "b":
-                found = (found if RANKED[rank] is complex else found.real).astype(PYTHON_DTYPES[RANKED[rank]])
-            return peek(found).tolist() if is_constant or found.dtype.kind in "bc" else found  # type: ignore[no-any-return]
-
+        column = _Column(
+            _shaped(values, cells.values).reshape(marks.size, *cells.kind.shape),
+            cells.values.buffer not in self._varying,
+        )
         for position, mark in enumerate(peek(marks).tolist()):
             if (rank := mark - WRITTEN) < 0:
                 continue
-            if rank == len(RANKED):
-                item: object = settle(over(layout_of(values)[position, ...], storage_behind(values), Scalar))
-            elif isinstance(source := of_rank(rank), list):
-                item = source[position]
-            else:
-                item = _scalar(source[position, ...], Form.PYTHON, constant=False)
-            row, column = divmod(position, len(cells.rows[0]))
-            cells.rows[row][column] = item
+            item = (
+                column.item(position, cells.kind.form) if rank == len(RANKED) else column.number(position, RANKED[rank])
+            )
+            row, place = divmod(position, len(cells.rows[0]))
+            cells.rows[row][place] = item
 
     def _extend(self, pile: Pile, counted: object, last: object) -> None:
         first, outline = len(pile.window), pile.outline
@@ -199,19 +219,15 @@ class Aftermath:
 
         made: dict[int, object] = {}
 
-        def item(stacked: Sequence[Array], position: int) -> object:
-            if position in made:
-                return made[position]
-            parts = iter(zip(stacked, outline.leaves, strict=True))
+        columns = functools.cache(lambda: [_Column(x, is_constant=False) for x in arrays()])
 
-            def leaf(_: object) -> object:
-                x, description = next(parts)
-                if description.form is Form.PYTHON:
-                    return _scalar(x[position, ...], description.form, constant=False)
-                data = layout_of(x)[position, ...]
-                return settle(over(data, storage_behind(x), Array if description.form is Form.ARRAY else Scalar))
-
-            return made.setdefault(position, _real(leaf, outline.structure))
+        def item(_: Sequence[Array], position: int) -> object:
+            if position not in made:
+                parts = (
+                    column.item(position, kind.form) for column, kind in zip(columns(), outline.leaves, strict=True)
+                )
+                made[position] = _real(lambda _: next(parts), outline.structure)
+            return made[position]
 
         flat = outline.structure is None or (
             isinstance(outline.structure, (list, tuple)) and not any(outline.structure)

@@ -201,6 +201,8 @@ class Hooks:
                 return sequences.Zipped((sequences.Grid(tuple(map(range, x.shape)), x.shape), x.reshape(-1)))
             if maker is itertools.count and len(args) < 2 and not kwargs and all(type(n) is int for n in args):
                 return range(sum(args), sum(args) + _ENDLESS)  # type: ignore[arg-type]
+            if maker is itertools.pairwise and len(args) == 1 and not kwargs and type(args[0]) in (Array, range, tuple):
+                return sequences.Zipped((args[0][:-1], args[0][1:]))  # type: ignore[index]
             found = sequences.combined(maker, args, kwargs, sequences.real_kept, sequences.real_length)
             if found is not None:
                 return found
@@ -304,7 +306,12 @@ class Hooks:
     @staticmethod
     def call_on_list(function: Function, x: object) -> Function:
         """Like `call`, given the first argument."""
-        if type(x) is list and len(x) >= FEWEST_ROWS and _joins(function) and _trace() is not None:
+        if (
+            (type(x) is list or type(x) is tuple)
+            and len(x) >= FEWEST_ROWS
+            and _joins(function)
+            and _trace() is not None
+        ):
             joiner = _joiner(function, items := regrouped(x))
             if joiner is not None:
                 return lambda _, /, *args, **kwargs: joiner(items, *args, **kwargs)

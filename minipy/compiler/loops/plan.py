@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy
 
+from minipy.array.access import storage_behind
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading import draws
 from minipy.compiler.loops.reading.asking import Asked
@@ -140,6 +141,7 @@ class LoopPlan:
         self._refuse_writes_to_items(loop)
         self._start(loop)
         algebra.aliases.check_repeated(loop.writes, loop.is_new)
+        self._refuse_writes_to_listed(loop)
         self._assemble(loop, top)
         self.statements = top.statements
         algebra.drop_idle_kinks(self.statements)
@@ -176,7 +178,8 @@ class LoopPlan:
     def _refuse_writes_to_items(self, loop: Rolled) -> None:
         """An appended array is a copy, so a later write to it or to its source would not show in the other."""
         scope, lineage = self.request.scope, self.algebra.aliases.lineage
-        appended = {found for buffer in self.piles.appended for found in lineage(buffer)}
+        stored = self.piles.appended.union(*(cells.stored for cells in self.piles.sheets))
+        appended = {found for buffer in stored for found in lineage(buffer)}
         if not appended:
             return
         for name, depth in scope.analysis.writes_after(self.request.node):
@@ -185,6 +188,13 @@ class LoopPlan:
             is_list = depth > 1 and id(scope.initial.get(name)) in self.world.piled
             if is_list or any(isinstance(x, Symbol) and lineage(x.ref.buffer) & appended for x in held):
                 raise Unrollable(f"it appends arrays to a list, and `{name}` is written in place afterwards")
+
+    def _refuse_writes_to_listed(self, loop: Rolled) -> None:
+        """The arrays of a long list are copied at the start, so a write to one would not show in the copy."""
+        listed = self.piles.storages.union(*(cells.storages for cells in self.piles.sheets))
+        written = {*loop.writes, *(x.ref.buffer for home, x in self.starts if any(home is y for y in self.traded))}
+        if any(buffer in written and storage_behind(x) in listed for buffer, x in self.inputs.operands.items()):
+            raise Unrollable("it writes to an array that is also in a list that it picks from")
 
     # The start
 
@@ -293,6 +303,8 @@ class LoopPlan:
     def _own_lists(self, slot: Slot, value: object, values: Values) -> object:
         """Return a value with the lists that the loop made as plain ones. Those from before it stay themselves."""
         world = self.world
+        if id(value) in self.piles.copies:
+            raise Unrollable("an item that it picks from a list outlives it")
         if isinstance(value, (Method, Derivative)):
             raise Unrollable("a function that it makes outlives it")
         if slot.place is Place.CONTENTS or id(value) in world.made or isinstance(value, tuple):

@@ -4,8 +4,10 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import CellType, FrameType
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from minipy.array.values import host
 from minipy.autodiff import tape
@@ -56,6 +58,7 @@ MOST_UNROLLED_STEPS = 2500
 _MOST_UNSETTLED = 3  # trips that Python runs in the hope that the loop's variables settle
 _WORTH_A_RUN = 400  # steps. A run that does fewer before it stops has cost more than it saved
 _MOST_POOR_RUNS = 6
+_MOST_WASTED, _WASTED_IN_VAIN = 48, 4  # readings for such runs; and what one that leads to no run counts as
 _UNLIKE_TRIPS = 6
 _LARGEST_FOR_THE_HOST = 4096  # points of a statement, in a loop that runs on the host although the context is a card
 _MOST_GROWN = 64 << 20  # bytes; a run with more than this keeps what it has done when it runs out of room
@@ -69,6 +72,17 @@ class Run(NamedTuple):
     variables: dict[str | None, object]
 
 
+@dataclass
+class _Record:
+    """How often one trace has met a loop, and how much reading has gone to waste since it last paid."""
+
+    met: int = 0
+    wasted: int = 0
+
+
+_records: WeakKeyDictionary[Trace, dict[LoopNode, _Record]] = WeakKeyDictionary()
+
+
 class Roller:
     """Is asked before each trip that Python would run."""
 
@@ -76,7 +90,10 @@ class Roller:
         self._trace, self._source, self._node, self._cells = trace, source, node, cells
         self._lessons = Lessons()
         self._line = line_of(source.code, node.lineno)
-        self.next_attempt: float = 0
+        self._record = record = _records.setdefault(trace, {}).setdefault(node, _Record())
+        record.met += 1
+        # Inside a loop that Python runs, one that has not been worth reading is tried ever more rarely.
+        self.next_attempt: float = math.inf if record.wasted > _MOST_WASTED and record.met.bit_count() > 1 else 0
         """The position before which there is no point in asking."""
         self._unsettled = self._poor_runs = 0
 
@@ -91,6 +108,7 @@ class Roller:
             if audited:
                 sys.setprofile(None)
             commit = self._rehearse(Request(self._node, scope, sequence, position, count, tape.depth()))
+            self._record.wasted += 1 if commit else _WASTED_IN_VAIN
             return commit and commit()
         finally:
             if audited:
@@ -186,6 +204,9 @@ class Roller:
             operands[0] = trips
             memory, _ = routine.try_out(list(map(host, operands)))
         handover.check_aliases(memory[plan.outcome], exits)
+
+        if trips * steps >= _WORTH_A_RUN:
+            self._record.wasted = 0
 
         def commit() -> Run:
             states = []

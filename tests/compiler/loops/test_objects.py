@@ -9,6 +9,7 @@ from loop_programs import assert_alike
 
 import minipy
 import minipy.numpy as np
+from minipy.compiler.loops import roll
 
 HEAD = """
 import collections, copy, dataclasses, functools, itertools
@@ -123,6 +124,35 @@ ROLLED = {
             if v > 5: none.append(v)
         return some, none, some[-1] is a
     """,
+    "a long history that a second loop reads": """
+        h, states, records, total = x * 1, [], [], 0
+        for i in range(300):
+            h = np.sin(h + x); states.append(h); records.append(Pair(i * 0.5, {"h": h[0]}))
+        for state, record in zip(states, records): total += state[1] * record.a * record.b["h"] / 1000
+        return total, records[7].a
+    """,
+    "arrays that replace the items of a list": """
+        a = [x * 1] + [None] * 7; first = a[0]
+        for t in range(1, 7): a[t] = np.sin(a[t - 1]) * x[t - 1]
+        for t in reversed(range(6)): a[t] = a[t] + 0.5 * a[t + 1]
+        return a[:7], first, a[7] is None
+    """,
+    "keys that vary": """
+        rates, total = {0: x[0], 2: x[1], 1: 0.5}, 0
+        for i, (a, b) in enumerate(itertools.pairwise(x)):
+            k = min(range(3), key=lambda k: abs(rates[k] - a))
+            total += rates[i % 3] * [a, b, a * b][-k]
+        return total
+    """,
+    "a search that raises if it finds nothing": """
+        total = 0
+        for v in x:
+            for k in range(50):
+                if k * 0.1 > v: break
+            else: raise ValueError(f"no place for {v}")
+            total += k * v
+        return total
+    """,
     "map, reduce, try and count": """
         s = x[0]
         for i in itertools.count(1):
@@ -177,6 +207,23 @@ SHARED = {
         for i in range(6): s[i] = x[i]; total += np.sum(box["s"]) + sum(s[:2])
         return total
     """,
+    "writes to the dicts of a list": """
+        rows = [{"v": v} for v in x]
+        for row in rows: row["v"] = row["v"] * 2
+        return [row["v"] for row in rows]
+    """,
+    "a dict that is found in a list": """
+        rows, found = [{"v": v} for v in x], None
+        for i in range(6):
+            if i > 3: found = rows[i]; break
+        found["v"] = 3.0
+        return [row["v"] for row in rows]
+    """,
+    "a write to an array of a long list": """
+        a = x * 1; rows = [a] * 300; total = 0
+        for row in rows: a += 0.01; total += row[0]
+        return total
+    """,
     "identity": """
         s = t = Pair(x[0], x[1]); n = 0
         for v in x:
@@ -218,7 +265,14 @@ def test_values(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["a dataclass that is carried and appended", "windows", "a list that was made beforehand", "appends in some trips"],
+    [
+        "a dataclass that is carried and appended",
+        "windows",
+        "a list that was made beforehand",
+        "appends in some trips",
+        "a long history that a second loop reads",
+        "arrays that replace the items of a list",
+    ],
 )
 def test_gradients(name):
     ours, plain = programs(ROLLED[name])
@@ -227,6 +281,21 @@ def test_gradients(name):
         found = minipy.jit(minipy.grad(lambda x: total(ours(x))))(x)
     ahead, behind = (float(total(plain(x + h * direction))) for h in (1e-6, -1e-6))
     assert float(found @ direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)
+
+
+def test_an_inner_loop_that_is_not_worth_it_is_not_read_in_every_trip(monkeypatch):
+    def program(x):
+        for _ in range(150):
+            sorted(())
+            while x > 1:
+                x = x / 2
+            x = x * 3
+        return x
+
+    readings, planned = [], roll.planned
+    monkeypatch.setattr(roll, "planned", lambda *args: readings.append(1) or planned(*args))
+    assert minipy.jit(program)(5.0) == program(5.0)
+    assert len(readings) < 75
 
 
 SETTINGS = {"gain": 1.0}

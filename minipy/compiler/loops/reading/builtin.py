@@ -10,7 +10,7 @@ import numpy
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.containers import Containers
 from minipy.compiler.loops.reading.expressions import OPERATORS, Closure
-from minipy.compiler.loops.reading.objects import Bound, Method, is_plain, is_users_class
+from minipy.compiler.loops.reading.objects import Bound, Method, is_plain
 from minipy.compiler.loops.reading.sequences import (
     Counted,
     Described,
@@ -21,12 +21,15 @@ from minipy.compiler.loops.reading.sequences import (
     combined,
 )
 from minipy.compiler.loops.reading.sheets import Row
-from minipy.compiler.loops.reading.world import class_of, container_kind, is_made_instance
+from minipy.compiler.loops.reading.world import class_of, container_kind, is_made_instance, is_users_class
 from minipy.compiler.loops.routine.ir import Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import numbers, ragged
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, is_number
 
 _OPERATORS = frozenset(OPERATORS.values())
+
+Rated = tuple[object, object]
+"""What `min` and `max` compare, and the item that it is of."""
 
 
 class Builtins(Containers):
@@ -47,6 +50,13 @@ class Builtins(Containers):
                 differs = Const.of(a != b, BOOL) if type(a) is type(b) is int else self.builder.test("not_equal", a, b)
                 self.builder.check(differs, "the sequences of a strict zip differ in length")
             return Zipped(tuple(args))
+        if function in (min, max) and args and kwargs.keys() <= {"key", "default"}:
+            key = kwargs.get("key")
+            rated = [
+                (x if key is None else self.call(key, (x,), {}), x) for x in (args if args[1:] else self.items(args[0]))
+            ]
+            if rated and not (args[1:] and "default" in kwargs):
+                return functools.reduce(functools.partial(self._better, function is max), rated)[1]
         if function is dict:
             return self.world.make(dict, self.entries(args, kwargs))
         if not kwargs:
@@ -62,10 +72,6 @@ class Builtins(Containers):
                 return class_of(args[0])
             if numbers.is_math(function) and all(map(is_number, args)):
                 return numbers.of_math(self.builder, name, [self.algebra.as_float(x) for x in args])  # type: ignore[arg-type]
-            if function in (min, max) and args:
-                candidates = self.items(args[0]) if len(args) == 1 else args
-                if candidates:
-                    return functools.reduce(functools.partial(self._better, function is max), candidates)
             if function is sum and 0 < len(args) <= 2:
                 return self._sum(args[0], args[1] if args[1:] else 0)
             if function is range and symbols:
@@ -109,9 +115,11 @@ class Builtins(Containers):
             return numbers.whole(self.builder, self.algebra.scalar(x))
         return Symbol(self.builder.copy(self.algebra.as_float(x, silently)), Form.PYTHON)
 
-    def _better(self, largest: bool, best: object, other: object) -> object:
-        test = self.truth(self.operate(operator.gt if largest else operator.lt, other, best))
-        return self.choose(test, lambda: other, lambda: best)
+    def _better(self, largest: bool, best: Rated, other: Rated) -> Rated:
+        test = self.truth(self.operate(operator.gt if largest else operator.lt, other[0], best[0]))
+        if best[0] is best[1] and other[0] is other[1]:
+            return (found := self.choose(test, lambda: other[0], lambda: best[0])), found
+        return self.choose(test, lambda: other, lambda: best)  # type: ignore[return-value]
 
     def _sum(self, x: object, start: object) -> object:
         if isinstance(x, Symbol) and x.shape and x.dtype.itemsize == 8:

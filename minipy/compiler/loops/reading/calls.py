@@ -22,7 +22,7 @@ from minipy.compiler.loops.reading.sequences import (
     COMBINERS,
 )
 from minipy.compiler.loops.reading.tables import TAKE_AN_ARRAY
-from minipy.compiler.loops.reading.world import Scope, container_kind, is_made_instance
+from minipy.compiler.loops.reading.world import Scope, container_kind, is_made_instance, is_simple
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.symbolic.symbols import Symbol
 from minipy.compiler.loops.syntax.comprehensions import Comprehension, Use, can_be_function
@@ -114,7 +114,7 @@ class Calls(Library):
             return self.call(function.function, (function.owner, *args), kwargs)
         if is_made_instance(function):
             return self.call(self.attribute(function, "__call__"), args, kwargs)
-        if isinstance(function, type) and instances.is_simple(function):
+        if isinstance(function, type) and is_simple(function):
             return instances.constructed(self, function, args, kwargs)
         if function is dataclasses.replace and len(args) == 1:
             return instances.replaced(self, args[0], kwargs)

@@ -2,9 +2,8 @@
 
 import functools
 
-from minipy.compiler.loops.reading.instances import is_simple
 from minipy.compiler.loops.reading.objects import Method, Objects, is_plain
-from minipy.compiler.loops.reading.world import class_of
+from minipy.compiler.loops.reading.world import class_of, is_simple
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.symbolic.algebra import symbols_in
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol

@@ -12,9 +12,9 @@ from typing import TypeVar
 from minipy.array.values import Scalar, host
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading import sparse
-from minipy.compiler.loops.reading.objects import Objects, is_plain, is_users_class
+from minipy.compiler.loops.reading.objects import Objects, is_plain
 from minipy.compiler.loops.reading.sheets import Row
-from minipy.compiler.loops.reading.world import Place, Scope, Unusable, class_of, container_kind
+from minipy.compiler.loops.reading.world import Place, Scope, Unusable, class_of, container_kind, is_users_class
 from minipy.compiler.loops.routine.ir import Ref, Unrollable
 from minipy.compiler.loops.symbolic import ragged
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, form_of, is_number
@@ -303,7 +303,6 @@ class Expressions(Objects):
         return self.choose(self.truth(first), *(arms if is_and else arms[::-1]))
 
     def choose(self, test: Ref | bool, then: Callable[[], object], otherwise: Callable[[], object]) -> object:
-        """Return `then() if test else otherwise()`."""
         if not isinstance(test, Ref):
             return then() if test else otherwise()
         slot = self.world.slot(Place.VARIABLE, self.new_scope(frozenset()))

@@ -104,7 +104,7 @@ class Growing:
         return lift(numpy.concatenate)(blocks)
 
 
-def regrouped(items: list[object]) -> Growing:
+def regrouped(items: Sequence[object]) -> Growing:
     """Return a list with each long run of one array's rows, as `unstacked` leaves them, in one piece again."""
     found = Growing([])
     for key, group in itertools.groupby(enumerate(items), lambda pair: _as_row(*pair)):
@@ -119,7 +119,7 @@ def regrouped(items: list[object]) -> Growing:
 
 def _as_row(position: int, item: object) -> tuple[type, Storage, Geometry] | None:
     """Return a key that neighbours share if each lies right after the last."""
-    if type(item) not in (Array, Scalar) or not isinstance(item, Stored) or is_weak(item):
+    if (type(item) not in (Array, Scalar) and not is_weak(item)) or not isinstance(item, Stored):
         return None
     where = geometry_of(item)
     return type(item), storage_behind(item), where._replace(offset=where.offset - position * item.nbytes)

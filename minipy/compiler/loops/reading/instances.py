@@ -1,25 +1,13 @@
 """Objects of the user's classes that a body makes. Their attributes are kept as a dict's items are."""
 
-import abc
 import dataclasses
 import inspect
 import types
-import typing
 from collections.abc import Sequence
 
-from minipy.compiler.loops.reading.objects import Bound, Objects, is_users_class
+from minipy.compiler.loops.reading.objects import Bound, Objects
 from minipy.compiler.loops.reading.world import Made, class_of
 from minipy.compiler.loops.routine.ir import Unrollable
-
-_STATELESS = (object, abc.ABC, typing.Generic)
-_SHOW_COPIES = ("__new__", "__del__", "__getattr__", "__getattribute__")
-
-
-def is_simple(kind: type) -> bool:
-    """Tell whether a class's instances are their attributes and no more."""
-    bases = [base for base in kind.__mro__ if base not in _STATELESS]
-    usual = all(is_users_class(base) and vars(base).keys().isdisjoint(_SHOW_COPIES) for base in bases)
-    return bool(bases) and usual and type(kind) in (type, abc.ABCMeta) and not inspect.isabstract(kind)
 
 
 def constructed(reader: Objects, kind: type, args: Sequence[object], kwargs: dict[str, object]) -> Made:

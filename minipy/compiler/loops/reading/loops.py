@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.merging import Description, Homes, Move, described, is_same
 from minipy.compiler.loops.reading.objects import MOST_UNROLLED
 from minipy.compiler.loops.reading.paths import DEAD, Ended, IsLive, Jumps, Path
@@ -16,7 +16,7 @@ from minipy.compiler.loops.reading.statements import Statements
 from minipy.compiler.loops.reading.tables import Table
 from minipy.compiler.loops.reading.world import Place, Scope, Slot, Unusable, Values
 from minipy.compiler.loops.routine.builder import Block
-from minipy.compiler.loops.routine.ir import INT, Loop, Ref, Unrollable, Unsettled
+from minipy.compiler.loops.routine.ir import INT, Check, Loop, Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic.aliases import Mutable
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, form_of, is_number
 from minipy.compiler.loops.syntax.comprehensions import CALLEE, FIRST, Comprehension, Use, as_function
@@ -263,6 +263,9 @@ class Reader(Statements):
                 if apart > 1:
                     raise Unrollable(f"an inner loop has over {MOST_UNROLLED} trips")
                 self._rolled(node, sequence, apart, jumps)
+            if jumps.breaks and any(isinstance(statement, ast.Raise) for statement in node.orelse):
+                self.builder.emit(Check(Const.of(True, BOOL), f"it raises an exception ({self.builder.line})"))
+                raise Ended
             self.run(node.orelse)
             jumps.breaks.append(self.here())
         self.join(jumps.breaks, around, self.frame.mark() == mark, names.after.get(node))

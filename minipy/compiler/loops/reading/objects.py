@@ -40,8 +40,10 @@ from minipy.compiler.loops.reading.world import (
     class_of,
     container_kind,
     is_made_instance,
+    is_users_class,
 )
-from minipy.compiler.loops.routine.ir import Unrollable, Unsettled
+from minipy.compiler.loops.routine.builder import integer
+from minipy.compiler.loops.routine.ir import Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import ragged
 from minipy.compiler.loops.symbolic.algebra import Algebra, symbols_in
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
@@ -56,6 +58,7 @@ _CONSTANT_TYPES = (numpy.dtype, numpy.generic, numpy.ufunc, numpy.finfo, numpy.i
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), type, *_CONSTANT_TYPES)
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _MISSING = object()
+_MOST_CHOICES = 16  # items of a container that each get a branch
 
 
 class Method(NamedTuple):
@@ -86,11 +89,6 @@ def is_plain(x: object) -> bool:
     return all(map(is_plain, x)) if isinstance(x, tuple) else isinstance(x, _PLAIN) and type(x) is not Symbol
 
 
-def is_users_class(kind: type) -> bool:
-    """Tell whether a class is the user's, and not a library's."""
-    return not is_library(package_of(kind))
-
-
 class Objects(Paths, abc.ABC):
     """The part of the reader that looks into objects."""
 
@@ -105,6 +103,10 @@ class Objects(Paths, abc.ABC):
     @abc.abstractmethod
     def operate(self, function: Callable[..., object], *operands: object) -> object:
         """Return what one of Python's operators gives."""
+
+    @abc.abstractmethod
+    def choose(self, test: Ref | bool, then: Callable[[], object], otherwise: Callable[[], object]) -> object:
+        """Return `then() if test else otherwise()`."""
 
     def special(self, x: object, name: str, *args: object) -> object:
         """Return what a user's class makes of an operator or the like."""
@@ -257,7 +259,12 @@ class Objects(Paths, abc.ABC):
             return self.algebra.getitem(x, world.resolved(key))
         if isinstance(x, Row):
             return x.get(key)
-        if isinstance(key, Symbol) and isinstance(x, (list, Growing)) and len(x) and type(x[0]) is list:
+        if (
+            isinstance(key, Symbol)
+            and isinstance(x, (list, Growing))
+            and len(x)
+            and (type(x[0]) is list or x[-1] is None)
+        ):
             self.piles.use_as_array(x)
         if type(x).__name__ in ("RClass", "CClass", "IndexExpression") and package_of(type(x)) in ("numpy", "minipy"):
             return self.algebra.call(functools.partial(operator.getitem, x), (world.resolved(key),), {})
@@ -269,6 +276,8 @@ class Objects(Paths, abc.ABC):
             isinstance(key, Symbol) and type(x) in (list, Growing, tuple) and id(x) not in world.made
         ):
             return self.piles.item(x, key)  # type: ignore[arg-type]
+        if isinstance(key, Symbol) and not key.shape and kind and len(world.contents(x)) <= _MOST_CHOICES:
+            return self._picked(x, key)
         if not is_plain(key) or symbols_in(key) or (kind is deque and isinstance(key, slice)):
             raise Unrollable(f"it picks from a {(kind or type(x)).__name__} by a key that varies")
         try:
@@ -276,6 +285,23 @@ class Objects(Paths, abc.ABC):
         except (LookupError, TypeError):
             raise (Unsettled if type(x) is defaultdict else Unrollable)("it looks up a key that is not there") from None
         return world.make(list, found) if kind is list and isinstance(key, slice) else world.inputs.imported(found)
+
+    def _picked(self, x: object, key: Symbol) -> object:
+        """Return the item of a small container under a key that varies."""
+        contents, indexer = self.world.contents(x), self.algebra.indexer
+        if not isinstance(contents, dict):
+            key = Symbol(
+                self.builder.copy(integer(self.builder.position(integer(indexer.integer(key)), len(contents)))),
+                Form.PYTHON,
+            )
+
+        def among(keys: list[object]) -> object:
+            if not keys or type(keys[0]) is not int or key.form is Form.ARRAY:
+                raise Unrollable("it looks up a key that varies, and is none of the whole numbers there")
+            test = self.algebra.truth(self.operate(operator.eq, key, keys[0]))  # type: ignore[arg-type]
+            return self.choose(test, lambda: self.getitem(x, keys[0]), lambda: among(keys[1:]))
+
+        return among(list(contents) if isinstance(contents, dict) else list(range(len(contents))))
 
     def change(self, container: object, contents: tuple[object, ...] | dict[object, object]) -> None:
         """Give a container or an instance other contents."""

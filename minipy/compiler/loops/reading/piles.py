@@ -1,20 +1,33 @@
 """Lists from before the loop that it appends to, or reads at a position that varies. Their items go in arrays."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from minipy.array.storage import Storage
+from minipy.compiler.loops.reading.columns import is_value, kinds_in, storages_in
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.inputs import ReadAgain
-from minipy.compiler.loops.reading.merging import Description, described, leaves, mapped, members, widened
+from minipy.compiler.loops.reading.merging import (
+    Description,
+    Filling,
+    described,
+    leaves,
+    mapped,
+    members,
+    widened,
+    with_members,
+)
 from minipy.compiler.loops.reading.sheets import Cells, Sheet, levels_of
-from minipy.compiler.loops.reading.world import Place, World, class_of
+from minipy.compiler.loops.reading.world import Fields, Place, World, attributes_of, class_of, container_kind, is_simple
 from minipy.compiler.loops.routine.builder import integer
 from minipy.compiler.loops.routine.ir import FULL, Buffer, Extent, Ref, Unrollable, new_array, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, operand_of
 
-_WINDOW = 16  # of a growing list's earlier items, the last so many can be read
-_MOST_ARRAYS = 256  # in a list that is read at a varying position
+_WINDOW = 64  # of a growing list's earlier items, the last so many can be read
+_MOST_APART = 256  # items of a list that is read at a varying position, each an input of its own
 _FIRST_BYTES = 16 << 20
 
 
@@ -47,6 +60,13 @@ def _is_like(a: object, b: object) -> bool:
     return a == b and class_of(a) is class_of(b) and all(map(_is_like, members(a) or (), members(b) or ()))
 
 
+def _common(kinds: Sequence[Description]) -> Description:
+    try:
+        return functools.reduce(widened, kinds, kinds[0])
+    except Unrollable:
+        raise Unrollable("the items of a list differ in type or in shape") from None
+
+
 class Piles:
     """`room` is how many items a loop is expected to append, and `sure` whether that is known."""
 
@@ -57,6 +77,10 @@ class Piles:
         """The buffers of the arrays that are appended."""
         self.containers: set[int] = set()
         """The lists, dicts and instances that are."""
+        self.storages: set[Storage] = set()
+        """Where the arrays of long lists lie. The routine has copies, so it must not write there."""
+        self.copies: dict[int, object] = {}
+        """The containers that stand for an item which was picked."""
         world.piled.update(number for number, outline in outlines.items() if outline.grows)
         self.sheets = [Cells(algebra, world, outline.sheet) for outline in outlines.values() if outline.sheet]
 
@@ -89,11 +113,10 @@ class Piles:
         if not parts or not all(map(is_number, parts)) or not fits:
             raise Unrollable("a list holds something other than numbers and arrays of one kind")
         found = list(map(described, parts))  # type: ignore[arg-type]
-        try:
-            found = list(map(widened, outline.leaves or found, found))
-        except Unrollable:
-            raise Unrollable("the items of a list differ in type or in shape") from None
-        outline.structure, outline.leaves = structure, found
+        outline.structure, outline.leaves = (
+            structure,
+            list(map(_common, zip(outline.leaves or found, found, strict=True))),
+        )
 
     def _pile(self, source: list[object] | Growing, item: object = None) -> Pile:
         """Return the pile of a list that is read, or that `item` is appended to."""
@@ -110,13 +133,12 @@ class Piles:
         length = len(source) if outline.is_read else 0
         start = max(length - _WINDOW, 0) if outline.grows else 0
         window = [source[k] for k in range(start, length)]
-        plain = not outline.grows and len({type(x) for x in window}) == 1 and is_number(window[0])
-        if not plain and len(window) > _MOST_ARRAYS:
-            raise Unrollable("it picks from a long list of arrays")
-        for member in window[:1] if plain else window:
-            member = self._world.resolved(member)
-            self._learn(outline, member)
-            self._freeze(member)
+        if len(window) > _MOST_APART or (window and not outline.grows and all(map(is_number, window))):
+            window = self._in_columns(outline, window)
+        else:
+            for member in map(self._world.resolved, window):
+                self._learn(outline, member)
+                self._freeze(member)
         if not outline.leaves:
             raise Unrollable("it reads from an empty list")
         size = sum(points(leaf.shape) * leaf.dtype.itemsize for leaf in outline.leaves)
@@ -128,6 +150,30 @@ class Piles:
             self._algebra.aliases.tags[ref.buffer] = integer(-2 | PARTIAL)
         self.by_list[id(source)] = Pile(source, outline, start, window, capacity, arrays)
         return self.by_list[id(source)]
+
+    def _in_columns(self, outline: Outline, items: list[object]) -> list[object]:
+        """Return the items of a long list as resolved values with real leaves, and make the outline fit them."""
+        world = self._world
+
+        def opened(x: object) -> object:
+            if is_value(x) or not (container_kind(x) or isinstance(x, tuple) or is_simple(type(x))):
+                return x
+            if not isinstance(x, tuple):
+                self._algebra.aliases.frozen.add(id(x))
+            if not container_kind(x) and not isinstance(x, tuple):
+                x = Fields(type(x), ((name, getattr(x, name)) for name in attributes_of(x)))
+            if (parts := members(x)) is None or id(x) in world.piled:
+                raise Unrollable(f"it picks a {type(x).__name__} from a long list")
+            return with_members(x, map(opened, parts))
+
+        items = list(map(opened, items))
+        outline.structure, *others = (mapped(lambda _: None, x) for x in items)
+        columns = list(zip(*map(leaves, items), strict=False))
+        if not columns or not all(_is_like(x, outline.structure) for x in others):
+            raise Unrollable("the items of a list differ in type or in shape")
+        outline.leaves = [_common(kinds_in(column)) for column in columns]
+        self.storages.update(*map(storages_in, columns))
+        return items
 
     def _freeze(self, item: object) -> None:
         arrays = [x for x in leaves(item) if isinstance(x, Symbol) and x.form is Form.ARRAY]
@@ -181,6 +227,8 @@ class Piles:
         b = self._algebra.builder
         is_tail = isinstance(key, slice) and type(key.start) is int and key.stop is key.step is None
         if isinstance(key, slice) and is_tail and -_WINDOW <= key.start < 0:
+            if len(source) + 1 < -key.start:
+                raise Filling("it takes more items from the end of a list than there are")
             return self._world.make(list, tuple(self.item(source, k) for k in range(key.start, 0)))
         if id(source) in self._algebra.aliases.writes:
             raise Unrollable("it changes a list, and picks from it at a position that varies")
@@ -196,4 +244,8 @@ class Piles:
             view, description = next(parts)
             return view if description.form is Form.ARRAY else Symbol(b.copy(view.ref), description.form)
 
-        return mapped(leaf, pile.outline.structure)
+        found = mapped(leaf, pile.outline.structure)
+        self._world.resolved(found, met=(met := []))  # type: ignore[var-annotated]
+        self.copies.update((id(x), x) for x in met)
+        self._algebra.aliases.frozen.update(map(id, met))
+        return found

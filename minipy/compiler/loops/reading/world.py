@@ -1,8 +1,11 @@
 """Python's state while a loop is read: variables, attributes and containers, none of which really changes."""
 
+import abc
 import builtins
 import contextlib
 import enum
+import inspect
+import typing
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +16,7 @@ from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.inputs import Inputs
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.syntax.liveness import Analysis, Names
+from minipy.compiler.tracing.mentions import is_library, package_of
 from minipy.compiler.tracing.purity import slots_of
 
 
@@ -147,8 +151,7 @@ class World:
         if is_made_instance(x):
             return dict(self.contents(x, values))  # type: ignore[arg-type]
         slots = [slot for slot in (self.values if values is None else values) if slot[:2] == (Place.ATTRIBUTE, id(x))]
-        names = [*getattr(x, "__dict__", ()), *(name for name in slots_of(type(x)) if hasattr(x, name))]
-        slots = [*(self.slot(Place.ATTRIBUTE, x, name) for name in names), *slots]
+        slots = [*(self.slot(Place.ATTRIBUTE, x, name) for name in attributes_of(x)), *slots]
         found: dict[object, object] = {slot.key: self.get(slot, values) for slot in slots}
         for value in found.values():
             if type(value) is Unusable:
@@ -208,6 +211,8 @@ class World:
         return self.inputs.imported(x)
 
 
+_STATELESS = (object, abc.ABC, typing.Generic)
+_SHOW_COPIES = ("__new__", "__del__", "__getattr__", "__getattribute__")
 _CONTAINERS: dict[type, type] = {list: list, deque: deque, dict: dict, defaultdict: dict, OrderedDict: dict}
 
 
@@ -224,6 +229,23 @@ def container_kind(x: object) -> type | None:
 def is_made_instance(x: object) -> bool:
     """Tell whether a value is an instance of a user's class that exists only in the reading."""
     return isinstance(x, (Made, Fields)) and x.kind not in _CONTAINERS
+
+
+def is_users_class(kind: type) -> bool:
+    """Tell whether a class is the user's, and not a library's."""
+    return not is_library(package_of(kind))
+
+
+def is_simple(kind: type) -> bool:
+    """Tell whether a class's instances are their attributes and no more."""
+    bases = [base for base in kind.__mro__ if base not in _STATELESS]
+    usual = all(is_users_class(base) and vars(base).keys().isdisjoint(_SHOW_COPIES) for base in bases)
+    return bool(bases) and usual and type(kind) in (type, abc.ABCMeta) and not inspect.isabstract(kind)
+
+
+def attributes_of(x: object) -> list[str]:
+    """Return the names of the attributes of a real instance."""
+    return [*getattr(x, "__dict__", ()), *(name for name in slots_of(type(x)) if hasattr(x, name))]
 
 
 def instance_of(fields: Fields) -> object:

@@ -23,7 +23,7 @@ N = TypeVar("N", bound=ast.AST)
 _HOOKS = "\0hooks of minipy"
 _SEQUENCE_MAKERS = frozenset(
     """enumerate zip reversed product ndindex ndenumerate combinations combinations_with_replacement permutations
-    tqdm trange count""".split()
+    tqdm trange count pairwise""".split()
 )
 _JOINERS = frozenset(
     "array asarray sum mean max min prod std var cumsum diff median stack vstack hstack concatenate".split()
