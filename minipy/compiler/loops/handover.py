@@ -19,6 +19,7 @@ from minipy.compiler.loops.reading.asking import Asked
 from minipy.compiler.loops.reading.columns import stacked
 from minipy.compiler.loops.reading.draws import Stream
 from minipy.compiler.loops.reading.growing import Growing, Stacked, unstacked
+from minipy.compiler.loops.reading.labels import NUMBER, Variant
 from minipy.compiler.loops.reading.merging import leaves, members, with_members
 from minipy.compiler.loops.reading.piles import Pile
 from minipy.compiler.loops.reading.sheets import WRITTEN, Cells
@@ -246,6 +247,9 @@ def _real(leaf: Callable[[object], object], x: object) -> object:
     """Return a resolved value as Python's, given a function that does so for each leaf."""
     if (parts := members(x)) is None:
         return leaf(x)
+    if isinstance(x, Variant):
+        tag = int(leaf(x.tag))  # type: ignore[call-overload]
+        return leaf(x.number) if tag == NUMBER else x.labels[tag]
     found = with_members(x, [_real(leaf, part) for part in parts])
     return instance_of(found) if isinstance(found, Fields) else found
 

@@ -248,11 +248,14 @@ class LoopPlan:
     def _add_exits(self, loop: Rolled) -> None:
         reader, names = self.reader, self.request.scope.analysis
         self._epilogue = Block()
-        for way in (Way.PAUSED, Way.FINISHED)[: 1 + (loop.count is not None)]:
-            self._add_exit(way, Path(loop.between_trips(), self._epilogue), loop.is_live)
+        node = self.request.node
+        at_end = (names.at_head if node.orelse else names.after)[node]
+        self._add_exit(Way.PAUSED, Path(loop.between_trips(), self._epilogue), loop.is_live)
+        if loop.count is not None:
+            self._add_exit(Way.FINISHED, Path(loop.between_trips(), self._epilogue), reader.liveness(at_end))
         for way, paths, live in (
-            (Way.FINISHED, loop.finished, names.at_head[self.request.node]),
-            (Way.BREAK, loop.breaks, names.after[self.request.node]),
+            (Way.FINISHED, loop.finished, at_end),
+            (Way.BREAK, loop.breaks, names.after[node]),
             (Way.RETURN, loop.returns, frozenset[str]()),
         ):
             for path in paths:

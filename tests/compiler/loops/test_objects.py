@@ -12,7 +12,7 @@ import minipy.numpy as np
 from minipy.compiler.loops import roll
 
 HEAD = """
-import collections, copy, dataclasses, functools, itertools
+import collections, copy, dataclasses, enum, functools, itertools
 
 @dataclasses.dataclass
 class State:
@@ -38,6 +38,7 @@ class Turned(Pair):
     def __init__(self, a, b): super().__init__(b, -a)
     def __call__(self, k): return self.a * k
 
+Phase = enum.Enum("Phase", "SOLID LIQUID")
 Point = collections.namedtuple("Point", "x y")
 """
 
@@ -152,6 +153,28 @@ ROLLED = {
             else: raise ValueError(f"no place for {v}")
             total += k * v
         return total
+    """,
+    "labels and None": """
+        mode, last, never, gaps, box = "up", None, None, 0, Pair(Phase.SOLID, 0.0)
+        for i, v in enumerate(x):
+            if mode == "up":
+                if v < 0: mode = "down"
+            elif mode in ("down", "out") and v > 0.5: mode = "up"
+            if v < 0:
+                if last is not None: gaps += (i - last) * v
+                last = i
+            if v > 5: never = v
+            if box.a is Phase.SOLID and v < -0.5: box.a = Phase.LIQUID
+            if box.a != Phase.SOLID: box.b += v
+        return mode == "up", last, never is None, gaps, box.a.value, box.b
+    """,
+    "pairs of objects": """
+        bodies = [Pair(v, 0.0) for v in x]
+        for _ in range(5):
+            for i, p in enumerate(bodies):
+                for q in bodies[i + 1:]: p.b += q.a; q.b -= p.a
+            for p in bodies: p.a = np.sin(p.b)
+        return [p.a for p in bodies]
     """,
     "map, reduce, try and count": """
         s = x[0]

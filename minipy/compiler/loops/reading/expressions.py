@@ -12,6 +12,7 @@ from typing import TypeVar
 from minipy.array.values import Scalar, host
 from minipy.compiler.graph.nodes import BOOL
 from minipy.compiler.loops.reading import sparse
+from minipy.compiler.loops.reading.labels import Variant, is_label, tag_of
 from minipy.compiler.loops.reading.objects import Objects, is_plain
 from minipy.compiler.loops.reading.sheets import Row
 from minipy.compiler.loops.reading.world import Place, Scope, Unusable, class_of, container_kind, is_users_class
@@ -101,6 +102,8 @@ class Expressions(Objects):
             case ast.FormattedValue(conversion=-1):
                 value, form = self.evaluate(node.value), node.format_spec
                 return self.text(format, value, self.evaluate(form) if form else "")
+            case ast.Compare() if (found := self._label_test(node)) is not None:
+                return found
             case ast.Compare():
                 return self._compared(self.evaluate(node.left), node.ops, node.comparators)
             case ast.BoolOp():
@@ -237,6 +240,31 @@ class Expressions(Objects):
     def constant(self, x: object) -> object:
         """Return what arithmetic on constants gave. minipy's booleans are stored values, and here need not be."""
         return host(x) if isinstance(x, Scalar) else x
+
+    def _label_test(self, node: ast.Compare) -> Symbol | bool | None:
+        """Return the comparison of a variant with labels that are written out, if the node is one."""
+        world, left, (op, *more), right = self.world, node.left, node.ops, node.comparators[0]
+        x: object = None
+        if isinstance(left, ast.Name):
+            x = world.values.get(world.variable(self.scope, left.id))
+        elif isinstance(left, ast.Attribute) and isinstance(left.value, ast.Name):
+            x = world.values.get(
+                world.slot(Place.ATTRIBUTE, world.get(world.variable(self.scope, left.value.id)), left.attr)
+            )
+        if (
+            type(x) is not Variant
+            or more
+            or any(isinstance(part, (ast.Call, ast.NamedExpr)) for part in ast.walk(right))
+        ):
+            return None
+        if not isinstance(op, (ast.Eq, ast.NotEq, ast.Is, ast.IsNot, ast.In, ast.NotIn)):
+            return None
+        value = self.evaluate(right)
+        labels = self.items(value) if isinstance(op, (ast.In, ast.NotIn)) and type(value) is not str else [value]
+        if not all(map(is_label, labels)) or (type(value) is str and not isinstance(op, (ast.Eq, ast.NotEq))):
+            return None
+        found = self._contains(tuple(tag_of(label, world.labels) for label in labels), x.tag)
+        return self._negated(found) if isinstance(op, (ast.NotEq, ast.IsNot, ast.NotIn)) else self._as_bool(found)
 
     def _compared(self, left: object, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> object:
         right, op = self.evaluate(others[0]), ops[0]

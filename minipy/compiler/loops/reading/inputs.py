@@ -31,7 +31,7 @@ class Inputs:
     """Views that overlap share a buffer, so that writes through one show in the others."""
 
     def __init__(self, algebra: Algebra, spans: Spans) -> None:
-        self._algebra, self._spans = algebra, spans
+        self.algebra, self._spans = algebra, spans
         self._symbols: dict[int, Symbol] = {}
         self._buffers: dict[tuple[Storage, int, int], Buffer] = {}
         self.operands: dict[Buffer, Stored] = {}
@@ -60,7 +60,7 @@ class Inputs:
                 self.arrays.append(symbol)
             elif isinstance(x, Stored):
                 ref = new_array((), supported(x.dtype), given=True)
-                self._algebra.builder.births[ref.buffer] = self._algebra.builder.block
+                self.algebra.builder.births[ref.buffer] = self.algebra.builder.block
                 self.operands[ref.buffer] = x
                 symbol = Symbol(ref, Form.PYTHON if is_weak(x) else Form.SCALAR)
             else:
@@ -80,7 +80,7 @@ class Inputs:
         if (storage, low, high) not in self._buffers:
             buffer = self._buffers[storage, low, high] = Buffer(dtype, (high - low) // dtype.itemsize, given=True)
             self.operands[buffer] = view_of(x, layout.Geometry(low, (buffer.size,), (dtype.itemsize,), dtype))
-            self._algebra.aliases.tags[buffer] = integer(-2 | PARTIAL)
+            self.algebra.aliases.tags[buffer] = integer(-2 | PARTIAL)
         buffer = self._buffers[storage, low, high]
         if buffer.dtype != dtype or math.gcd(where.offset - low, high - low, *where.strides) % where.dtype.itemsize:
             raise Unrollable("it uses memory as several dtypes")

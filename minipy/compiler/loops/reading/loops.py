@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from minipy.compiler.graph.nodes import BOOL, Const
+from minipy.compiler.loops.reading.labels import Variant, is_label
 from minipy.compiler.loops.reading.merging import Description, Homes, Move, described, is_same
 from minipy.compiler.loops.reading.objects import MOST_UNROLLED
 from minipy.compiler.loops.reading.paths import DEAD, Ended, IsLive, Jumps, Path
@@ -146,7 +147,10 @@ class Reader(Statements):
                     kept = current
                     if slot not in loop.carried:
                         kept = self._taken(slot, loop.before.values, values[0], loop.copied.setdefault(slot, []))
-                    new = functools.reduce(loop.homes.cover, values, kept)
+                    both = [kept, *values]
+                    if all(map(is_label, both)) or Variant in map(type, both):  # a first trip settles any other
+                        both = self.labelled(slot, both)
+                    new = functools.reduce(loop.homes.cover, both)
                     new = loop.homes.levelled(new) if levels and new is not current else new
                 except Unrollable as error:
                     if slot in loop.unset or len(found) < len(loop.ends) or self._is_exposed(slot, node):
@@ -171,7 +175,8 @@ class Reader(Statements):
         """Tell whether a trip may read a slot before it binds it."""
         scope = self.frame.scope
         if slot.holder != id(scope):
-            return slot.place is not Place.LAST
+            names = bound_names([node.target]) if isinstance(node, ast.For) else ()  # which a lambda may capture
+            return slot.place is not Place.LAST and all(self.world.variable(scope, name) != slot for name in names)
         return node not in scope.analysis.exposed or slot.key in scope.analysis.exposed[node]
 
     def moves(self, loop: Rolled, values: Values, first: bool = False) -> list[Move]:

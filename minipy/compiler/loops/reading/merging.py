@@ -12,6 +12,7 @@ import numpy
 from minipy.basics import layout
 from minipy.compiler.graph.nodes import BOOL, Const
 from minipy.compiler.loops.reading.inputs import Inputs
+from minipy.compiler.loops.reading.labels import Variant
 from minipy.compiler.loops.reading.world import Fields, class_of
 from minipy.compiler.loops.routine.builder import integer, shape_of
 from minipy.compiler.loops.routine.ir import FLOAT, INT, Buffer, Operand, Ref, Swap, Unrollable, Unsettled, is_static
@@ -74,11 +75,16 @@ def is_same(a: object, b: object) -> bool:
 
 def members(x: object) -> Sequence[object] | None:
     """Return the members of a resolved container."""
+    if type(x) is Variant:
+        return x.tag, x.number
     return list(x.values()) if type(x) is dict or type(x) is Fields else x if isinstance(x, (list, tuple)) else None
 
 
 def with_members(model: object, new: Iterable[object]) -> object:
     """Return a container like `model` with other members."""
+    if type(model) is Variant:
+        tag, number = new
+        return Variant(tag, number, model.labels)
     if isinstance(model, dict):
         pairs = zip(model, new, strict=True)
         return Fields(model.kind, pairs) if isinstance(model, Fields) else dict(pairs)

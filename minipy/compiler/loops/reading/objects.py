@@ -16,7 +16,7 @@ import numpy
 
 from minipy.compiler.loops.reading import sparse
 from minipy.compiler.loops.reading.growing import Growing
-from minipy.compiler.loops.reading.merging import is_same
+from minipy.compiler.loops.reading.merging import described, is_same, members
 from minipy.compiler.loops.reading.paths import Paths
 from minipy.compiler.loops.reading.piles import Piles
 from minipy.compiler.loops.reading.sequences import (
@@ -289,6 +289,9 @@ class Objects(Paths, abc.ABC):
     def _picked(self, x: object, key: Symbol) -> object:
         """Return the item of a small container under a key that varies."""
         contents, indexer = self.world.contents(x), self.algebra.indexer
+        values = [self.world.inputs.imported(x) for x in members(contents) or ()]
+        if not all(map(is_number, values)) or len({described(x).shape for x in values}) != 1:  # type: ignore[arg-type]
+            raise Unrollable("it picks by a key that varies among items that are not numbers or arrays of one shape")
         if not isinstance(contents, dict):
             key = Symbol(
                 self.builder.copy(integer(self.builder.position(integer(indexer.integer(key)), len(contents)))),
@@ -383,6 +386,8 @@ class Objects(Paths, abc.ABC):
             return list(self.world.contents(x))[position]
         if id(x) in self.world.piled:
             raise WholeList(id(x))
+        if isinstance(position, Symbol) and (id(x) in self.world.made or type(x) is deque):
+            raise Unrollable("it iterates over a deque, or over a list that it makes")  # which is quicker item by item
         if container_kind(x) not in (list, deque) and not isinstance(x, (Symbol, Row, tuple, str)):
             raise Unrollable(f"it iterates over a {class_of(x).__name__}")
         return self.getitem(x, position)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from minipy.compiler.graph.nodes import BOOL, Const
+from minipy.compiler.loops.reading.labels import Variant, as_variant, is_label
 from minipy.compiler.loops.reading.merging import Homes, Move, is_same, leaves, members, with_members
 from minipy.compiler.loops.reading.world import UNBOUND, Fields, Place, Scope, Slot, Unusable, Values, World
 from minipy.compiler.loops.routine.builder import Block
 from minipy.compiler.loops.routine.ir import Assign, Buffer, Check, Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic.algebra import Algebra
-from minipy.compiler.loops.symbolic.symbols import Symbol
+from minipy.compiler.loops.symbolic.symbols import Form, Symbol, form_of, is_number
 from minipy.compiler.loops.syntax.liveness import Names
 
 DEAD = Unusable("it reads a variable that seemed to be of no more use")
@@ -134,8 +135,23 @@ class Paths:
             return {key: self.world.resolved(member, values, lists) for key, member in value.items()}
         return self.world.resolved(value, values, lists)
 
+    def labelled(self, slot: Slot, found: list[object]) -> list[object]:
+        """Return the values of a variable as variants, if they are labels and numbers."""
+        is_scalar = lambda x: is_number(x) and form_of(x) is not Form.ARRAY
+        others = [x for x in found if not is_label(x) and type(x) is not Variant]
+        if (
+            slot.key is None
+            or slot.place is Place.DRAWN
+            or len(others) == len(found)
+            or not all(map(is_scalar, others))
+        ):
+            return found
+        return [as_variant(x, self.world.labels) for x in found]
+
     def opened(self, x: object, model: object, values: Values, lists: list[object]) -> object:
         """Return a comparable value with its real instances taken apart wherever `model` has one of their class."""
+        if isinstance(model, Variant):
+            return as_variant(x, self.world.labels)
         if isinstance(model, Fields) and type(x) is model.kind:
             lists.append(x)
             found = self.world.attributes(x, values).items()
@@ -184,7 +200,7 @@ class Paths:
                 found = [self.comparable(slot, x, path.values, lists) for x, path in zip(found, paths, strict=True)]
                 if any(id(x) not in world.made for x in lists):
                     raise Unrollable("a variable holds one container on one path, and another on another")
-                merged[slot] = functools.reduce(homes.cover, found)
+                merged[slot] = functools.reduce(homes.cover, found := self.labelled(slot, found))
             except Unrollable as error:
                 merged[slot] = Unusable(
                     str(error).replace("from trip to trip", "on different paths"), isinstance(error, Unsettled)

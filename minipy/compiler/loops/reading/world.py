@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from minipy.compiler.loops.reading.growing import Growing
 from minipy.compiler.loops.reading.inputs import Inputs
+from minipy.compiler.loops.reading.labels import NUMBER, Variant
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.syntax.liveness import Analysis, Names
 from minipy.compiler.tracing.mentions import is_library, package_of
@@ -100,6 +101,7 @@ class World:
         self.holders: dict[int, object] = {}
         self.made: dict[int, object] = {}
         """The scopes and containers that belong to the reading, in the order of their making."""
+        self.labels: list[object] = []
         self.piled: set[int] = set()
         self.inspected: set[int] = set()
 
@@ -154,8 +156,8 @@ class World:
         slots = [*(self.slot(Place.ATTRIBUTE, x, name) for name in attributes_of(x)), *slots]
         found: dict[object, object] = {slot.key: self.get(slot, values) for slot in slots}
         for value in found.values():
-            if type(value) is Unusable:
-                raise Unrollable(value.reason)
+            if isinstance(value, (Unusable, Variant)):
+                raise Unrollable("it copies an object whose attributes differ in kind between paths")
         return found
 
     def read(self, slot: Slot) -> object:
@@ -163,6 +165,14 @@ class World:
         value = self.get(slot)
         if type(value) is Unusable:
             raise Unrollable(value.reason)
+        if type(value) is Variant:
+            if type(value.number) is int:
+                raise Unrollable("it does more than compare a variable that holds different labels")
+            b = self.inputs.algebra.builder
+            b.check(
+                b.test("not_equal", self.inputs.algebra.indexer.integer(value.tag), NUMBER), "it computes with None"
+            )
+            return value.number
         return value
 
     def make(self, kind: type, contents: object) -> Made:

@@ -95,7 +95,8 @@ class Analysis:
         self._block(body, _NONE, _Jumps())
         recorded = dict(self.after), dict(self.at_head)  # the passes below would overwrite them
         for loop in self.loops:
-            self.exposed[loop] = self._trip(loop, _NONE, _NONE) | self.always
+            target = _certainly_bound([loop.target]) if isinstance(loop, ast.For) else _NONE
+            self.exposed[loop] = self._trip(loop, _NONE, _NONE) | (self.always - target)
         self.after, self.at_head = recorded
 
     def writes_after(self, loop: LoopNode) -> Iterator[tuple[str, int]]:
