@@ -60,7 +60,7 @@ def _long_product(a: AnyArray, b: AnyArray) -> AnyArray:
     if inner <= 4 * _BLOCK or (dtype := numpy.result_type(a.dtype, b.dtype)).char not in "fF":
         return _product(a, b)
     blocks = (slice(start, start + _BLOCK) for start in range(0, inner, _BLOCK))
-    parts = (numpy.matmul(a[..., block], b[block] if b.ndim == 1 else b[..., block, :]) for block in blocks)
+    parts = (_product(a[..., block], b[block] if b.ndim == 1 else b[..., block, :]) for block in blocks)
     total: Any = sum(part.astype(numpy.promote_types(dtype, float)) for part in parts)
     return total.astype(dtype)
 
