@@ -21,6 +21,7 @@ from minipy.dispatch.scope import current
 from minipy.dispatch.settings import Settings
 from minipy.engines import cupy_engine, mxnet_engine
 from minipy.engines.base import CPU, Device
+from minipy.errors import warn
 
 PICKLE_VERSION = 1
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
@@ -176,6 +177,9 @@ class Scalar(Stored):
 
     __slots__ = ()
 
+    def __new__(cls, *args: object) -> Any:
+        raise TypeError("`type(x)` of a tracked or traced scalar has no dtype. Use `x.dtype.type` to make another.")
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Answer `isinstance` as NumPy's scalar would, except to minipy, which must tell the two apart."""
@@ -241,7 +245,10 @@ class ScalarType(type):
         return issubclass(subclass, cls.__base__)
 
     def __eq__(cls, other: object) -> bool:
-        return True if other is cls or other is cls.__base__ else NotImplemented
+        if other is Scalar and issubclass(cls, numpy.inexact):
+            warn("`type(x)` of a tracked scalar equals none of NumPy's types. Use `isinstance` or `x.dtype`.")
+        is_same = other is cls or other is cls.__base__ or other is HOST_SCALARS.get(cls.__base__, cls)
+        return True if is_same else NotImplemented
 
     def __hash__(cls) -> int:
         return hash(cls.__base__)

@@ -80,6 +80,7 @@ ROUTES = {
     "fsum": lambda np, x: math.fsum(x),
     "hypot": lambda np, x: math.hypot(x[0], x[1]),
     "statistics": lambda np, x: statistics.fmean(x),
+    "hex": lambda np, x: float.fromhex(x[0].hex()),
     "fraction": lambda np, x: float(fractions.Fraction(*x[0].as_integer_ratio())),
     "python complex": lambda np, x: abs(1j + x[0]),
     "tolist": lambda np, x: np.array(x.tolist()),

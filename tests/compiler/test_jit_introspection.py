@@ -81,3 +81,21 @@ def test_the_flags_and_the_base_of_an_argument(module):
     frozen.setflags(write=False)
     for x in (module.ones(2), frozen, module.ones(4)[:2], module.ones(2)):
         assert jitted(x).tolist() == f(x).tolist()
+
+
+TYPE_QUESTIONS = [
+    lambda s: type(s) == np.float64,
+    lambda s: type(s) is numpy.float64,
+    lambda s: type(s * 2) in (np.float32, np.int64),
+    lambda s: issubclass(type(s), np.floating),
+    lambda s: len(type(s).__name__),
+    lambda s: type(s)(s + 0.75),
+]
+
+
+@pytest.mark.parametrize("question", TYPE_QUESTIONS)
+@pytest.mark.parametrize("kind", [float, numpy.float64, numpy.float32, numpy.int64])
+def test_the_type_of_a_number_that_is_an_input(question, kind):
+    function = lambda s: s + question(s)
+    jitted = minipy.jit(function)
+    assert [jitted(kind(value)) for value in (2, 2, 3)] == [function(kind(value)) for value in (2, 2, 3)]

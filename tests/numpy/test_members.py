@@ -46,17 +46,33 @@ def test_a_tracked_scalar_has_numpys_members(raw):
 
 
 def test_scalars_are_numbers(engine):
+    found = []
+
     def check(x):
         assert isinstance(x, numbers.Real) and np.isscalar(x) and numpy.isscalar(x) and not isinstance(x, np.ndarray)
-        assert (x.is_integer(), x.hex(), round(x), hash(x), x.base) == (False, (2.5).hex(), 2, hash(2.5), None)
+        assert (x.is_integer(), round(x), hash(x), x.base) == (False, 2, hash(2.5), None)
         assert not hasattr(x, "numerator") and not x.flags.writeable
 
     tracked(check)
     check(np.sum(np.array([2.0, 0.5])))
+    with pytest.warns(minipy.errors.GradientWarning):
+        tracked(lambda x: found.append(x.hex()))
+    assert found == [(2.5).hex()]
     count = np.sum(np.array([3, 4]))
     assert (count.numerator, count.denominator, count.bit_count()) == (7, 1, 3)
     assert fractions.Fraction(*np.sum(np.array([0.25])).as_integer_ratio()) == 0.25
     assert np.isscalar(count > 1) and not np.isscalar(np.array(1.0))
+
+
+def test_the_type_of_a_floating_result_equals_numpys_or_warns():
+    assert type(np.ones(2).sum()) in (np.float64,) and type(np.ones(2, "f4")[0]) not in (np.float64,)
+    with pytest.warns(minipy.errors.GradientWarning, match="isinstance"):
+        tracked(lambda x: type(x) in (np.float64,))
+
+
+def test_the_type_of_a_tracked_scalar_says_that_it_makes_no_numbers():
+    with pytest.raises(TypeError, match="x.dtype.type"):
+        minipy.grad(lambda x: type(x[0])(2) * x[0])(np.ones(2))
 
 
 def test_what_a_scalar_result_gives_is_a_result_too():

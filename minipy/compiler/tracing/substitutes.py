@@ -93,6 +93,15 @@ def _len(trace: Trace, x: object = None, *others: object) -> object:
     return x.length() if isinstance(x, Log) and not others else _DECLINED
 
 
+def _type(trace: Trace, x: Any = None, *others: object) -> object:
+    """Return the class that a traced scalar would have in plain NumPy code."""
+    if others or not isinstance(x, Scalar) or tape.is_tracked(x) or not is_varying(x):
+        return _DECLINED
+    if trace.doubts.behind((x,)):
+        trace.abandon(f"it asks for the `type` of a number that `min` or `max` chose ({user_line()})")
+    return x._python if is_weak(x) else x.dtype.type
+
+
 def _math(python: Function, ufunc: numpy.ufunc | None, trace: Trace, *args: Any) -> object:
     if not any(map(is_varying, args)) or not all(map(_is_real, args)):
         return _DECLINED
@@ -246,6 +255,8 @@ def substitute(trace: Trace, function: Function) -> Function | None:
     )
     if not trace.hides_types and id(function) in _BY_ID:
         return _or_else(_BY_ID[id(function)], function, trace)
+    if function is type:
+        return _or_else(_type, function, trace)
     if owner is None:
         return None
     if not trace.hides_types and isinstance(owner, Stored) and function.__name__ == "item":

@@ -228,7 +228,7 @@ def _of_the_number(name: str) -> property:
     def get(self: Scalar) -> Any:
         if not hasattr(self.dtype.type, name):
             raise AttributeError(f"A {self.dtype} scalar has no attribute {name!r}.")
-        if name == "as_integer_ratio":
+        if name in ("as_integer_ratio", "hex"):
             warn_if_tracked(self, f"{name}()")
         return getattr(peek(self), name)
 
