@@ -15,7 +15,7 @@ from minipy.compiler.loops.reading.asking import Asked
 from minipy.compiler.loops.reading.derivatives import Derivative
 from minipy.compiler.loops.reading.inputs import Inputs, ReadAgain, Spans
 from minipy.compiler.loops.reading.loops import Reader, Rolled
-from minipy.compiler.loops.reading.merging import is_same, leaves, mapped, members
+from minipy.compiler.loops.reading.merging import is_same, leaves, mapped
 from minipy.compiler.loops.reading.objects import Method
 from minipy.compiler.loops.reading.paths import IsLive, Path
 from minipy.compiler.loops.reading.piles import Outline, Piles
@@ -131,11 +131,7 @@ class LoopPlan:
         if not loop.ends:
             raise Unrollable("it ends in its first trip")
         self.streams = self._streams(loop, room)
-        self.most_trips = _UNLIMITED
-        if self._shares_containers(loop):
-            if request.length is None or loop.breaks or loop.returns:
-                raise Unrollable("a container or an object that it makes has two names afterwards")
-            self.most_trips = request.length - request.position - 1  # Python's last trip then gives those names
+        self.most_trips = self._most_trips(loop)
         self._add_exits(loop)
         reader.close(loop, request.position)
         self._refuse_writes_to_items(loop)
@@ -157,23 +153,26 @@ class LoopPlan:
 
     # What the loop leaves as copies, where Python would leave second names
 
-    def _shares_containers(self, loop: Rolled) -> bool:
-        """Tell whether a list, a dict or an instance that a trip makes has two names afterwards."""
-        world, after = self.world, self.reader.liveness(self.request.scope.analysis.after[self.request.node])
-        for path in (*loop.ends, *loop.finished, *loop.breaks, *loop.returns):
-            pending = [x for slot, x in path.values.items() if after(slot) and not self._is_own(slot)]
-            met = set(self.piles.containers)
-            while pending:
-                if id(x := pending.pop()) in world.made:
-                    if id(x) in met:
-                        return True
-                    met.add(id(x))
-                    x = world.get(world.slot(Place.CONTENTS, x), path.values)
-                pending += members(x) or ()
-        return False
-
-    def _is_own(self, slot: Slot) -> bool:
-        return slot.holder in self.world.made or self.loop.is_new(slot.holder)
+    def _most_trips(self, loop: Rolled) -> int:
+        """Leave the last trips to Python if a container that one makes has two names afterwards. That gives both."""
+        reader, request, world = self.reader, self.request, self.world
+        after = reader.liveness(request.scope.analysis.after[request.node])
+        is_live = lambda slot: after(slot) and not loop.is_new(slot.holder)
+        kept = set(world.containers_in(loop.carried.values(), {}))
+        passed_on = sum(
+            any(not kept.isdisjoint(world.containers_in([path.values.get(slot)], path.values)) for path in loop.ends)
+            for slot in loop.carried
+        )
+        paths = *loop.ends, *loop.finished, *loop.breaks, *loop.returns
+        # What a variable has from the trip before may have got its second name then.
+        names = [reader.named(path, loop.is_live if passed_on else is_live) for path in paths]
+        if not any(world.shares(counts, counts) for counts in names) or not any(
+            reader.named(x, is_live) for x in paths
+        ):
+            return _UNLIMITED
+        if request.length is None or loop.breaks or loop.returns or request.length - request.position < passed_on + 2:
+            raise Unrollable("a container or an object that it makes has two names afterwards")
+        return request.length - request.position - 1 - passed_on
 
     def _refuse_writes_to_items(self, loop: Rolled) -> None:
         """An appended array is a copy, so a later write to it or to its source would not show in the other."""

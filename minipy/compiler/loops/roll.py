@@ -218,6 +218,8 @@ class Roller:
             aftermath = handover.Aftermath(plan, results, varying)
             for stream, state in zip(plan.streams, states, strict=True):
                 call_on_host(stream.put_back, (state, *aftermath.drawn(stream)), {}, Exchange(), effects=stream.source)
+            if trips == plan.most_trips:
+                self.next_attempt = math.inf
             self._trace.note_loop(f"the loop at {self._line} is rolled" + ", as one kernel on the card" * on_card)
             return Run(aftermath.exit.way, trips, aftermath.apply())
 

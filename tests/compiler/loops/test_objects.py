@@ -247,6 +247,21 @@ SHARED = {
         for row in rows: a += 0.01; total += row[0]
         return total
     """,
+    "two names through a branch": """
+        s = t = [x[0], x[1]]
+        for v in x:
+            t = s = [s[1], v]
+            if v > 5: s = [v, v]
+        s[0] = 9.0
+        return t
+    """,
+    "the object of the trip before": """
+        s = before = Pair(x[0], x[1]); history = []
+        for v in x:
+            before = s; s = Pair(s.b, v); history.append(s)
+        before.a = 9.0
+        return [h.a for h in history]
+    """,
     "identity": """
         s = t = Pair(x[0], x[1]); n = 0
         for v in x:

@@ -162,7 +162,9 @@ class Reader(Statements):
                     error.args = (f"{error} (`{slot.key}`)",) if slot.key else error.args
                     raise
                 new = DEAD
-            self.copy_of_lists(new, lists, slot)
+            is_inner = not loop.running.buffer.given  # the plan sees for itself what an outermost loop's trips share
+            names = (self.named(path, loop.is_live) for path in (loop.before, *loop.ends) if is_inner)
+            self.copy_of_lists(new, [*lists, *loop.copied.get(slot, ())], slot, names)
             changed |= new is not current
             loop.carried[slot] = new
         return changed
@@ -192,11 +194,15 @@ class Reader(Statements):
     def close(self, loop: Rolled, first: int) -> None:
         """End each trip that goes on: carry its values, and step the position. `first` is where that starts."""
         b, made = self.builder, self.world.made
-        untrue = loop.unset | {slot for slot, lists in loop.copied.items() if any(id(x) not in made for x in lists)}
+        real = sum(id(x) not in made for lists in loop.copied.values() for x in lists)
         for path in (*loop.finished, *loop.breaks, *loop.returns):
             with b.inside(path.block):
-                if any(path.values.get(slot) is loop.carried[slot] for slot in untrue):
+                if any(path.values.get(slot) is loop.carried[slot] for slot in loop.unset):
                     b.check(b.test("equal", loop.position.ref, first), "a loop ends before it has bound a variable")
+                if real:  # each may pass from variable to variable for a trip
+                    b.check(
+                        b.test("less", loop.position.ref, first + real), "a loop ends before it has replaced an object"
+                    )
                 b.set(loop.running, False)
         for path in loop.ends:
             with b.inside(path.block):

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -161,15 +161,23 @@ class Paths:
             return x
         return with_members(x, [self.opened(a, b, values, lists) for a, b in zip(ours, theirs, strict=True)])
 
-    def copy_of_lists(self, value: object, lists: list[object], slot: Slot) -> None:
+    def named(self, path: Path, is_live: IsLive) -> Counter[int]:
+        """Count the references to each container that a path may still use."""
+        made = self.world.made
+        slots = (slot for slot in path.values if slot.place is not Place.CONTENTS or slot.holder not in made)
+        return self.world.containers_in((path.values[slot] for slot in slots if is_live(slot)), path.values)
+
+    def copy_of_lists(self, value: object, lists: list[object], slot: Slot, names: Iterable[Counter[int]] = ()) -> None:
         """Note that a home's lists and dicts only copy `lists`, so that none of them may be changed."""
         self.algebra.aliases.frozen.update(map(id, lists))
+        is_shared = bool(lists) and any(self.world.shares(counts, map(id, lists)) for counts in names)
         pending = [value]
         while pending:
             x = pending.pop()
             if isinstance(x, (list, dict)) and not (x is value and slot.place is Place.CONTENTS):
                 self.world.made[id(x)] = x
                 self.algebra.aliases.frozen.add(id(x))
+                self.world.shared.update([id(x)] * is_shared)
             pending += x.values() if isinstance(x, dict) else x if isinstance(x, (list, tuple)) else ()
 
     def _merged(self, paths: Sequence[Path], is_live: IsLive) -> Values:
@@ -206,7 +214,7 @@ class Paths:
                     str(error).replace("from trip to trip", "on different paths"), isinstance(error, Unsettled)
                 )
                 continue
-            self.copy_of_lists(merged[slot], lists, slot)
+            self.copy_of_lists(merged[slot], lists, slot, (self.named(path, is_live) for path in paths))
             for mine, x in zip(moves, found, strict=True):
                 mine += homes.moves(merged[slot], x)
         for path, mine in zip(paths, moves, strict=True):

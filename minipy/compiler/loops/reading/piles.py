@@ -75,8 +75,6 @@ class Piles:
         self.by_list: dict[int, Pile] = {}
         self.appended: set[Buffer] = set()
         """The buffers of the arrays that are appended."""
-        self.containers: set[int] = set()
-        """The lists, dicts and instances that are."""
         self.storages: set[Storage] = set()
         """Where the arrays of long lists lie. The routine has copies, so it must not write there."""
         self.copies: dict[int, object] = {}
@@ -202,7 +200,7 @@ class Piles:
         self._freeze(item)
         self.appended.update(x.ref.buffer for x in leaves(item) if isinstance(x, Symbol) and x.form is Form.ARRAY)
         self._algebra.aliases.frozen.update(map(id, met))
-        self.containers.update(map(id, met))
+        world.shared.update(map(id, met))
         position = self._filled(pile)
         b.check(b.test("greater_equal", position, pile.capacity), FULL)
         for target, x in zip(self._at(pile, position), leaves(item), strict=True):

@@ -6,7 +6,7 @@ import contextlib
 import enum
 import inspect
 import typing
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import CellType, CodeType
@@ -101,6 +101,8 @@ class World:
         self.holders: dict[int, object] = {}
         self.made: dict[int, object] = {}
         """The scopes and containers that belong to the reading, in the order of their making."""
+        self.shared: set[int] = set()
+        """The containers among those that have a second name in Python, and here only a copy of them has."""
         self.labels: list[object] = []
         self.piled: set[int] = set()
         self.inspected: set[int] = set()
@@ -147,6 +149,20 @@ class World:
         """Return what a slot holds on this path, or in `values`. That may be `Unusable`."""
         values = self.values if values is None else values
         return values[slot] if slot in values else self.inputs.imported(self._outside(slot))
+
+    def containers_in(self, roots: Iterable[object], values: Values) -> Counter[int]:
+        """Count the references to each container of the reading's that some values lead to."""
+        pending, found = list(roots), Counter[int]()
+        while pending:
+            if id(x := pending.pop()) in self.made:
+                found[id(x)] += 1
+                x = self.get(self.slot(Place.CONTENTS, x), values) if found[id(x)] == 1 else None
+            pending += x.values() if isinstance(x, dict) else x if isinstance(x, (list, tuple)) else ()
+        return found
+
+    def shares(self, counts: Counter[int], lists: Iterable[int]) -> bool:
+        """Tell whether any of some containers has two names."""
+        return any(counts[x] > 1 or x in self.shared for x in lists)
 
     def attributes(self, x: object, values: Values | None = None) -> dict[object, object]:
         """Return the attributes of an instance of a simple class."""
