@@ -17,6 +17,7 @@ from minipy.dispatch import scope
 from minipy.dispatch.observer import Observer
 from minipy.errors import Unsupported
 from minipy.numpy._elementwise.pointwise import equal_operator, not_equal_operator
+from minipy.numpy._reducing.reductions import ANY
 from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.scipy._copies import FOLLOWED, copied
 
@@ -40,6 +41,8 @@ class _Ties(Observer):
         is_test = is_equal is not None and operands[0] is not operands[1]  # which asks for NaN
         if is_test and not isinstance(out, tuple) and any(map(tape.is_tracked, operands)):
             self.tests.append((out, bool(is_equal)))
+        elif primitive is ANY and not isinstance(out, tuple) and tape.is_tracked(operands[0]):
+            self.tests.append((out, False))
         elif primitive is lift_ufunc(numpy.absolute).primitive and tape.is_tracked(operands[0]):
             self._sizes[id(out)] = out
         elif primitive.function in (

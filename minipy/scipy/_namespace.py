@@ -22,6 +22,7 @@ from minipy.errors import TrackedValueError, Unsupported, user_line
 from minipy.numpy._routing.registry import COMPOSITES, WRITTEN, call, lift, pass_through
 from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.scipy._attempt import attempt
+from minipy.scipy._copies import FOLLOWED
 
 _PURE = ("scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.ndimage")
 """Subpackages whose results depend on their arguments alone, so that `jit` may replay a call."""
@@ -123,6 +124,9 @@ def lift_function(original: Function) -> Function:
         name = f"{'.'.join(module.split('.')[:2])}.{original.__name__}"
         may_repeat = on_host not in WRITTEN and kwargs.get("out") is None
         tracked = any(map(tape.is_tracked, stored_in((args, kwargs))))
+        if original in FOLLOWED and (observer := current().observer) is not None and observer.follows_math:
+            # It must see the same steps, such as the comparisons in a solver's callback, whatever is tracked.
+            tracked = tracked or any(map(observer.varies, stored_in((args, kwargs))))
         try:
             if tracked and may_repeat and (followed := attempt(original, name, args, kwargs)):
                 return followed.result

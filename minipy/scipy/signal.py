@@ -17,7 +17,7 @@ _follow(
 _follow(
     _original,
     """bessel buttap butter cheb1ap cheb2ap cheby1 cheby2 ellip firwin freqz_sos iirfilter
-    sosfreqz zpk2sos zpk2ss zpk2tf""",
+    sosfreqz zpk2sos zpk2tf""",
     has_cases=False,
 )
 

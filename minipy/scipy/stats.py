@@ -24,6 +24,7 @@ for _name, _family in vars(_original).items():
         _declare(_name)
 for _name in "multivariate_t multinomial dirichlet_multinomial wishart matrix_normal".split():
     _declare(_name)
+_follow(_original.multinomial, "pmf logpmf", has_cases=False)
 _follow(_original.norm, "fit")
 _follow(
     _original,

@@ -44,6 +44,7 @@ CALLS = {
     "a density": lambda s, p: s.stats.genextreme.logpdf(X, -p[2], p[0], p[1]),
     "a frozen family": lambda s, p: (s.stats.rayleigh(p[2], p[1]).cdf(X + 1), s.stats.skewnorm(*p).mean()),
     "a mass": lambda s, p: s.stats.betabinom.pmf([1, 2], 5, p[0], p[1]),
+    "counts": lambda s, p: s.stats.multinomial.logpmf([1, 2, 3], 6, [p[2], 0.25, 0.75 - p[2]]),
     "moments": lambda s, p: (s.stats.gamma(p[1], scale=p[0]).stats("mvsk"), s.stats.norm.entropy(0, p[2])),
     "several variables": lambda s, p: s.stats.multivariate_t(matrix(p)[0], positive(p), 3 + p[0]).logpdf(A),
     "a test": lambda s, p: tuple(s.stats.ttest_ind(sample(p), A.ravel(), equal_var=False)),
@@ -103,6 +104,11 @@ def test_a_special_case_in_scipys_code_raises(wrap):
         slope(0.0)
     with pytest.raises(minipy.NoGradientFuncError, match="special case"):
         wrap(grad(sp.stats.genextreme.mean))(0.0)
+
+
+def test_a_system_at_rest_raises():
+    with pytest.raises(minipy.NoGradientFuncError, match="special case"):
+        grad(lambda u: sp.signal.lsim(([1.0], [1, 2.0]), u, T)[1].sum())(numpy.zeros(4))
 
 
 def test_the_real_scipy_is_left_alone():

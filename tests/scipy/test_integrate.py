@@ -15,7 +15,7 @@ import scipy.integrate as scipy_integrate
 import scipy.interpolate as scipy_interpolate
 import scipy.optimize as scipy_optimize
 
-from minipy.scipy import integrate, interpolate, optimize, sparse, special
+from minipy.scipy import integrate, interpolate, optimize, signal, sparse, special
 from minipy.scipy._integration import compiling
 
 pytestmark = pytest.mark.filterwarnings("error::minipy.errors.GradientWarning")
@@ -498,3 +498,42 @@ def test_a_tail_between_distant_samples_counts():
     bump = lambda x: numpy.exp(-9 * numpy.hypot(1, x))
     area = lambda p: integrate.quad(lambda x: p * bump(x), -np.inf, np.inf)[0]
     assert minipy.grad(area)(1.0) == pytest.approx(2 * special.k1(9.0), rel=1e-6)
+
+
+@pytest.mark.parametrize("rtol", [1e-4, 1e-6, 1e-9])
+def test_a_wave_jumps_where_its_margin_says(rtol):
+    rate = lambda p: lambda t, y: [6 * t * p % (2 * np.pi)]
+    slope = minipy.grad(lambda p: integrate.solve_ivp(rate(p), (0, 2), [1.3], rtol=rtol, atol=1e-11).y[0, -1])
+    assert slope(0.7) == pytest.approx(12 - 2 * math.pi**2 / 3 / 0.7**2, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("integrand", "slope"),
+    [
+        (lambda x, p: minipy.math.floor(x * p), 3 / 1.3**2),
+        (lambda x, p: round(x * p), 4.5 / 1.3**2),
+        (lambda x, p: np.angle(np.exp(2j * x * p)), 4 - math.pi**2 / 1.3**2),
+        (lambda x, p: 1e-25 * (x > p), -1e-25),
+    ],
+    ids=["floor", "round", "angle", "tiny"],
+)
+def test_a_jump_that_moves(integrand, slope):
+    found = minipy.grad(lambda p: integrate.quad(integrand, 0, 2, args=(p,), epsabs=0, epsrel=1e-4)[0])(1.3)
+    assert found == pytest.approx(slope, rel=1e-4, abs=0)
+
+
+def test_a_compiled_floor_jumps_too():
+    slope = minipy.jit(minipy.grad(lambda p: integrate.quad(lambda x: minipy.math.floor(x * p), 0, 2, epsrel=1e-4)[0]))
+    assert [float(slope(p)) for p in (1.3, 1.2)] == pytest.approx([3 / 1.3**2, 3 / 1.2**2])
+
+
+def test_a_small_state_jumps_beside_a_large_one():
+    rate = lambda p: lambda t, y: [1e-9 * (t > p), 1e6]
+    slope = minipy.grad(lambda p: integrate.solve_ivp(rate(p), (0, 2), [0.0, 0.0], atol=1e-20).y[0, -1])
+    assert slope(0.7) == pytest.approx(-1e-9, abs=0, rel=1e-4)
+
+
+def test_a_switch_inside_one_of_scipys_functions():
+    rate = lambda t, y: [1.0, signal.square(y[0])]
+    slope = minipy.grad(lambda p: integrate.solve_ivp(rate, (0, 1), [p, 0.0], rtol=1e-4).y[1, -1])
+    assert slope(2.5) == pytest.approx(-2, rel=1e-3)

@@ -173,7 +173,9 @@ def __hash__(self: Scalar) -> int:
 
 @attach(Scalar)
 def __round__(self: Scalar, ndigits: int | None = None) -> Any:
-    return round(peek(self)) if ndigits is None else numpy.round(self, ndigits)
+    if ndigits is not None:
+        return numpy.round(self, ndigits)
+    return round(peek(numpy.rint(self) if self.dtype.kind == "f" else self))  # so that observers see where it jumps
 
 
 @attach(Array)

@@ -23,13 +23,24 @@ from minipy.scipy.sparse._state import Sparse, plain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+def _flipped(distance: Any, count: Any) -> Any:
+    """Return a triangular wave. A sine would change sign some roundings away from the jump, which is then missed."""
+    return distance * (1 - 2 * (count % 2))
+
+
+def _from_a_multiple(a: Any, b: Any) -> Any:
+    rest = np.remainder(a, b)
+    return _flipped(np.where(rest / b < 0.5, rest, b - rest), np.floor_divide(a, b))
+
+
 _JUMPS = frozenset("less less_equal greater greater_equal".split())
 _MARGINS: dict[Function, Function] = {
     **{getattr(numpy, name): lambda a, b: a - b for name in _JUMPS},
-    **dict.fromkeys((numpy.sign, numpy.signbit, numpy.heaviside), lambda a, *rest: a),
-    **dict.fromkeys((numpy.floor, numpy.ceil, numpy.trunc), lambda a: np.sin(numpy.pi * a)),
-    **dict.fromkeys((numpy.remainder, numpy.fmod, numpy.floor_divide), lambda a, b: np.sin(numpy.pi * a / b)),
-    numpy.rint: lambda a: np.cos(numpy.pi * a),
+    **dict.fromkeys((numpy.sign, numpy.signbit, numpy.heaviside, numpy.arctan2), lambda a, *rest: a),
+    **dict.fromkeys((numpy.floor, numpy.ceil, numpy.trunc), lambda a: _flipped(a - np.rint(a), np.rint(a))),
+    **dict.fromkeys((numpy.remainder, numpy.fmod, numpy.floor_divide), _from_a_multiple),
+    numpy.rint: lambda a: _flipped(0.5 - np.abs(a - np.rint(a)), np.rint(a)),
     SEARCHSORTED.function: lambda table, x: np.reshape(x, (-1, 1)) - table,
     numpy.copysign: lambda a, b: b,
 }

@@ -123,7 +123,7 @@ def followed(
             if any(abs(switch.before - x) <= 1e-9 * span for x in moving):
                 continue
             edges.add(switch.before)
-            if matters(integrand.values(switch.before), integrand.values(switch.after)):
+            if matters(integrand.values, switch):
                 shift = shift_of_switch(switch, functools.partial(_shift, integrand, switch))
                 total = total + sign * (
                     _sliver(integrand, switch.before, shift) - _sliver(integrand, switch.after, shift)

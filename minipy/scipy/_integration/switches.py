@@ -9,7 +9,7 @@ import numpy
 
 from minipy.array.types import Operand
 from minipy.autodiff import tape
-from minipy.scipy._integration.callbacks import pinned
+from minipy.scipy._integration.callbacks import pinned, values_of
 from minipy.scipy._integration.refining import move_alike, refused
 
 _HALVINGS = 52
@@ -86,10 +86,18 @@ def find_switches(margins: Callable[[float], numpy.ndarray], places: Sequence[fl
     return found
 
 
-def matters(old: numpy.ndarray, new: numpy.ndarray) -> bool:
-    """Tell whether a derivative has a term for the movement of a switch between two values of a callback."""
-    jumps = numpy.abs(old - new) > 1e-9 * numpy.abs(old) + 1e-12 * (1e-3 + numpy.abs([old, new]).max())
-    return tape.depth() > 1 or bool(jumps.any())
+def matters(values: Callable[[float], Any], switch: Switch) -> bool:
+    """Tell whether a derivative has a term for the movement of a switch, given a callback's values at any place."""
+    if tape.depth() > 1:
+        return True
+    old, new = values(switch.before), values(switch.after)
+    change = numpy.abs(old - new)
+    if not (differs := change > 1e-9 * numpy.abs(old)).any():
+        return False
+    # Over a far wider gap, a slope gives a far larger change and a jump the same, whatever the units.
+    gap = 1e3 * (switch.after - switch.before)
+    wider = numpy.abs(values(switch.before - gap) - values(switch.after + gap))
+    return bool((differs & ~(change < wider / 2)).any())
 
 
 def shift_of_switch(switch: Switch, shift_of_margin: Callable[[int], Operand]) -> Any:
@@ -109,7 +117,11 @@ def shift_of_zero(function: Callable[[Operand], Any], values: Callable[[float], 
     if not tape.is_tracked(residual := function(0.0)):
         return 0.0
     step = 1e-5 * reach
-    slope = numpy.real(values(step) - values(-step)) / (2 * step)
+    ahead, behind = values(step), values(-step)
+    if abs(values_of(residual) - (ahead + behind) / 2) > abs(ahead - behind):
+        reason = "A solver's callback makes other comparisons on tracked values, so its switch cannot be followed"
+        return refused(numpy.zeros(()), [residual], reason)
+    slope = numpy.real(ahead - behind) / (2 * step)
     with numpy.errstate(all="ignore"):
         shift = pinned(-residual.real / slope, 0.0)
         for _ in range(tape.depth() - 1):

@@ -132,8 +132,11 @@ class Trajectory:
         return pinned(self._nudged(switch.after + shift, y, -shift), after)
 
     def _matters(self, switch: Switch) -> bool:
-        sides = (self._rate.values(t, self._mesh.dense()(t)) for t in (switch.before, switch.after))
-        return switch.before != self._mesh.times[0] and matters(*sides)
+        def rate(t: float) -> numpy.ndarray:
+            t = float(numpy.clip(t, *sorted(self._mesh.times[[0, -1]])))  # a table may end there
+            return self._rate.values(t, self._mesh.dense()(t))
+
+        return switch.before != self._mesh.times[0] and matters(rate, switch)
 
 
 NODES = (1 - numpy.cos(numpy.linspace(0, numpy.pi, 7))) / 2

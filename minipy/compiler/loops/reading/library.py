@@ -117,6 +117,8 @@ class Library(Builtins):
         name, given = original.__name__, [x for x in args if is_number(x)]
         if kwargs or len(given) < len(args) or not any(isinstance(x, Symbol) for x in args):
             return self._builtin(original, args, kwargs)
+        if name in ("floor", "ceil", "trunc") and len(given) == 1:
+            return numbers.whole(self.builder, self.algebra.scalar(given[0]), name)  # a solver follows where it jumps
         if name in ("floor", "ceil", "trunc", "isnan", "isinf", "isfinite"):
             return numbers.of_math(self.builder, name, [self.algebra.as_float(x, silently=True) for x in given])
         if not self.algebra.math_keeps_gradient(given):
