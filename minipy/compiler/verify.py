@@ -29,6 +29,7 @@ class TracedCall:
         self._trace, self._arrays, self._floats = trace, arrays, [float(host(x)) for x in floats]
         self._written = [k for position in sorted(trace.overwritten) for k in trace.spans[position].members]
         self.was_doubted = False  # whether a program's results needed more than one run to pass
+        self.bore_nudge = False  # whether its guards held in any of those
         self._expected = self._outcome(result, arrays, [x for step in trace.exchanged for x in step.given])
 
     def _outcome(self, result: object, arrays: Sequence[Stored], given: list[numpy.ndarray]) -> list[numpy.ndarray]:
@@ -60,6 +61,7 @@ class TracedCall:
         floats = nudge(numpy.array(self._floats)).tolist() if nudge else self._floats
         arrays, trial = self._inputs(nudge), Trial(answers, spoiled=nudge is not None)
         result = program.run(arrays, floats, trial)
+        self.bore_nudge |= nudge is not None and result is not MISSED
         return None if result is MISSED else self._outcome(result, arrays, trial.given)
 
     def unset_by(self, program: Program) -> int:
@@ -83,6 +85,8 @@ def verified(target: type[Program], plan: Plan, engine: Engine | None, call: Tra
     cautious = functools.partial(target.cautious, plan, engine) if target.cautious else None
     if call.agrees_with(program) and not (cautious and call.reads_unset_memory(program, cautious)):
         return program
+    if not call.bore_nudge:  # nothing tells rounding from a fault, and such a program would hardly serve another call
+        raise Mismatch("its program holds only for these very values, and cannot be checked against them")
     if cautious and call.agrees_with(program := cautious()):
         warn(f"{DISAGREES} {UNOPTIMIZED}", RuntimeWarning)
         return program
