@@ -16,7 +16,7 @@ from minipy.basics import tree
 from minipy.custom.kinds import NumPyKind
 from minipy.custom.recorder import Request, record, run_body
 from minipy.errors import NoGradientFuncError, TrackedValueError, user_line
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.transforms.recording import Recording, check_argnum, matching
 
 _ON_HOST = NumPyKind()

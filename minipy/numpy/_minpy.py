@@ -11,7 +11,9 @@ from minipy.autodiff.tape import is_tracked
 from minipy.dispatch.policy import Policy, get_global_policy, set_global_policy
 from minipy.errors import no_derivative, user_line
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import EXTRAS, lift, target
+from minipy.numpy._routing.passing import target
+from minipy.numpy._routing.registry import EXTRAS
+from minipy.numpy._routing.routes import lift
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 

@@ -18,7 +18,8 @@ from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.numpy._labelled import masks
 from minipy.numpy._labelled.base import Carrier
 from minipy.numpy._members.memory import handed_out
-from minipy.numpy._routing.registry import lift, pass_through
+from minipy.numpy._routing.passing import pass_through
+from minipy.numpy._routing.routes import lift
 from minipy.numpy._routing.scalar_types import FLOATING_TYPES
 from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.numpy._sequences import series

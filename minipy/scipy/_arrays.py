@@ -15,7 +15,8 @@ from minipy.dispatch.scope import current
 from minipy.engines.cupy.engine import scipy_function
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import DIRECT, WRITTEN, call, composite
+from minipy.numpy._routing.registry import DIRECT, WRITTEN, composite
+from minipy.numpy._routing.routes import call
 from minipy.scipy._namespace import host_form
 
 F = TypeVar("F", bound=Function)

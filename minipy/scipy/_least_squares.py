@@ -9,7 +9,7 @@ from minipy.numpy._linalg.norms import squared
 from minipy.numpy._linalg.pinv import pseudo_inverse
 from minipy.numpy._linalg.spectra import singular_values
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import pass_through
+from minipy.numpy._routing.passing import pass_through
 from minipy.scipy._arrays import detached, serves
 
 

@@ -19,7 +19,9 @@ from minipy.autodiff import tape
 from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, Unsupported, user_line
-from minipy.numpy._routing.registry import COMPOSITES, WRITTEN, call, lift, pass_through
+from minipy.numpy._routing.passing import pass_through
+from minipy.numpy._routing.registry import COMPOSITES, WRITTEN
+from minipy.numpy._routing.routes import call, lift
 from minipy.numpy._routing.ufuncs import lift_ufunc
 from minipy.scipy._attempt import attempt
 from minipy.scipy._copies import FOLLOWED

@@ -13,7 +13,8 @@ from minipy.autodiff.host_call import stored_in
 from minipy.dispatch.scope import current
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
 from minipy.scipy._namespace import lift_function
 from minipy.scipy._sample import Policy, Sample
 

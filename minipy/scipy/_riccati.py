@@ -10,7 +10,8 @@ from minipy.autodiff import tape
 from minipy.autodiff.kinds import OPAQUE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
-from minipy.numpy._routing.registry import call, composite
+from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.routes import call
 from minipy.scipy._implicit import detached, with_derivative_of
 from minipy.scipy._solvers import floating
 

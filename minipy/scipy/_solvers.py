@@ -17,7 +17,8 @@ from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.triangular import adjoint, broadcast_stacks, hermitian_from, solve_triangular, transposed
 from minipy.numpy._routing import convert, miniature
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
 
 _DEFINITE = ("pos", "positive definite")
 _CONDITION_MARGIN = 0.01

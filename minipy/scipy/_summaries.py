@@ -1,5 +1,6 @@
 """The statistics that summarise a sample."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +13,16 @@ from minipy.array.types import AnyArray, ArrayLike, Axes, DTypeLike, Function
 from minipy.autodiff import tape
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert, miniature
-from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.registry import NUMPY_1, composite
 from minipy.scipy._sample import Policy, Sample
 
 Limits = tuple[float | None, float | None] | None
 
+# On NumPy 1, some of SciPy's statistics of float32 come out as float64.
+_statistic = functools.partial(composite, may_widen=NUMPY_1)
 
-@composite(stats.zmap)
+
+@_statistic(stats.zmap)
 def _zmap(
     scores: ArrayLike, compare: ArrayLike, axis: Axes = 0, ddof: int = 0, nan_policy: Policy = "propagate"
 ) -> AnyArray:
@@ -28,17 +32,17 @@ def _zmap(
     return (s.unless_constant(z) if scores is compare else z).astype(dtype, copy=False)
 
 
-@composite(stats.zscore)
+@_statistic(stats.zscore)
 def _zscore(a: ArrayLike, axis: Axes = 0, ddof: int = 0, nan_policy: Policy = "propagate") -> AnyArray:
     return _zmap(a, a, axis, ddof, nan_policy)
 
 
-@composite(stats.gzscore)
+@_statistic(stats.gzscore)
 def _gzscore(a: ArrayLike, *, axis: Axes = 0, ddof: int = 0, nan_policy: Policy = "propagate") -> AnyArray:
     return _zscore(log(convert.array(a)), axis, ddof, nan_policy)
 
 
-@composite(stats.skew)
+@_statistic(stats.skew)
 def _skew(
     a: ArrayLike, axis: Axes = 0, bias: bool = True, nan_policy: Policy = "propagate", *, keepdims: bool = False
 ) -> AnyArray:
@@ -46,7 +50,7 @@ def _skew(
     return s.result(s.skew(bias))
 
 
-@composite(stats.kurtosis)
+@_statistic(stats.kurtosis)
 def _kurtosis(
     a: ArrayLike,
     axis: Axes = 0,
@@ -60,7 +64,7 @@ def _kurtosis(
     return s.result(s.kurtosis(bias) + (0 if fisher else 3))
 
 
-@composite(stats.moment)
+@_statistic(stats.moment)
 def _moment(
     a: ArrayLike,
     order: ArrayLike = 1,
@@ -78,7 +82,7 @@ def _moment(
     return numpy.stack(moments) if orders.size > 1 else moments[0]
 
 
-@composite(stats.sem)
+@_statistic(stats.sem)
 def _sem(
     a: ArrayLike, axis: Axes = 0, ddof: int = 1, nan_policy: Policy = "propagate", *, keepdims: bool = False
 ) -> AnyArray:
@@ -86,7 +90,7 @@ def _sem(
     return s.result(sqrt(s.variance(ddof) / s.size))
 
 
-@composite(stats.variation)
+@_statistic(stats.variation)
 def _variation(
     a: ArrayLike, axis: Axes = 0, nan_policy: Policy = "propagate", ddof: int = 0, *, keepdims: bool = False
 ) -> AnyArray:
@@ -94,7 +98,7 @@ def _variation(
     return s.result(sqrt(s.variance(ddof)) / s.mean(s.x))
 
 
-@composite(stats.describe)
+@_statistic(stats.describe)
 def _describe(
     a: ArrayLike, axis: Axes = 0, ddof: int = 1, bias: bool = True, nan_policy: Policy = "propagate"
 ) -> tuple[object, ...]:
@@ -111,7 +115,7 @@ _DESCRIPTION = type(stats.describe([0.0, 1.0]))
 # Other means
 
 
-@composite(stats.pmean)
+@_statistic(stats.pmean)
 def _pmean(
     a: ArrayLike,
     p: float,
@@ -132,19 +136,19 @@ def _pmean(
     return s.result(mean)
 
 
-@composite(stats.gmean)
+@_statistic(stats.gmean)
 def _gmean(
     a: ArrayLike, axis: Axes = 0, dtype: DTypeLike = None, weights: ArrayLike | None = None, **options: Any
 ) -> AnyArray:
     return _pmean(a, 0, axis=axis, dtype=dtype, weights=weights, **options)
 
 
-@composite(stats.hmean)
+@_statistic(stats.hmean)
 def _hmean(a: ArrayLike, axis: Axes = 0, dtype: DTypeLike = None, **options: Any) -> AnyArray:
     return _pmean(a, -1, axis=axis, dtype=dtype, **options)
 
 
-@composite(stats.gstd)
+@_statistic(stats.gstd)
 def _gstd(
     a: ArrayLike, axis: Axes = 0, ddof: int = 1, *, keepdims: bool = False, nan_policy: Policy = "propagate"
 ) -> AnyArray:
@@ -168,7 +172,7 @@ def _within(
     return s
 
 
-@composite(stats.tmean)
+@_statistic(stats.tmean)
 def _tmean(
     a: ArrayLike, limits: Limits = None, inclusive: Sequence[bool] = (True, True), axis: Axes = None, **options: Any
 ) -> AnyArray:
@@ -177,7 +181,7 @@ def _tmean(
 
 
 def _trimmed_spread(original: Function, finish: Callable[[AnyArray, AnyArray], AnyArray]) -> None:
-    @composite(original)
+    @_statistic(original)
     def implementation(
         a: ArrayLike,
         limits: Limits = None,
@@ -197,7 +201,7 @@ _trimmed_spread(stats.tsem, lambda variance, size: sqrt(variance / size))
 # Order statistics
 
 
-@composite(stats.trim_mean)
+@_statistic(stats.trim_mean)
 def _trim_mean(
     a: ArrayLike,
     proportiontocut: float,
@@ -220,7 +224,7 @@ def _unit(scale: ArrayLike | str, normal: float) -> AnyArray | float:
 _QUARTILE = float(special.ndtri(0.75))
 
 
-@composite(stats.iqr)
+@_statistic(stats.iqr)
 def _iqr(
     x: ArrayLike,
     axis: Axes = None,
@@ -238,7 +242,7 @@ def _iqr(
     return s.result(high - low) / _unit(scale, 2 * _QUARTILE)
 
 
-@composite(stats.median_abs_deviation)
+@_statistic(stats.median_abs_deviation)
 def _median_abs_deviation(
     x: ArrayLike,
     axis: Axes = 0,
@@ -263,7 +267,7 @@ def _resultant(s: Sample, period: float) -> tuple[AnyArray, AnyArray]:
     return s.mean(numpy.sin(angles)), s.mean(numpy.cos(angles))
 
 
-@composite(stats.circmean)
+@_statistic(stats.circmean)
 def _circmean(
     samples: ArrayLike,
     high: float = math.tau,
@@ -277,7 +281,7 @@ def _circmean(
     return s.result((numpy.arctan2(*_resultant(s, period)) * (period / math.tau) - low) % period + low)
 
 
-@composite(stats.circvar)
+@_statistic(stats.circvar)
 def _circvar(
     samples: ArrayLike,
     high: float = math.tau,
@@ -291,7 +295,7 @@ def _circvar(
     return s.result(1 - numpy.minimum(numpy.hypot(*_resultant(s, high - low)), 1))
 
 
-@composite(stats.circstd)
+@_statistic(stats.circstd)
 def _circstd(
     samples: ArrayLike,
     high: float = math.tau,
@@ -306,7 +310,7 @@ def _circstd(
     return spread if normalize else spread * ((high - low) / math.tau)
 
 
-@composite(stats.entropy)
+@_statistic(stats.entropy)
 def _entropy(
     pk: ArrayLike,
     qk: ArrayLike | None = None,

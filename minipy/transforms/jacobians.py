@@ -19,7 +19,7 @@ from minipy.dispatch import monitor, scope
 from minipy.errors import NoGradientFuncError
 from minipy.numpy._routing.convert import array
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.transforms.batching.mapping import Mapping, results_of
 from minipy.transforms.derivatives import derived, grad, select
 from minipy.transforms.recording import Argnum, Recording, check_argnum, matching, numeric

@@ -55,7 +55,7 @@ def test_a_lost_store_is_not_taken_for_memory_that_the_user_left_unset(monkeypat
 
 def test_a_program_that_cannot_be_nudged_is_dropped_without_blaming_the_compiler(monkeypatch):
     break_tanh(monkeypatch, "1")
-    jitted = minipy.jit(lambda x: np.tanh(x) * len({x[0]}))
+    jitted = minipy.jit(lambda x: np.tanh(x) * len({*x[1:9]}) / 8)
     with pytest.warns(minipy.JitWarning, match="only for these very values") as caught:
         for _ in range(2):
             numpy.testing.assert_allclose(jitted(X), numpy.tanh(X))

@@ -7,7 +7,7 @@ from oracle import check_error, check_values, collect
 
 import minipy
 import minipy.numpy as np
-from minipy.numpy._routing import registry
+from minipy.numpy._routing import routes
 
 TOPICS = "sorting ufunc_methods quantiles statistics nan histograms sets".split()
 
@@ -29,7 +29,7 @@ def table(*attributes):
 @pytest.fixture
 def unverified(device_engine, monkeypatch):
     """Run as large arrays do on a card, where NumPy does not check the call beforehand."""
-    monkeypatch.setattr(registry, "_cheap_on_host", lambda found: False)
+    monkeypatch.setattr(routes, "_cheap_on_host", lambda found: False)
     with numpy.errstate(all="ignore"):
         yield
 

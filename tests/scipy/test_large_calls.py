@@ -13,7 +13,7 @@ import scipy.stats
 import minipy
 import minipy.numpy as np
 import minipy.scipy as sp
-from minipy.numpy._routing import registry
+from minipy.numpy._routing import routes
 
 rng = numpy.random.default_rng(0)
 A, TALL, SIGNAL = rng.standard_normal((70, 70)), rng.standard_normal((120, 40)), rng.standard_normal(5000)
@@ -74,7 +74,7 @@ def test_results_are_the_originals_without_running_it(name, dtype, monkeypatch):
     function, x = CALLS[name]
     expected = function(numpy, scipy, x := x.astype(dtype))
     function(np, sp, x)  # so that no module is imported with the patch in place
-    monkeypatch.setattr(registry, "rehearse", lambda *args: pytest.fail("the call was run twice"))
+    monkeypatch.setattr(routes, "rehearse", lambda *args: pytest.fail("the call was run twice"))
     with warnings.catch_warnings(action="error"):
         found = tracked(lambda x: function(np, sp, x), x)
     for a, b in zip(members(found), members(expected), strict=True):

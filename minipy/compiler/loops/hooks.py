@@ -28,7 +28,7 @@ from minipy.compiler.tracing import choices, substitutes, text
 from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
 from minipy.numpy._members.iterators import ndenumerate
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 
 Function = Callable[..., object]
 

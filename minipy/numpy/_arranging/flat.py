@@ -18,7 +18,9 @@ from minipy.dispatch.scope import current
 from minipy.numpy._arranging.positions import unravelled
 from minipy.numpy._arranging.rearranging import cycled
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import WRITTEN, call, pass_through, rehearse
+from minipy.numpy._routing.passing import pass_through, rehearse
+from minipy.numpy._routing.registry import WRITTEN
+from minipy.numpy._routing.routes import call
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 Positions: TypeAlias = AnyArray | int | slice

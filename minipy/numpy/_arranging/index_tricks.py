@@ -14,7 +14,8 @@ from minipy.numpy._arranging.joining import concatenate
 from minipy.numpy._arranging.ranges import linspace, progression
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.creation import dtype_model, filled, numeric
-from minipy.numpy._routing.registry import EXTRAS, call, composite, lift
+from minipy.numpy._routing.registry import EXTRAS, composite
+from minipy.numpy._routing.routes import call, lift
 
 Item: TypeAlias = ArrayLike | slice
 

@@ -17,7 +17,8 @@ from minipy.dispatch.scope import current
 from minipy.errors import NoGradientFuncError, PrimitivePolicyError
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, pass_through, rehearse
+from minipy.numpy._routing.passing import pass_through, rehearse
+from minipy.numpy._routing.registry import composite
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _ALL = slice(None)

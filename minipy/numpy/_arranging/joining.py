@@ -14,7 +14,8 @@ from minipy.basics import layout
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.creation import numeric
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
 
 Blocks: TypeAlias = "ArrayLike | list[Blocks]"
 

@@ -12,7 +12,8 @@ from minipy.numpy._arranging.ranges import linspace
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.creation import filled, own_order, zeros_of
-from minipy.numpy._routing.registry import call, composite, direct
+from minipy.numpy._routing.registry import composite, direct
+from minipy.numpy._routing.routes import call
 
 Pair = tuple[int, int]
 

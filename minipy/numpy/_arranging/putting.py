@@ -10,7 +10,8 @@ from minipy.numpy._arranging.positions import bounded, index_along, integers
 from minipy.numpy._arranging.rearranging import cycled
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.creation import numeric
-from minipy.numpy._routing.registry import composite, rehearse, target
+from minipy.numpy._routing.passing import rehearse, target
+from minipy.numpy._routing.registry import composite
 
 
 def _destination(a: AnyArray, values: ArrayLike) -> Array:

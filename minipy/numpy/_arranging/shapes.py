@@ -13,7 +13,8 @@ from minipy.autodiff.host_call import map_nested, settle, stored_in
 from minipy.autodiff.primitive import copy_of
 from minipy.basics import layout
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import direct, pass_through
+from minipy.numpy._routing.passing import pass_through
+from minipy.numpy._routing.registry import direct
 
 _CAN_REFUSE_COPY = numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.0"
 

@@ -14,7 +14,8 @@ from minipy.numpy._arranging.positions import bounded, index_along, integers, mo
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import MISSING, along
 from minipy.numpy._routing.creation import dtype_model, filled, in_order, numeric
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
 
 
 def with_axis(a: ArrayLike, axis: int | None) -> tuple[Array, int]:

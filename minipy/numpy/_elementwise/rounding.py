@@ -11,7 +11,9 @@ from minipy.autodiff.host_call import stored_in
 from minipy.errors import Unsupported
 from minipy.numpy._elementwise.pointwise import select
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call, composite, constant, direct, pass_through, rehearse, target
+from minipy.numpy._routing.passing import pass_through, rehearse, target
+from minipy.numpy._routing.registry import composite, constant, direct
+from minipy.numpy._routing.routes import call
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _EXACT_DECIMALS = 22  # 10**22 is the last power of ten that a float holds exactly

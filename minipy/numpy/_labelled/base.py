@@ -15,7 +15,8 @@ from minipy.autodiff import tape
 from minipy.autodiff.host_call import Proxy, map_nested
 from minipy.errors import TrackedValueError, user_line
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call, name_of
+from minipy.numpy._routing.registry import name_of
+from minipy.numpy._routing.routes import call
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow".split()
 _OTHER_OPERATORS = "lt le gt ge eq ne neg pos abs".split()

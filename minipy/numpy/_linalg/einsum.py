@@ -17,7 +17,8 @@ from minipy.array.values import Array
 from minipy.errors import Unsupported
 from minipy.numpy._linalg.products import matmul
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import NUMPY_1, composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import NUMPY_1, composite
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _SUBSCRIPT = re.compile(r" *((?:[a-zA-Z] *)*)(\.\.\.)?([a-zA-Z ]*)")

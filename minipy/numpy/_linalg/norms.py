@@ -17,7 +17,8 @@ from minipy.numpy._linalg.triangular import identity_like
 from minipy.numpy._reducing.reductions import Reduced, unreduced
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _power = lift_ufunc(numpy.power)

@@ -16,7 +16,8 @@ from minipy.numpy._linalg.spectra import singular_values
 from minipy.numpy._linalg.triangular import adjoint, hermitian_from, identity_like, transposed
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import MISSING
-from minipy.numpy._routing.registry import NUMPY_1, composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import NUMPY_1, composite
 
 
 def _pinv(a: AnyArray, rcond: AnyArray) -> tuple[AnyArray, AnyArray]:

@@ -17,7 +17,8 @@ from minipy.native import large
 from minipy.numpy._arranging.joining import concatenate
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chained_form
-from minipy.numpy._routing.registry import composite, pass_through, present, rehearse
+from minipy.numpy._routing.passing import pass_through, rehearse
+from minipy.numpy._routing.registry import composite, present
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _BLOCK = 4096  # terms

@@ -21,7 +21,8 @@ from minipy.numpy._linalg.triangular import (
     transposed,
     triangle,
 )
-from minipy.numpy._routing.registry import composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
 
 _SKIPPED = "LAPACK skipped a reflection for a column that was already zero below the diagonal"
 

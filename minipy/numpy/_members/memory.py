@@ -18,7 +18,7 @@ from minipy.errors import no_derivative, user_line
 from minipy.numpy._arranging.shapes import ravel
 from minipy.numpy._members.protocols import refuse_if_tracked
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.routes import call
 
 _relaid_owners: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 _bases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()  # by storage, to search only once

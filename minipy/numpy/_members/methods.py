@@ -21,7 +21,7 @@ from minipy.autodiff.untracked import Passage, with_passage
 from minipy.numpy._arranging import shapes
 from minipy.numpy._members.protocols import warn_if_tracked
 from minipy.numpy._routing import convert, creation
-from minipy.numpy._routing.registry import call, passage_of
+from minipy.numpy._routing.routes import call, passage_of
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 

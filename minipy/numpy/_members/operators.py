@@ -16,7 +16,8 @@ from minipy.dispatch.scope import current
 from minipy.numpy._elementwise import pointwise
 from minipy.numpy._linalg import products
 from minipy.numpy._members.protocols import refuse_if_tracked
-from minipy.numpy._routing.registry import pass_through, rehearse, route_of, store
+from minipy.numpy._routing.passing import pass_through, rehearse, store
+from minipy.numpy._routing.registry import route_of
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _ARITHMETIC = {

@@ -19,7 +19,7 @@ from minipy.dispatch.scope import current
 from minipy.errors import TrackedValueError, user_line, warn
 from minipy.numpy._arranging.indexing import getitem, setitem
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.routes import call
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 

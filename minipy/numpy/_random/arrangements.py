@@ -16,7 +16,7 @@ from minipy.dispatch.scope import current
 from minipy.numpy._random.draws import Source, detached, draw, refusing, tracked_in
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
-from minipy.numpy._routing.registry import store, target
+from minipy.numpy._routing.passing import store, target
 
 
 def _is_followed(x: object) -> bool:

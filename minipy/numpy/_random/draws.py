@@ -11,7 +11,7 @@ from minipy.autodiff.kinds import POINTWISE
 from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.autodiff.untracked import Passage
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import pass_through, store
+from minipy.numpy._routing.passing import pass_through, store
 
 Source: TypeAlias = numpy.random.Generator | numpy.random.RandomState
 """A plain generator of NumPy's."""

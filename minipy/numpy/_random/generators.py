@@ -18,7 +18,7 @@ from minipy.dispatch.scope import current
 from minipy.numpy._random.arrangements import ARRANGEMENTS
 from minipy.numpy._random.distributions import DISTRIBUTIONS
 from minipy.numpy._random.draws import Source, draw, passage_to, tracked_in
-from minipy.numpy._routing.registry import pass_through
+from minipy.numpy._routing.passing import pass_through
 
 Seed: TypeAlias = ArrayLike | numpy.random.SeedSequence | numpy.random.BitGenerator | Source | None
 

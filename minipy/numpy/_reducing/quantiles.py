@@ -15,7 +15,8 @@ from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SORT, numeric
 from minipy.numpy._reducing.statistics import aligned_weights
 from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.convert import MISSING
-from minipy.numpy._routing.registry import COMPOSITES, DIRECT, composite, lift
+from minipy.numpy._routing.registry import COMPOSITES, DIRECT, composite
+from minipy.numpy._routing.routes import lift
 
 # Hyndman and Fan's plotting positions, as (alpha, beta).
 _PLOTTING_POSITIONS = {

@@ -13,7 +13,8 @@ from minipy.autodiff.primitive import Primitive, copy_of
 from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SEARCHSORTED, SORT, lexsort, numeric
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import composite, pass_through
+from minipy.numpy._routing.passing import pass_through
+from minipy.numpy._routing.registry import composite
 
 
 def _isin(x: AnyArray, members: AnyArray, *, invert: bool) -> AnyArray:

@@ -13,7 +13,8 @@ from minipy.autodiff.primitive import Primitive
 from minipy.autodiff.writes import write
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, pass_through, target
+from minipy.numpy._routing.passing import pass_through, target
+from minipy.numpy._routing.registry import composite
 
 SortKind: TypeAlias = Literal["quicksort", "mergesort", "heapsort", "stable"]
 Fields: TypeAlias = str | Sequence[str] | None

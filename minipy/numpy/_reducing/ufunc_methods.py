@@ -18,7 +18,8 @@ from minipy.numpy._reducing.sorting import ARGSORT, PERMUTE, SEARCHSORTED, numer
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import MISSING
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import composite, target
+from minipy.numpy._routing.passing import target
+from minipy.numpy._routing.registry import composite
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 _EXTREMES = {numpy.maximum: reductions.MAX, numpy.minimum: reductions.MIN}

@@ -13,7 +13,9 @@ from minipy.autodiff.host_call import stored_in
 from minipy.autodiff.primitive import copy_of, fill
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call, composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.routes import call
 
 
 def numeric(dtype: DTypeLike) -> numpy.dtype:

@@ -18,7 +18,9 @@ from minipy.autodiff.untracked import Passage
 from minipy.basics.stable_names import publish
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import CONSTANT, call, composite, rehearse, store, target
+from minipy.numpy._routing.passing import rehearse, store, target
+from minipy.numpy._routing.registry import CONSTANT, composite
+from minipy.numpy._routing.routes import call
 
 RULES_ON_DEMAND: dict[str, str] = {}
 """For another library's module of ufuncs, the module whose import gives them their rules."""

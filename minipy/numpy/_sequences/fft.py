@@ -12,7 +12,8 @@ from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import NUMPY_1, composite, rehearse
+from minipy.numpy._routing.passing import rehearse
+from minipy.numpy._routing.registry import NUMPY_1, composite
 
 Norm: TypeAlias = Literal["backward", "ortho", "forward"] | None
 

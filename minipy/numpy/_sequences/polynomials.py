@@ -14,7 +14,9 @@ from minipy.numpy._elementwise.rounding import isclose
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chain, chain_over
 from minipy.numpy._routing.creation import filled
-from minipy.numpy._routing.registry import call, composite, direct, pass_through
+from minipy.numpy._routing.passing import pass_through
+from minipy.numpy._routing.registry import composite, direct
+from minipy.numpy._routing.routes import call
 from minipy.numpy._sequences.convolution import convolve
 from minipy.numpy._sequences.dropped_zeros import combining, keeping_zeros, shortened, whole
 

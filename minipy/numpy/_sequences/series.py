@@ -21,7 +21,8 @@ from minipy.array.values import Stored
 from minipy.autodiff import tape
 from minipy.autodiff.primitive import copy_of
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import composite, lift
+from minipy.numpy._routing.registry import composite
+from minipy.numpy._routing.routes import lift
 from minipy.numpy._sequences.dropped_zeros import combining, evaluating, keeping_zeros, shortened
 
 _PACKAGE = "numpy.polynomial"

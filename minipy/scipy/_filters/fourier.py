@@ -12,7 +12,7 @@ from minipy.autodiff.kinds import ALONG_AXIS, LINEAR, OPAQUE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.numpy._sequences.fft import OPPOSITE, Norm, resized, transform
 from minipy.scipy._arrays import beside, lying_along, option, serves
 

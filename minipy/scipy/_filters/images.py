@@ -14,7 +14,8 @@ from minipy.array.types import AnyArray, ArrayLike, Function, Operand
 from minipy.array.values import Array
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert, miniature
-from minipy.numpy._routing.registry import WRITTEN, store
+from minipy.numpy._routing.passing import store
+from minipy.numpy._routing.registry import WRITTEN
 from minipy.scipy._arrays import lying_along, number, option, serves, whole_part
 from minipy.scipy._filters.correlation import correlated
 

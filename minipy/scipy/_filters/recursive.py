@@ -12,7 +12,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert, miniature
 from minipy.numpy._routing.chain import chain
-from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.routes import call
 from minipy.numpy._sequences.fft import resized
 from minipy.scipy import _least_squares  # noqa: F401
 from minipy.scipy._arrays import beside, lying_along, moved, serves

@@ -15,7 +15,7 @@ from minipy.autodiff.kinds import ALONG_AXIS, LINEAR
 from minipy.autodiff.primitive import Primitive
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.convert import along
-from minipy.numpy._routing.registry import pass_through
+from minipy.numpy._routing.passing import pass_through
 from minipy.scipy._arrays import beside, detached, lying_along, moved, number, whole_part
 from minipy.scipy._filters.correlation import MODES, padded
 from minipy.scipy._filters.images import Each, each, image_function

@@ -11,7 +11,7 @@ from scipy import interpolate
 from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import rehearse
+from minipy.numpy._routing.passing import rehearse
 from minipy.scipy._interpolate import basis
 from minipy.scipy._interpolate.objects import (
     Interpolant,

@@ -21,7 +21,7 @@ from minipy.autodiff.host_call import map_nested, stored_in
 from minipy.dispatch.scope import current
 from minipy.errors import Unsupported, no_derivative, user_line
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import rehearse
+from minipy.numpy._routing.passing import rehearse
 
 CLASSES: dict[type, type["Interpolant"]] = {}
 """minipy's version of each of SciPy's classes."""

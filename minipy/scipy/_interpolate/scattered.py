@@ -10,7 +10,7 @@ from minipy.autodiff.kinds import OPAQUE
 from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import rehearse
+from minipy.numpy._routing.passing import rehearse
 from minipy.scipy._interpolate.objects import double, per_row
 from minipy.scipy._interpolate.tables import interp1d
 

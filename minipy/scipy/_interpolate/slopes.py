@@ -7,7 +7,7 @@ from numpy import concatenate, sign, where
 from scipy import linalg
 
 from minipy.array.types import AnyArray, ArrayLike
-from minipy.numpy._routing.registry import call
+from minipy.numpy._routing.routes import call
 from minipy.scipy import _banded  # noqa: F401
 from minipy.scipy._interpolate.objects import double, insist
 

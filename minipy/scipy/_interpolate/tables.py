@@ -12,7 +12,7 @@ from scipy import interpolate
 from minipy.array.types import AnyArray, ArrayLike, Function
 from minipy.autodiff.primitive import copy_of
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import pass_through, rehearse
+from minipy.numpy._routing.passing import pass_through, rehearse
 from minipy.scipy._interpolate import basis, slopes
 from minipy.scipy._interpolate.bsplines import spline_of
 from minipy.scipy._interpolate.fitpack import RectBivariateSpline

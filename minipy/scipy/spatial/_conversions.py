@@ -14,7 +14,8 @@ from scipy.spatial.transform import Rotation
 from minipy.array.types import AnyArray, Args, ArrayLike, Axes, Function, Kwargs
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
-from minipy.numpy._routing.registry import call, pass_through
+from minipy.numpy._routing.passing import pass_through
+from minipy.numpy._routing.routes import call
 from minipy.scipy._arrays import detached, number, serves
 from minipy.scipy._namespace import host_form
 from minipy.scipy.spatial import _quaternions as quaternions

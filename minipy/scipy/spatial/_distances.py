@@ -15,7 +15,7 @@ from minipy.autodiff.primitive import Primitive
 from minipy.errors import Unsupported
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.chain import chained_form
-from minipy.numpy._routing.registry import store
+from minipy.numpy._routing.passing import store
 from minipy.scipy._arrays import number, serves
 from minipy.scipy.spatial import _metrics
 

@@ -12,7 +12,7 @@ from minipy.autodiff import tape
 from minipy.autodiff.host_call import Exchange, Handle, call_on_host, name_of_call
 from minipy.basics import tree
 from minipy.dispatch import scope
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.transforms.batching.rules import Batched, Call
 from minipy.transforms.weak import is_weak
 

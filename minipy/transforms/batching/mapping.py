@@ -19,7 +19,7 @@ from minipy.autodiff.writes import gather, write
 from minipy.basics import generators, tree
 from minipy.basics.pickling import layers_of, picklable
 from minipy.dispatch import monitor, scope
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.transforms.batching.rules import repeated
 from minipy.transforms.batching.run import UNSEEN_DRAW, Group, Run, StartOver
 from minipy.transforms.derivatives import derived

@@ -13,7 +13,7 @@ from minipy.compiler.loops.reading.merging import Description, described
 from minipy.compiler.loops.routine.ir import Unrollable
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.transforms.weak import is_weak
 
 _ARRAYS = (Array, numpy.ndarray)

@@ -11,7 +11,7 @@ from minipy.array.access import storage_behind
 from minipy.array.storage import Storage
 from minipy.array.values import Array, Scalar, Stored, Value, geometry_of, view_of
 from minipy.basics.layout import Geometry
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.transforms.weak import is_weak
 
 FEWEST_ROWS = 32

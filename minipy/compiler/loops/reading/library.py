@@ -16,7 +16,7 @@ from minipy.compiler.loops.routine.ir import Unrollable, is_static
 from minipy.compiler.loops.symbolic import numbers, ragged
 from minipy.compiler.loops.symbolic.algebra import symbols_in
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.numpy._routing.ufuncs import Ufunc, lift_ufunc
 
 _PURE_MODULES = ("numpy", "minipy.numpy", "minipy.scipy", "minipy.ops", "minipy.nn.layers")

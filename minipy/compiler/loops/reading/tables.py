@@ -6,7 +6,7 @@ from minipy.compiler.loops.reading.merging import described
 from minipy.compiler.loops.routine.ir import Assign, Ref, Unrollable
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, operand_of
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 
 TAKE_AN_ARRAY = frozenset(
     lift(getattr(numpy, name)) for name in "array asarray sum mean max min prod std var cumsum diff median".split()

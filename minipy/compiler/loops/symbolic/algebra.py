@@ -31,7 +31,7 @@ from minipy.compiler.loops.symbolic.bridge import Bridge
 from minipy.compiler.loops.symbolic.indexing import Indexer
 from minipy.compiler.loops.symbolic.lowering import converted
 from minipy.compiler.loops.symbolic.symbols import RANKED, Form, Number, Symbol, form_of, is_number, operand_of, rank_of
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 
 
 def symbols_in(values: object) -> list[Symbol]:

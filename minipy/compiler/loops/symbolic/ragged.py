@@ -18,7 +18,7 @@ from minipy.compiler.loops.symbolic.lowering import primitive_of, supported
 from minipy.compiler.loops.symbolic.numbers import combined
 from minipy.compiler.loops.symbolic.symbols import Affine, Form, Symbol, operand_of
 from minipy.numpy._routing.convert import axis_tuple
-from minipy.numpy._routing.registry import lift
+from minipy.numpy._routing.routes import lift
 from minipy.numpy._routing.ufuncs import lift_ufunc
 
 Axis = int | tuple[int, ...] | None
