@@ -17,7 +17,7 @@ from minipy.compiler.guards.places import Holder
 from minipy.compiler.guards.script import Script
 from minipy.compiler.guards.snapshot import MISSING, PYTHONS_OWN
 from minipy.compiler.guards.state import State
-from minipy.compiler.guards.variables import is_number, is_readable, is_tree
+from minipy.compiler.guards.variables import is_number, is_readable, is_record, is_tree
 from minipy.compiler.tracing.buffers import Untraceable
 from minipy.compiler.tracing.logs import Log, can_be_log, log_for
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, STORES_ITEMS
@@ -213,7 +213,7 @@ class Changes:
             elif id(holder) in state.holder_numbers and not self._is_refilled(change):
                 for key in change.rebound():
                     old, new = self.original(before.get(key)), after.get(key)
-                    recurs = (is_number(old) and is_number(new)) or (is_tree(old) and is_tree(new))
+                    recurs = any(test(old) and test(new) for test in (is_number, is_tree, is_record))
                     if (recurs or stored_in((new,))) and id(old) not in habits.logs and is_readable(new, habits.logs):
                         habits.variables[id(holder), key] = holder
         for number, log in self._logs.items():

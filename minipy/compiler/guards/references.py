@@ -16,7 +16,7 @@ from minipy.compiler.guards import places
 from minipy.compiler.guards.places import Holder, Place
 from minipy.compiler.guards.snapshot import Snapshot
 from minipy.compiler.guards.unknowns import ROOT, Unknown
-from minipy.compiler.guards.variables import Habits, is_readable
+from minipy.compiler.guards.variables import Habits, classes_in
 from minipy.compiler.tracing import logs
 from minipy.compiler.tracing.mentions import ANY_ATTRIBUTE, EQUATES, SHOWS
 
@@ -110,9 +110,10 @@ class References:
             self.log_places.append((holder, key, value))
             self.tokens += ("log", type(value), getattr(value, "maxlen", None))
             self._holder(value)
-        elif (id(holder), key) in habits.variables and is_readable(value, habits.logs):
+        elif (id(holder), key) in habits.variables and (classes := classes_in(value, habits.logs)) is not None:
             self.variables[id(holder), key] = holder
             self.tokens.append("variable")
+            self._follow(classes)
         else:
             return False
         return True

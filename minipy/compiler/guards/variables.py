@@ -12,6 +12,7 @@ from minipy.compiler.guards import places
 from minipy.compiler.guards.places import Holder, Place
 from minipy.compiler.guards.snapshot import MISSING
 from minipy.compiler.tracing.logs import Sequence
+from minipy.compiler.tracing.purity import slots_of
 from minipy.compiler.tracing.signature import PROMOTES_BY_VALUE
 from minipy.transforms.weak import fits, is_weak, weak
 
@@ -48,6 +49,13 @@ def is_tree(x: object) -> bool:
     )
 
 
+def is_record(x: object) -> bool:
+    """Tell whether `x` is an instance of a dataclass that is no more than the dict of its attributes."""
+    kind = type(x)
+    is_dataclass = hasattr(kind, "__dataclass_fields__") and kind.__new__ is object.__new__
+    return is_dataclass and bool(kind.__dictoffset__) and not slots_of(kind)
+
+
 class Reading:
     """The values of some variables at one moment: `tokens` select a program, and `arrays` are its inputs."""
 
@@ -73,6 +81,10 @@ class Reading:
             self.arrays.append(number)
         elif kind in _CONSTANTS or x is MISSING:
             tokens += (kind, x)
+        elif is_record(x):
+            tokens.append(kind)
+            self.containers[id(x)] = x
+            self.add(vars(x), depth + 1)
         elif id(x) in self._logs or not is_tree(x) or len(tokens) + len(x) > _MOST_TOKENS or depth > 32:
             raise Unreadable
         elif id(x) in self._holders:
@@ -97,17 +109,24 @@ class Reading:
             return next(arrays)
         if isinstance(x, tuple):
             return tuple.__new__(type(x), [self.stand_in(member, arrays, waiting, lent) for member in x])
-        if id(x) in waiting:
+        if is_record(x):
+            self.stand_in(vars(x), arrays, waiting, lent)
+        elif id(x) in waiting:
             waiting.remove(id(x))
             for key, member in places.contents(x).items():
                 lent.append((x, key, self.stand_in(member, arrays, waiting, lent)))
         return x
 
 
+def classes_in(x: object, logs: Container[int]) -> list[type] | None:
+    """Return the dataclasses in a value that a variable can have, or None for any other value."""
+    try:
+        (reading := Reading({}, logs)).add(x)
+    except Unreadable:
+        return None
+    return [type(member) for member in reading.containers.values() if is_record(member)]
+
+
 def is_readable(x: object, logs: Container[int]) -> bool:
     """Tell whether a variable can have the value `x`."""
-    try:
-        Reading({}, logs).add(x)
-    except Unreadable:
-        return False
-    return True
+    return classes_in(x, logs) is not None

@@ -49,6 +49,7 @@ from minipy.compiler.tracing.trace import Trace
 from minipy.dispatch import scope as scopes
 from minipy.errors import line_of
 from minipy.native.toolchain import BuildError
+from minipy.transforms.batching import run as batching
 from minipy.transforms.weak import is_varying
 
 FEWEST_TRIPS = 3
@@ -119,6 +120,8 @@ class Roller:
         chosen_budget()  # a bad setting is the user's to mend, and must not pass for a fault of the compiler below
         try:
             plan = planned(request, self._lessons)
+            if plan.streams and (observer := scopes.current().observer) and observer.find(batching.Run):
+                raise Unrollable("it draws random numbers under vmap, whose examples take turns at each draw")
             varying = self._varying(plan)
             follows_data = any(_condition(s) in varying for s in walk(plan.statements))
             steps = _steps(plan.statements, varying)

@@ -2,6 +2,7 @@
 
 import math
 
+import loop_programs
 import numpy
 import pytest
 
@@ -108,6 +109,18 @@ def test_stretches_that_run_again_get_the_same_draws(monkeypatch):
         for p in np.array([[1.0, 0.5], [0.9, 0.4]]):
             numpy.testing.assert_allclose(jitted(p.copy(), ours), eager(p, theirs), rtol=1e-9)
         assert_rolled(jitted, 1)
+
+
+def test_examples_of_a_batch_get_their_eager_draws():
+    def walk(x, rng):
+        for _ in range(4):
+            x = np.sin(x) + rng.normal()
+        return x
+
+    batch = minipy.vmap(walk, (0, None))
+    with loop_programs.rolling():
+        found, expected = (f(np.zeros(3), np.random.default_rng(0)) for f in (minipy.jit(batch), batch))
+    numpy.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
 def test_draws_from_the_global_generator():

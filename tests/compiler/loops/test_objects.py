@@ -1,5 +1,6 @@
 """Loops whose bodies make objects, rearrange containers or write to lists roll, and mean what Python means."""
 
+import dataclasses
 import textwrap
 
 import loop_programs
@@ -334,6 +335,41 @@ def test_an_inner_loop_that_is_not_worth_it_is_not_read_in_every_trip(monkeypatc
     monkeypatch.setattr(roll, "planned", lambda *args: readings.append(1) or planned(*args))
     assert minipy.jit(program)(5.0) == program(5.0)
     assert len(readings) < 75
+
+
+@dataclasses.dataclass
+class Progress:
+    w: object
+    t: int = 0
+    rate = 0.5
+
+    def __post_init__(self):
+        self.size = np.sum(self.w**2)
+
+
+class Trainer:
+    def __init__(self):
+        self.state, self.before, self.history = Progress(np.ones(2)), None, []
+
+    def epoch(self, x):
+        self.before = self.state
+        for v in x:
+            self.state = Progress(np.sin(self.state.w + v * self.state.size) * self.state.rate, self.state.t + 1)
+            self.history.append(self.state.size)
+
+
+def test_a_dataclass_and_a_history_in_the_state(monkeypatch):
+    ours, theirs = Trainer(), Trainer()
+    fast = minipy.jit(ours.epoch)
+    for seed in range(9):
+        monkeypatch.setattr(Progress, "rate", 0.5 if seed < 7 else 0.9)
+        x, last = np.array(loop_programs.inputs(seed)[0]), ours.state
+        with loop_programs.rolling():
+            fast(x)
+        theirs.epoch(x)
+        assert ours.before is last and type(ours.state.t) is int and ours.state.t == theirs.state.t
+        numpy.testing.assert_allclose(*([*t.history, t.state.size, *t.state.w] for t in (ours, theirs)), rtol=1e-12)
+    assert fast.counts.compiled >= 5 and "not rolled" not in fast.explain(), fast.explain()
 
 
 SETTINGS = {"gain": 1.0}

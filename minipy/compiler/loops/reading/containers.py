@@ -27,6 +27,8 @@ class Containers(Expressions):
         world, kind = self.world, container_kind(owner)
         if name == "copy" and not args and not kwargs and class_of(owner) in (list, dict):
             return world.make(class_of(owner), world.contents(owner))
+        if name == "append" and len(args) == 1 and not kwargs and self.piles.takes(owner):
+            return self.piles.append(owner, args[0])  # type: ignore[arg-type,func-returns-value]
         if kind is dict:
             return self._of_dict(owner, name, args, kwargs)
         if name == "extend" and len(args) == 1 and not kwargs and kind:
@@ -35,8 +37,6 @@ class Containers(Expressions):
             return None
         if kwargs or name not in _REARRANGING or not kind or not hasattr(kind, name):
             raise Unrollable(f"it calls the method {name} of a {class_of(owner).__name__}")
-        if name == "append" and len(args) == 1 and self.piles.takes(owner):
-            return self.piles.append(owner, args[0])  # type: ignore[arg-type,func-returns-value]
         self.piles.keep_whole(owner)
         contents = world.contents(owner)
         if not is_plain(tuple(args[: len(args) - _REARRANGING[name]])) or len(contents) > MOST_UNROLLED:

@@ -47,6 +47,7 @@ from minipy.compiler.loops.routine.ir import Ref, Unrollable, Unsettled
 from minipy.compiler.loops.symbolic import ragged
 from minipy.compiler.loops.symbolic.algebra import Algebra, symbols_in
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number
+from minipy.compiler.tracing.logs import Log
 from minipy.compiler.tracing.mentions import is_library, package_of
 from minipy.numpy._routing.ufuncs import Ufunc
 
@@ -126,7 +127,7 @@ class Objects(Paths, abc.ABC):
             raise Unrollable("it uses a private attribute")
         if isinstance(x, Symbol):
             return self._of_symbol(x, name)
-        if container_kind(x) or isinstance(x, Row):
+        if container_kind(x) or isinstance(x, Row) or (isinstance(x, Log) and name == "append"):
             return Method(x, name)
         if sparse.is_matrix(x):
             return Method(x, name) if name == "dot" else sparse.attribute(self.algebra, x, name)
