@@ -220,7 +220,8 @@ class _Call:
         program.read_only = tuple(k for k, x in enumerate(self.arrays) if not is_writable(x))
         if any(map(trace.watch.is_private, trace.generators.values())):
             program.turn = threading.RLock()
-        return Outcome(self.result, program, race=Race(trace.steps, program.python_calls, seconds))
+        contest = Race(trace.steps, program.python_calls, seconds, trace.may_be_slower)
+        return Outcome(self.result, program, race=contest)
 
     def _learns(self) -> bool:
         """Tell whether the next call will have other inputs, so that a program of this one would never run."""

@@ -23,11 +23,12 @@ _WORK_OVER_OVERHEAD = 10  # beyond this, the time goes to work that an eager cal
 class Race:
     """The times of the calls of one signature."""
 
-    def __init__(self, steps: int, python_calls: int, traced: float) -> None:
+    def __init__(self, steps: int, python_calls: int, traced: float, is_doubted: bool = False) -> None:
         """`traced` is how long the traced call took, which is longer than an eager one would have."""
         overhead = _CALL + python_calls * _PYTHON_CALL
         self._overhead = overhead if overhead > steps * _EAGER_STEP else 0.0
         self._traced = math.inf if python_calls else traced  # a rolled loop may run far longer than it did then
+        self._is_doubted = is_doubted
         self._quickest, self._total, self._runs = math.inf, 0.0, 0
         self._eager: list[float] = []
         self.wants_trial = self.is_over = False
@@ -40,7 +41,7 @@ class Race:
             self._quickest = seconds
         if self._quickest * self._runs >= WORTH_ASKING and self._runs >= _FEWEST_RUNS:
             mostly_overhead = self._total / self._runs < _WORK_OVER_OVERHEAD * self._overhead
-            self.wants_trial = mostly_overhead or self._quickest > MARGIN * self._traced
+            self.wants_trial = self._is_doubted or mostly_overhead or self._quickest > MARGIN * self._traced
             self.is_over = not self.wants_trial
 
     def ran_eagerly(self, seconds: float) -> str | None:

@@ -64,7 +64,7 @@ class CompiledCallback:
             raise Unrollable("minipy's own source cannot be found")
         names, piles = analysis(source.node), Piles(algebra, world, {}, lessons.room, False)
         top, reader = b.block, Reader(algebra, world, Scope(names.locals, names, source.code, {}), piles)
-        reader.draws.asked = lessons.asked
+        reader.draws.manners = lessons.manners
         self._arguments = [new_array(numpy.shape(x), numpy.asarray(x).dtype, given=True) for x in examples]
         # A solver hands over Python's floats or NumPy's, and these raise for less.
         given = [Symbol(b.copy(ref), Form.ARRAY if ref.shape else Form.SCALAR) for ref in self._arguments]

@@ -70,7 +70,7 @@ class Lessons:
     cut_slices: bool = False
     room: int = 1024  # items that may be appended to a list, if the trips are not counted
     growth: int = 1  # for each trip, if they are
-    asked: set[int] = field(default_factory=set)  # generators whose draws cannot be made ahead
+    manners: dict[int, draws.Manner] = field(default_factory=dict)  # see `Draws`
     tracked_math: set[str] = field(default_factory=set)  # lines on which a gradient reaches `minipy.math`
 
 
@@ -117,7 +117,7 @@ class LoopPlan:
         )
         self.piles = Piles(algebra, self.world, lessons.outlines, room, counted)
         self.reader = reader = Reader(algebra, self.world, request.scope, self.piles)
-        reader.draws.asked = lessons.asked
+        reader.draws.manners = lessons.manners
         self.line = algebra.builder.line = line_of(request.scope.code, node.lineno)
         self.limit, self.trips = (new_array((), INT, given=True) for _ in range(2))
         self.outcome = Buffer(INT, 1, given=True)
@@ -147,7 +147,7 @@ class LoopPlan:
         streams = list(dict.fromkeys(call.stream for call in calls))
         for stream in streams:
             if isinstance(stream, draws.Stream) and not stream.settle([x for x in calls if x.stream is stream], trips):
-                self.reader.draws.asked.add(id(stream.source))
+                self.reader.draws.manners[id(stream.source)] = stream.manner()
                 raise ReadAgain
         return streams
 

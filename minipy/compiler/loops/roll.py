@@ -195,7 +195,8 @@ class Roller:
         memory, stop = routine.try_out(list(map(host, operands)))
         trips = int(memory[plan.trips.buffer][0])
         if stop is not None and str(stop).startswith(OUT_OF_ORDER):
-            self._lessons.asked.update(id(x.source) for x in plan.streams if isinstance(x, Stream) and x.period[1:])
+            mixed = (x for x in plan.streams if isinstance(x, Stream) and x.period[1:])
+            self._lessons.manners.update((id(x.source), x.manner()) for x in mixed)
             return self._rehearse(plan.request)
         if stop is not None:
             self._stopped(str(stop), plan.request.position + trips, trips * steps)
@@ -221,6 +222,9 @@ class Roller:
             aftermath = handover.Aftermath(plan, results, varying)
             for stream, state in zip(plan.streams, states, strict=True):
                 call_on_host(stream.put_back, (state, *aftermath.drawn(stream)), {}, Exchange(), effects=stream.source)
+            if not all(isinstance(x, Stream) for x in plan.streams):
+                self._trace.may_be_slower = True
+                self._trace.note_loop(f"the loop at {self._line} calls Python for each of its random draws")
             if trips == plan.most_trips:
                 self.next_attempt = math.inf
             self._trace.note_loop(f"the loop at {self._line} is rolled" + ", as one kernel on the card" * on_card)

@@ -75,6 +75,7 @@ class Trace(Observer):
         self.fragile = False  # whether a guard is on a value that is unlikely to come again
         self.formatted = False
         self.doubts = Doubts()
+        self.may_be_slower = False  # than eager calls, for a reason that no count of steps shows
         self.dropped_at: set[str] = set()  # the lines that have warned of dropping a gradient
         self.output: list[tuple[Callable[..., object], tuple[object, ...]]] = []
         """The calls that put text out, which follow each run."""

@@ -111,6 +111,26 @@ def test_stretches_that_run_again_get_the_same_draws(monkeypatch):
         assert_rolled(jitted, 1)
 
 
+def test_a_lattice_needs_no_python_for_its_draws():
+    def lattice(beta):
+        spins = np.ones((5, 4))
+        for _ in range(400):
+            i, j = np.random.randint(-2, 3, 2)
+            k = np.random.randint(4)
+            cost = 2 * spins[i, k] * (spins[i - 1, k] + spins[j, k - 1])
+            if cost <= 0 or np.random.uniform(0, 2) < np.exp(-beta * cost):
+                spins[i, k] *= -1
+        return spins
+
+    jitted, found = minipy.jit(lattice), []
+    for function in (lattice, jitted):
+        np.random.seed(3)
+        found.append([function(beta) * np.random.randn() for beta in (0.1, 0.2, 0.3)])
+    numpy.testing.assert_array_equal(*found)
+    assert_rolled(jitted, 2)
+    assert "each of its random draws" not in jitted.explain()
+
+
 def test_examples_of_a_batch_get_their_eager_draws():
     def walk(x, rng):
         for _ in range(4):

@@ -2,10 +2,11 @@
 
 So the routine stays pure, and its reverse sweep sees the same numbers. Each generator's calls must come round in one
 fixed order, which the routine checks; a generator that is called in just one way may be called at any time.
-Any other generator is left to `asking.py`.
+Any other generator is left to `words.py` or `asking.py`.
 """
 
 import copy
+import enum
 import functools
 import inspect
 import math
@@ -20,6 +21,7 @@ from numpy.typing import ArrayLike
 from minipy.autodiff.host_call import Handle
 from minipy.basics import generators
 from minipy.compiler.graph.nodes import BOOL
+from minipy.compiler.loops.reading import words
 from minipy.compiler.loops.reading.asking import Asked, Draw, Source
 from minipy.compiler.loops.reading.expressions import Expressions
 from minipy.compiler.loops.reading.inputs import ReadAgain
@@ -35,6 +37,7 @@ from minipy.numpy._routing.ufuncs import lift_ufunc
 OUT_OF_ORDER = "its random draws come in another order"
 
 _HOLE = object()
+_MOST_FROM_WORDS = 8  # elements of one draw
 _LONGEST_PERIOD = 64
 _MOST_BYTES = 256 << 20  # of draws for one run of a routine
 _NO_DRAWS = frozenset("seed shuffle permuted spawn get_state set_state bytes default_rng".split())
@@ -54,6 +57,16 @@ class Way(NamedTuple):
     name: str
     args: tuple[object, ...] | None = None
     kwargs: tuple[tuple[str, object], ...] = ()
+
+
+_WORD, _FRACTION = Way("words"), Way("random")
+
+
+class Manner(enum.Enum):
+    """How a routine gets a generator's draws, if not each from an array of its kind."""
+
+    WORDS = "it computes them from the generator's words"
+    ASKED = "it asks Python for each"
 
 
 @dataclass(eq=False)
@@ -95,6 +108,12 @@ class Stream:
             buffer.size, self.sizes[way].buffer.data = max(size, 2), numpy.array([size])
         return True
 
+    def manner(self) -> Manner:
+        """Return what serves if its calls come in no fixed order."""
+        is_twister = type(generators.source_of(self.source)) is numpy.random.MT19937
+        is_old = is_twister and isinstance(self.source, numpy.random.RandomState)
+        return Manner.WORDS if is_old and _WORD not in self.arrays else Manner.ASKED
+
     def code(self, way: Way, count: int) -> int:
         """Return the number of one call in `order`."""
         return (count << 8) + list(self.arrays).index(way) + 1
@@ -104,7 +123,9 @@ class Stream:
         found: dict[Way, list[ArrayLike]] = {way: [] for way in self.arrays}
         way, count = self.period[0]
         if len(self.period) == 1 and way.args is None:
-            found[way].append(getattr(self.source, way.name)(int(min(self.rounds * count, elements))))
+            size = int(min(self.rounds * count, elements))
+            name, *args = ("randint", 0, words.WORDS) if way == _WORD else (way.name,)
+            found[way].append(getattr(self.source, name)(*args, size))
             return list(found.values())
         calls = [(self._caller(way, count), found[way].append, count) for way, count in self.period]
         for _ in range(self.rounds):
@@ -205,8 +226,8 @@ class Draws:
     def __init__(self, reader: Expressions) -> None:
         self._reader = reader
         self.streams: dict[int, Stream | Asked] = {}
-        self.asked: set[int] = set()
-        """The `id` of each generator whose draws cannot be made ahead."""
+        self.manners: dict[int, Manner] = {}
+        """By `id`, for the generators whose draws cannot simply be made ahead."""
         self.repeats = 1
         """How many times the inner loops around the present point run in one trip."""
 
@@ -215,7 +236,7 @@ class Draws:
         resolved = self._reader.world.resolved
         args, kwargs = [resolved(x) for x in args], {key: resolved(x) for key, x in kwargs.items()}
         if (key := id(generators.source_of(source))) not in self.streams:
-            self.streams[key] = Asked(source) if id(source) in self.asked else Stream(source)
+            self.streams[key] = Asked(source) if self.manners.get(id(source)) is Manner.ASKED else Stream(source)
         stream = self.streams[key]
         if stream.source is not source:
             raise Unrollable("it draws from two generators that share their state")
@@ -244,7 +265,7 @@ class Draws:
         examples = [_example(x, k) for k, x in enumerate(symbols)]
         model = _tried(name, lambda: draw(copy.deepcopy(stream.source), *examples))
         if isinstance(stream, Stream):
-            self.asked.add(id(stream.source))
+            self.manners[id(stream.source)] = Manner.ASKED
             raise ReadAgain
         dtype = supported(numpy.asarray(model).dtype)
         if dtype.kind in "fc":
@@ -288,11 +309,28 @@ class Draws:
             return Symbol(result.ref if shape else b.copy(result.ref), Form.ARRAY)
         return Symbol(result.ref, Form.PYTHON if all(form_of(x) is Form.PYTHON for x in parameters) else Form.EITHER)
 
+    def _from_words(self, stream: Stream, way: Way, shape: tuple[int, ...], dtype: numpy.dtype) -> Ref:
+        ends = words.ends(way.args or (), dict(way.kwargs)) if way.name == "randint" else None
+        if (ends is None and way != _FRACTION) or math.prod(shape) > _MOST_FROM_WORDS:
+            self.manners[id(stream.source)] = Manner.ASKED
+            raise ReadAgain
+        reader = self._reader
+        result = reader.builder.new(shape, dtype)
+        reader.builder.set(result, 0)
+        for index in numpy.ndindex(shape):
+            x = reader.call(words.whole if ends else words.fraction, (stream.source, *(ends or ())), {})
+            reader.builder.write(reader.algebra.indexer.select(result, index)[0], operand_of(x))  # type: ignore[arg-type]
+        return result
+
     def _next(self, stream: Stream | Asked, way: Way, shape: tuple[int, ...], dtype: numpy.dtype) -> Ref:
         """Return the elements of the next call."""
         if isinstance(stream, Asked):
             args = (shape,) * bool(shape) if way.args is None else way.args
             return self._ask(stream, operator.methodcaller(way.name, *args, **dict(way.kwargs)), (), shape, dtype)
+        if self.manners.get(id(stream.source)) is Manner.WORDS:
+            if way != Way("randint", (words.WORDS,)) or shape:
+                return self._from_words(stream, way, shape, dtype)
+            way = _WORD
         world, algebra, b = self._reader.world, self._reader.algebra, self._reader.builder
         item, buffer = new_array(shape, dtype), stream.arrays.setdefault(way, Buffer(dtype, 2, given=True))
         count = item.buffer.size
