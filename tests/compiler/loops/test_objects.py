@@ -177,6 +177,14 @@ ROLLED = {
             for p in bodies: p.a = np.sin(p.b)
         return [p.a for p in bodies]
     """,
+    "dicts whose keys count up": """
+        states, losses, total = {-1: x * 1}, {}, 0
+        for t in range(20):
+            states[t] = np.sin(states[t - 1] + x)
+            losses[t] = states[t][0] * states[-1][1]
+        for t in reversed(range(20)): total = total / 2 + losses[t] * states[t][2]
+        return list(states), list(states.values()), list(losses.items()), total
+    """,
     "map, reduce, try and count": """
         s = x[0]
         for i in itertools.count(1):
@@ -262,6 +270,11 @@ SHARED = {
             before = s; s = Pair(s.b, v); history.append(s)
         before.a = 9.0
         return [h.a for h in history]
+    """,
+    "a dict whose keys come again": """
+        d = {0: x[0]}
+        for t in range(1, 9): d[t % 5] = d[(t - 1) % 5] * 2
+        return list(d.items())
     """,
     "identity": """
         s = t = Pair(x[0], x[1]); n = 0

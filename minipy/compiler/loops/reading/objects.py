@@ -260,6 +260,8 @@ class Objects(Paths, abc.ABC):
             return self.algebra.getitem(x, world.resolved(key))
         if isinstance(x, Row):
             return x.get(key)
+        if (numbered := self.piles.numbered(x)) is not None:
+            return self.piles.entry(numbered, key)
         if (
             isinstance(key, Symbol)
             and isinstance(x, (list, Growing))
@@ -279,6 +281,8 @@ class Objects(Paths, abc.ABC):
             return self.piles.item(x, key)  # type: ignore[arg-type]
         if isinstance(key, Symbol) and not key.shape and kind and len(world.contents(x)) <= _MOST_CHOICES:
             return self._picked(x, key)
+        if isinstance(key, Symbol):
+            self.piles.use_as_list(x)
         if not is_plain(key) or symbols_in(key) or (kind is deque and isinstance(key, slice)):
             raise Unrollable(f"it picks from a {(kind or type(x)).__name__} by a key that varies")
         try:
@@ -321,10 +325,13 @@ class Objects(Paths, abc.ABC):
             x.put(key, self.world.resolved(value))
         elif isinstance(x, Row):
             x.set(key, value)
+        elif (numbered := self.piles.numbered(x)) is not None:
+            self.piles.add_entry(numbered, key, value)
         elif kind is None:
             self.special(x, "__setitem__", key, value)
         elif not is_plain(key) or isinstance(key, slice):
             self.piles.use_as_array(x)
+            self.piles.use_as_list(x)
             raise Unrollable(f"it changes a {kind.__name__} at a key that varies")
         else:
             contents = kind(self.world.contents(x))

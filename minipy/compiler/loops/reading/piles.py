@@ -18,10 +18,11 @@ from minipy.compiler.loops.reading.merging import (
     widened,
     with_members,
 )
+from minipy.compiler.loops.reading.numbered import Numbered
 from minipy.compiler.loops.reading.sheets import Cells, Sheet, levels_of
 from minipy.compiler.loops.reading.world import Fields, Place, World, attributes_of, class_of, container_kind, is_simple
 from minipy.compiler.loops.routine.builder import integer
-from minipy.compiler.loops.routine.ir import FULL, Buffer, Extent, Ref, Unrollable, new_array, points
+from minipy.compiler.loops.routine.ir import FULL, Buffer, Extent, Ref, Unrollable, Unsettled, new_array, points
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, operand_of
@@ -29,6 +30,8 @@ from minipy.compiler.loops.symbolic.symbols import Form, Symbol, is_number, oper
 _WINDOW = 64  # of a growing list's earlier items, the last so many can be read
 _MOST_APART = 256  # items of a list that is read at a varying position, each an input of its own
 _FIRST_BYTES = 16 << 20
+
+Source = list[object] | Growing | Numbered
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Outline:
     is_read: bool = False
     grows: bool = False
     sheet: Sheet | None = None  # if the loop uses it as an array
+    numbered: Numbered | None = None  # if it is a dict that serves as a list
     is_whole: bool = False  # whether its items stay apart, since it is a window that also loses some
 
 
@@ -47,7 +51,7 @@ class Outline:
 class Pile:
     """The items of `source` from position `start` on: `window` at first, and then those that are appended."""
 
-    source: list[object] | Growing
+    source: Source
     outline: Outline
     start: int
     window: list[object]
@@ -79,7 +83,9 @@ class Piles:
         """Where the arrays of long lists lie. The routine has copies, so it must not write there."""
         self.copies: dict[int, object] = {}
         """The containers that stand for an item which was picked."""
-        world.piled.update(number for number, outline in outlines.items() if outline.grows)
+        world.piled.update(number for number, outline in outlines.items() if outline.grows or outline.numbered)
+        if not all(outline.numbered.holds() for outline in outlines.values() if outline.numbered):
+            raise Unrollable("the keys of a dict no longer count up")
         self.sheets = [Cells(algebra, world, outline.sheet) for outline in outlines.values() if outline.sheet]
 
     def use_as_array(self, x: object) -> None:
@@ -91,6 +97,33 @@ class Piles:
                 self._outlines.pop(row, None)
             self._outlines[id(x)] = Outline(sheet=Sheet(x))  # type: ignore[arg-type]
             raise ReadAgain
+
+    def use_as_list(self, x: object) -> None:
+        """Have the loop read again with a dict as a list, if it can be one."""
+        if type(x) is dict and id(x) not in self._world.made:
+            if not x:
+                raise Unsettled("it uses an empty dict with a key that varies")
+            if type(next(iter(x))) is int and (numbered := Numbered(x)).holds():
+                self._outlines[id(x)] = Outline(numbered=numbered)
+                raise ReadAgain
+
+    def numbered(self, x: object) -> Numbered | None:
+        """Return the list that stands for a dict, if one does."""
+        return self._outlines[id(x)].numbered if type(x) is dict and id(x) in self._outlines else None
+
+    def entry(self, source: Numbered, key: object) -> object:
+        """Return the value of a dict under a key."""
+        b = self._algebra.builder
+        position = b.index("subtract", self._algebra.indexer.integer(key), source.first)
+        b.check(b.test("less", position, 0), "a key is not there")
+        return self.item(source, position if isinstance(position, int) else Symbol(position, Form.PYTHON))
+
+    def add_entry(self, source: Numbered, key: object, value: object) -> None:
+        """Store a value in a dict under the next key."""
+        b, integer = self._algebra.builder, self._algebra.indexer.integer
+        self.append(source, value)
+        last = b.index("add", integer(self.length(source)), source.first - 1)
+        b.check(b.test("not_equal", integer(key), last), "the keys of a dict do not count up")
 
     def takes(self, x: object) -> bool:
         """Tell whether what is appended to a container goes to a pile."""
@@ -116,7 +149,7 @@ class Piles:
             list(map(_common, zip(outline.leaves or found, found, strict=True))),
         )
 
-    def _pile(self, source: list[object] | Growing, item: object = None) -> Pile:
+    def _pile(self, source: Source, item: object = None) -> Pile:
         """Return the pile of a list that is read, or that `item` is appended to."""
         outline = self._outlines.setdefault(id(source), Outline())
         before = outline.leaves, outline.is_read, outline.grows
@@ -185,7 +218,7 @@ class Piles:
         index = position if isinstance(position, int) else Symbol(position, Form.PYTHON)
         return [self._algebra.getitem(Symbol(ref, Form.ARRAY), (index, ...)) for ref in pile.arrays]
 
-    def append(self, source: list[object] | Growing, given: object) -> None:
+    def append(self, source: Source, given: object) -> None:
         """Do `source.append(given)`."""
         world, b, met = self._world, self._algebra.builder, []  # type: ignore[var-annotated]
         item = world.resolved(given, met=met)
@@ -212,7 +245,7 @@ class Piles:
         if not met and (any(x.form is Form.ARRAY for x in kinds) or all(x.dtype.kind == "f" for x in kinds)):
             world.values[world.slot(Place.LAST, source)] = item
 
-    def length(self, source: list[object] | Growing) -> Symbol | int:
+    def length(self, source: Source) -> Symbol | int:
         """Return `len(source)`."""
         if id(source) not in self._world.piled:
             return len(self._world.contents(source))
@@ -220,7 +253,7 @@ class Piles:
         total = self._algebra.builder.index("add", self._algebra.indexer.integer(count), len(source))
         return total if isinstance(total, int) else Symbol(total, Form.PYTHON)
 
-    def item(self, source: list[object] | Growing, key: object) -> object:
+    def item(self, source: Source, key: object) -> object:
         """Return `source[key]`."""
         b = self._algebra.builder
         is_tail = isinstance(key, slice) and type(key.start) is int and key.stop is key.step is None
