@@ -64,6 +64,25 @@ def test_scalars_are_numbers(engine):
     assert np.isscalar(count > 1) and not np.isscalar(np.array(1.0))
 
 
+class Pair:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __rmul__(self, factor):
+        return Pair(factor * self.x, factor * self.y)
+
+
+class InsistentPair(Pair):
+    __array_priority__ = 100
+
+
+@pytest.mark.parametrize(("kind", "factor"), [(Pair, lambda x: x[0]), (InsistentPair, lambda x: x[:1])])
+def test_a_users_object_on_the_right_gets_the_tracked_factor(kind, factor):
+    slope = minipy.jit(minipy.grad(lambda x: np.sum((factor(x) * kind(1.0, x[1])).y)))
+    assert [slope(np.array([k, 5.0])).tolist() for k in (2, 3)] == [[5, 2], [5, 3]]
+    assert slope.counts.compiled == 1
+
+
 def test_the_type_of_a_floating_result_equals_numpys_or_warns():
     assert type(np.ones(2).sum()) in (np.float64,) and type(np.ones(2, "f4")[0]) not in (np.float64,)
     with pytest.warns(minipy.errors.GradientWarning, match="isinstance"):

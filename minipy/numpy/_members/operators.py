@@ -1,6 +1,8 @@
 """Python's operators on arrays and scalars."""
 
 import importlib
+import inspect
+import numbers
 import operator
 import sys
 from collections.abc import Callable
@@ -64,6 +66,17 @@ def _defers_to(self: Value, other: object, name: str) -> bool:
     return getattr(other, "__array_ufunc__", True) is None
 
 
+def _ends_in_its_method(self: Value, other: object, name: str) -> bool:
+    """Tell whether NumPy would only hand the call on to a user's object, such as a vector, which keeps gradients."""
+    kind = type(other)
+    if not inspect.isfunction(getattr(kind, f"__r{name}__", None)) or hasattr(kind, "__array_ufunc__"):
+        return False
+    if getattr(other, "__array_priority__", 0) > 0:
+        return True
+    is_array_like = hasattr(kind, "__array__") or (hasattr(kind, "__len__") and hasattr(kind, "__getitem__"))
+    return isinstance(self, Scalar) and not is_array_like and not isinstance(other, numbers.Number)
+
+
 def _has_own_arithmetic(x: object) -> bool:
     """Tell whether NumPy would give the result the type of `x`, whose operators and methods differ from an array's."""
     if isinstance(x, numpy.ndarray):
@@ -88,6 +101,8 @@ def _binary(name: str, original: numpy.ufunc, reflected: bool) -> Callable[..., 
             return route(python, operands, {})
         if name in _ARITHMETIC and _is_sparse(other):
             return importlib.import_module("minipy.scipy.sparse._classes").operate(python, *operands)
+        if not reflected and _ends_in_its_method(self, other, name):
+            return NotImplemented
         if isinstance(other, (list, tuple, range, Value)) or hasattr(other, "__array__"):
             if name not in ("eq", "ne") and not _has_own_arithmetic(other):
                 return ufunc(*operands)
