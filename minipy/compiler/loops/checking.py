@@ -41,12 +41,16 @@ def agrees_with_numpy(native: Native, statements: list[Statement], memory: Memor
             for buffer, x in memory.items()
         }
 
-    for trips in _ATTEMPTS:
-        with contextlib.suppress(TooCostly):
-            oracle = Evaluation(start(None), trips, points)
-            with contextlib.suppress(Stopped):
-                oracle.run(statements)
+    attempts = list(_ATTEMPTS)
+    while attempts and (trips := attempts.pop(0)) >= 0:
+        oracle = Evaluation(start(None), trips, points)
+        try:
+            oracle.run(statements)
             break
+        except Stopped:  # the C++ may do the writes of that trip later, and they are thrown away
+            attempts = [trips - oracle.trips_left - 1]
+        except TooCostly:
+            pass
     else:
         return True
     expected = [oracle.memory[buffer] for buffer in written]

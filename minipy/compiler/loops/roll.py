@@ -121,7 +121,7 @@ class Roller:
         try:
             plan = planned(request, self._lessons)
             if plan.streams and (observer := scopes.current().observer) and observer.find(batching.Run):
-                raise Unrollable("it draws random numbers under vmap, whose examples take turns at each draw")
+                raise Unrollable("it draws random numbers under vmap; draw them beforehand, and map over them")
             varying = self._varying(plan)
             follows_data = any(_condition(s) in varying for s in walk(plan.statements))
             steps = _steps(plan.statements, varying)

@@ -58,7 +58,7 @@ class Evaluation:
     """Runs on `memory` for at most `trips` trips of all loops together. What the routine leaves unset is NaN."""
 
     def __init__(self, memory: Memory, trips: int, points: int) -> None:
-        self.memory, self._trips, self._points = memory, trips, points
+        self.memory, self.trips_left, self._points = memory, trips, points
         self._stacks: dict[Stack, list[numpy.ndarray]] = defaultdict(list)
 
     def run(self, statements: list[Statement]) -> None:
@@ -137,7 +137,7 @@ class Evaluation:
                     self._block(s.then if self._value(s.condition) else s.otherwise)
                 case Loop():
                     while self._value(s.again):
-                        self._trips -= 1
-                        if self._trips < 0:
+                        self.trips_left -= 1
+                        if self.trips_left < 0:
                             raise _Spent
                         self._block(s.body)
