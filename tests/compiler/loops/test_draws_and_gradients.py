@@ -223,16 +223,16 @@ def test_wrong_code_is_never_used(monkeypatch, condition, outcome, differentiate
     assert outcome in jitted.explain()
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_the_writes_of_a_trip_that_stops_raise_no_false_alarm():
+def test_the_writes_of_a_trip_that_stops_raise_no_false_alarm(recwarn):
     def backwards(x):
         states = {-1: x * 1}
-        for t in range(12):
+        for t in range(300):
             states[t] = np.tanh(states[t - 1] + x)
-        for t in reversed(range(12)):
+        for t in reversed(range(300)):
             states[t - 1] = states[t - 1] + 0.5 * states[t]
         return states[-1]
 
     x = np.array([0.3, 0.4, 0.5, 0.6])
     with loop_programs.rolling():
         numpy.testing.assert_allclose(minipy.jit(backwards)(x), backwards(x))
+    assert not recwarn.list
