@@ -23,39 +23,73 @@ from minipy.scipy._copies import FOLLOWED, copied
 
 _TESTS = {equal_operator: True, lift_ufunc(numpy.equal).primitive: True}
 _TESTS |= {not_equal_operator: False, lift_ufunc(numpy.not_equal).primitive: False}
+_ORDERS = numpy.less, numpy.less_equal, numpy.greater, numpy.greater_equal
+_OF_POINTS = "pdf logpdf cdf logcdf sf logsf ppf isf interval".split()
+_NEAR = 1e-6
+_POLE = 1e14  # past this a tangent is finite only by rounding, and what undoes it loses the curvature
 
 
 class _Ties(Observer):
-    """Notes the tests of a tracked value for equality. The formula for a special case has lost the slope there."""
+    """Notes where a tracked value may meet a special case, whose formula has lost the slope."""
 
     only_watches = True
 
     def __init__(self) -> None:
-        self.tests: list[tuple[Stored, bool]] = []  # each with the truth value that shows a tie
+        self._true: list[Any] = []  # a tie makes a member of one of these true
+        self._zero: list[Any] = []  # or one of these zero
         self._sizes: dict[int, Any] = {}
+        self._orders: list[Sequence[Any]] = []
+        self._tangents: list[Any] = []
+        self._equalities: list[Sequence[Any]] = []
 
     def call(
         self, primitive: Primitive, operands: Sequence[Operand | None], params: Kwargs, out: Stored | tuple[Stored, ...]
     ) -> None:
-        is_equal = _TESTS.get(primitive)
-        is_test = is_equal is not None and operands[0] is not operands[1]  # which asks for NaN
-        if is_test and not isinstance(out, tuple) and any(map(tape.is_tracked, operands)):
-            self.tests.append((out, bool(is_equal)))
-        elif primitive is ANY and not isinstance(out, tuple) and tape.is_tracked(operands[0]):
-            self.tests.append((out, False))
-        elif primitive is lift_ufunc(numpy.absolute).primitive and tape.is_tracked(operands[0]):
+        if not any(map(tape.is_tracked, operands)):
+            return
+        if primitive in _TESTS and operands[0] is not operands[1]:  # which asks for NaN
+            (self._true if _TESTS[primitive] else self._zero).append(out)
+            self._equalities.append(operands)
+        elif primitive is ANY or primitive.function is numpy.sign:
+            self._zero.append(out)
+        elif primitive.function in (numpy.absolute, numpy.fabs):
             self._sizes[id(out)] = out
-        elif primitive.function in (
-            numpy.less,
-            numpy.less_equal,
-            numpy.greater,
-            numpy.greater_equal,
-        ):  # as in `abs(c) < eps`
-            self.tests += [(self._sizes[id(x)], False) for x in operands if id(x) in self._sizes]
+        elif primitive.function is numpy.tan:
+            self._tangents.append(out)
+        elif primitive.function in _ORDERS:
+            self._orders.append(operands)
+            sizes = [x for x in operands if id(x) in self._sizes]  # as in `abs(c) < eps`
+            self._zero += sizes
+            self._equalities += [(x, 0) for x in sizes]
+
+    def found(self) -> bool:
+        """Tell whether there was a tie."""
+        if any(x.any() for x in self._true) or not all(x.all() for x in self._zero):
+            return True
+        if any((abs(x) > _POLE).any() for x in self._tangents):
+            return True
+        # A smooth function may be put together from `abs(x)` and `x < 0`, and the first has no slope at 0.
+        return not all(x.all() for x in self._sizes.values()) and any(numpy.any(a == b) for a, b in self._orders)
+
+    def nearly_found(self, parameters: Sequence[Any]) -> bool:
+        """Tell whether a parameter is next to a whole number that is tested for. The general formula cancels there."""
+        with numpy.errstate(invalid="ignore"):
+            for gap in (abs(x - numpy.rint(x)) for x in parameters if self._equalities):
+                if (is_near := (gap > 0) & (gap < _NEAR)).any():
+                    return any(numpy.isin(abs(a - b), gap[is_near]).any() for a, b in self._equalities)
+        return False
 
 
 class _SpecialCase(Unsupported):
     """A tie was found."""
+
+
+def _tracked_parameters(original: Function, args: Args, kwargs: Kwargs) -> list[Stored]:
+    """Return a statistic's tracked parameters. Its points, and a filter's coefficients, may well be tiny."""
+    if not original.__module__.startswith("scipy.stats"):
+        return []
+    has_points = original.__name__ in _OF_POINTS
+    return [x for x in stored_in((args[has_points:], kwargs)) if tape.is_tracked(x)]
 
 
 def _run_copy(original: Function, args: Args, kwargs: Kwargs) -> object:
@@ -63,8 +97,8 @@ def _run_copy(original: Function, args: Args, kwargs: Kwargs) -> object:
     if not FOLLOWED[original]:
         return function(*args, **kwargs)
     result = scope.call(function, args, kwargs, observer=(ties := _Ties()))
-    if any(out.any() if is_equal else not out.all() for out, is_equal in ties.tests):
-        raise _SpecialCase("at a value for which its code has a special case")
+    if ties.found() or ties.nearly_found(_tracked_parameters(original, args, kwargs)):
+        raise _SpecialCase("at or next to a value for which its code has a special case")
     return result
 
 

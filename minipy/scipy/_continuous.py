@@ -60,7 +60,7 @@ _symmetric(
     "cauchy",
     lambda z: -2 * log(numpy.hypot(1, z)) - math.log(math.pi),
     cdf=lambda z: numpy.arctan2(1, -z) / math.pi,
-    ppf=lambda q: where(q > 0.5, 1 / numpy.tan(math.pi * (1 - q)), -1 / numpy.tan(math.pi * q)),
+    ppf=lambda q: numpy.sin(math.pi * (q - 0.5)) / numpy.sin(math.pi * where(q > 0.5, 1 - q, q)),
 )
 
 _by_hazard("expon", lambda z: -z, lambda z: z, lambda h: h)

@@ -100,20 +100,46 @@ class Frozen(_StandIn):
         # Built on demand, since that is slow. It keeps minipy's arrays, so converting a tracked one raises.
         return self._family._original(*self._args, **self._kwargs)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The class of `_original`, for SciPy's `isinstance` checks."""
+        family = self._family._original
+        if hasattr(family, "shapes"):
+            kind = "continuous" if isinstance(family, stats.rv_continuous) else "discrete"
+            return getattr(inspect.getmodule(stats.rv_continuous), f"rv_{kind}_frozen")
+        return getattr(inspect.getmodule(type(family)), f"{self._family._name}_frozen", Frozen)
+
     def __getattr__(self, name: str) -> Any:
         method = None if name.startswith("_") else getattr(self._family._original, name, None)
-        if inspect.ismethod(method) and (
-            method in COMPOSITES or (method in FOLLOWED and any(map(tape.is_tracked, stored_in((self._parameters,)))))
-        ):
-            bound = functools.partial(getattr(self._family, name), **self._parameters)
-            return (lambda moments="mv": bound(moments=moments)) if name == "stats" else bound
-        return super().__getattr__(name)
+        if not inspect.ismethod(method):
+            return super().__getattr__(name)
+        if method in COMPOSITES:
+            return functools.partial(getattr(self._family, name), **self._parameters)
+        if method not in FOLLOWED or not hasattr(self.__class__, name):
+            return super().__getattr__(name)
+        if not hasattr(method.__self__, "shapes"):
+            return functools.partial(self._of_several, name)
+        bound = functools.partial(getattr(self._family, name), **self._parameters)
+        return functools.partial(_stats, bound) if name == "stats" else bound
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: member for name, member in vars(self).items() if name.startswith("_")}  # no cached methods
+    def _of_several(self, name: str, /, *args: object, **kwargs: object) -> Any:
+        """Call a method of a multivariate family. SciPy's frozen one is quicker, as it keeps its factors."""
+        taken = inspect.signature(getattr(self._family._original, name)).parameters
+        parameters = {key: x for key, x in self._parameters.items() if key in taken}
+        if any(map(tape.is_tracked, stored_in((args, kwargs, parameters)))):
+            return getattr(self._family, name)(*args, **kwargs, **parameters)
+        return lift_function(getattr(self._original, name))(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: member for name, member in vars(self).items() if name.startswith("_")}  # no cached methods
+        return object.__new__, (Frozen,), state
 
     def __repr__(self) -> str:
         return f"{self._family._name}({', '.join(f'{name}={x!r}' for name, x in self._parameters.items())})"
+
+
+def _stats(bound: Function, moments: str = "mv") -> Any:
+    return bound(moments=moments)
 
 
 def _shape_names(original: stats.rv_continuous | stats.rv_discrete) -> list[str]:

@@ -118,7 +118,7 @@ define(special.exp1, lambda g, x: chain(g, -exp(-x) / x))
 define(
     special.expn,
     "order",
-    lambda g, x, y: chain(g, -numpy.where(x > 0, special.expn(abs(x - 1), y), exp(-y) * (1 + y) / y**2)),
+    lambda g, x, y: chain(g, -numpy.where(x >= 1, special.expn(abs(x - 1), y), exp(-y) * (1 + y) / y**2)),
 )
 
 

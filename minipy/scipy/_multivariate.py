@@ -1,10 +1,10 @@
-"""The densities of the multivariate normal and Dirichlet distributions."""
+"""The densities of the multivariate normal and Dirichlet distributions, and the parameters of the multinomial."""
 
 import math
 
 import numpy
 from scipy.special import gammaln, xlogy
-from scipy.stats import Covariance
+from scipy.stats import Covariance, multinomial
 
 from minipy.array.types import AnyArray, ArrayLike
 from minipy.errors import Unsupported
@@ -12,7 +12,9 @@ from minipy.numpy._linalg.triangular import solve_triangular
 from minipy.numpy._routing import convert
 from minipy.numpy._routing.registry import composite
 from minipy.numpy._routing.ufuncs import lift_ufunc
+from minipy.scipy._copies import copied
 from minipy.scipy._distributions import as_result, declare, double
+from minipy.scipy._implicit import with_derivative_of
 
 _normal, _dirichlet = declare("multivariate_normal"), declare("dirichlet")
 _exp = lift_ufunc(numpy.exp)
@@ -65,3 +67,17 @@ def _dirichlet_logpdf(x: ArrayLike, alpha: ArrayLike) -> AnyArray:
 
 composite(_normal.pdf)(lambda *args, **kwargs: _exp(_normal_logpdf(*args, **kwargs)))
 composite(_dirichlet.pdf)(lambda x, alpha: _exp(_dirichlet_logpdf(x, alpha)))
+
+
+_Multinomial = copied(type(multinomial))
+_checked = _Multinomial._process_parameters
+
+
+def _with_last_implied(*args: object) -> tuple[AnyArray, ...]:
+    """SciPy takes the last probability to be what the others leave, but skips that step where it changes nothing."""
+    n, p, is_bad = _checked(*args)
+    last = with_derivative_of(p[..., -1:], 1 - p[..., :-1].sum(-1))
+    return n, numpy.concatenate([p[..., :-1], last], -1), is_bad
+
+
+_Multinomial._process_parameters = _with_last_implied

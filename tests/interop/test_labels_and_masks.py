@@ -52,6 +52,8 @@ CASES = {
     "windows in time": lambda np, p: (
         (p * pandas.Series(P, pandas.to_datetime([0, 1, 5], unit="D"))).rolling("2D").max()
     ),
+    "windows ahead": lambda np, p: (F * p).rolling(pandas.api.indexers.FixedForwardWindowIndexer(window_size=2)).min(),
+    "changes over gaps": lambda np, p: (F * p + 1).pct_change(fill_method=None),
     "changes": lambda np, p: (F * p + 1).ffill().pct_change().bfill(),
     "a masked row": lambda np, p: np.ma.atleast_2d(p * M),
     "groups": lambda np, p: (
@@ -189,3 +191,10 @@ REFUSED = {
 def test_what_cannot_be_kept_raises(name):
     with pytest.raises(minipy.NoGradientFuncError):
         minipy.grad(REFUSED[name])(P)
+
+
+def test_long_windows_are_cheap_and_in_double_precision():
+    column = pandas.Series(numpy.random.default_rng(0).normal(100, 1, 100_000), dtype="float32")
+    value, slope = minipy.value_and_grad(lambda p: (column * p).expanding().std().sum())(numpy.float32(2))
+    assert value == pytest.approx(2 * column.expanding().std().sum(), rel=1e-9)
+    assert slope == pytest.approx(value / 2, rel=1e-3)

@@ -43,6 +43,13 @@ def rod(s, p):
 CALLS = {
     "a density": lambda s, p: s.stats.genextreme.logpdf(X, -p[2], p[0], p[1]),
     "a frozen family": lambda s, p: (s.stats.rayleigh(p[2], p[1]).cdf(X + 1), s.stats.skewnorm(*p).mean()),
+    "frozen constants": lambda s, p: (
+        s.stats.skewnorm(2).logpdf(p),
+        s.stats.wishart(5, numpy.eye(4)).logpdf(positive(p)),
+    ),
+    "a frozen matrix": lambda s, p: s.stats.matrix_normal(A, positive(p), numpy.diag(T + 1)).entropy(),
+    "the middle of a quantile": lambda s, p: s.stats.cauchy.ppf(p[0] - 0.2),
+    "an order that is cut": lambda s, p: s.special.expn([0.5, 1.5], p[0]),
     "a mass": lambda s, p: s.stats.betabinom.pmf([1, 2], 5, p[0], p[1]),
     "counts": lambda s, p: s.stats.multinomial.logpmf([1, 2, 3], 6, [p[2], 0.25, 0.75 - p[2]]),
     "moments": lambda s, p: (s.stats.gamma(p[1], scale=p[0]).stats("mvsk"), s.stats.norm.entropy(0, p[2])),
@@ -84,6 +91,7 @@ def difference(f):
     return (f(P + 1e-6 * ALONG) - f(P - 1e-6 * ALONG)) / 2e-6
 
 
+@pytest.mark.filterwarnings("ignore:floating point number truncated")
 @pytest.mark.parametrize("name", CALLS)
 def test_the_value_and_two_derivatives(name):
     ours, theirs = (lambda p, s=s: total(CALLS[name](s, p)) for s in (sp, scipy))
@@ -104,6 +112,40 @@ def test_a_special_case_in_scipys_code_raises(wrap):
         slope(0.0)
     with pytest.raises(minipy.NoGradientFuncError, match="special case"):
         wrap(grad(sp.stats.genextreme.mean))(0.0)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: sp.stats.genlogistic.logpdf(x, 2), 0.0),
+        (lambda x: sp.stats.gennorm.cdf(x, 2), 0.0),
+        (lambda q: sp.stats.gennorm.ppf(q, 2), 0.5),
+        (lambda q: sp.stats.wrapcauchy.ppf(q, 0.5), 0.5),
+        (sp.stats.genextreme.mean, 1e-10),
+        (lambda power: sp.stats.yeojohnson(X, power).sum(), numpy.arange(-0.5, 0.5, 0.1)[5]),
+    ],
+)
+def test_a_formula_that_loses_the_slope_at_a_point_raises(f, x):
+    with pytest.raises(minipy.NoGradientFuncError, match="special case"):
+        grad(f)(x)
+    assert grad(f)(x + 0.01) == pytest.approx(float(f(x + 0.01001) - f(x + 0.00999)) / 2e-5, rel=1e-5)
+
+
+def test_what_is_only_small_is_no_special_case():
+    assert grad(sp.stats.rayleigh.ppf)(1e-8) == pytest.approx(2e-8**-0.5)
+    assert grad(lambda scale: sp.stats.gennorm.logpdf(0.0, 3, 0, scale))(2.0) == -0.5
+
+
+def test_the_last_probability_is_what_the_others_leave():
+    slope = grad(lambda p: sp.stats.multinomial.logpmf([1, 2, 3], 6, p))(numpy.array([0.25, 0.25, 0.5]))
+    numpy.testing.assert_allclose(slope, [4 - 6, 8 - 6, 0])
+
+
+def test_a_frozen_family_passes_for_scipys():
+    for name, args in [("rayleigh", ()), ("betabinom", (3, 1, 2)), ("wishart", (3, 1.0))]:
+        ours, theirs = (getattr(s.stats, name)(*args) for s in (sp, scipy))
+        assert isinstance(ours, type(theirs))
+        assert pickle.loads(pickle.dumps(ours)).mean() == theirs.mean()
 
 
 def test_a_system_at_rest_raises():
@@ -127,6 +169,7 @@ def test_an_estimate_of_constants_is_scipys():
     assert isinstance(ours, scipy.stats.gaussian_kde)
     numpy.testing.assert_allclose(ours(B[:2]), theirs(B[:2]))
     numpy.testing.assert_allclose(ours.resample(3, seed=0), theirs.resample(3, seed=0))
+    assert ours.integrate_box([0, 0], [1, 1]) == pytest.approx(theirs.integrate_box([0, 0], [1, 1]), abs=1e-4)
     assert ours.integrate_kde(theirs) == pytest.approx(theirs.integrate_kde(theirs))
     with pytest.raises(ValueError, match="dimension"):
         grad(lambda p: ours(p).sum())(np.ones((3, 3)))

@@ -494,6 +494,24 @@ def test_a_boundary_value_problem(wrap):
         minipy.grad(lambda k: integrate.solve_bvp(lambda x, y: k * y, ends, [0, 1], [[1, 1]], max_nodes=2).y.sum())(9.0)
 
 
+def test_a_mesh_that_suits_only_the_value_is_refined():
+    def sag(load):
+        rate = lambda x, y: np.vstack([y[1], load * np.sin(9 * x)])
+        return integrate.solve_bvp(rate, lambda a, b: [a[0], b[0]], [0, 1], np.zeros((2, 2)), tol=1e-5).sol(0.3)[0]
+
+    assert minipy.grad(sag)(0.0) == pytest.approx((0.3 * numpy.sin(9) - numpy.sin(2.7)) / 81, rel=1e-4)
+
+
+def test_a_boundary_problem_with_a_moving_switch_raises():
+    def sag(load, edge):
+        rate = lambda x, y: np.vstack([y[1], load * np.where(x < edge, 1, 1.0001)])
+        return integrate.solve_bvp(rate, lambda a, b: [a[0], b[0]], [0, 1], np.zeros((2, 2))).sol(0.5)[0]
+
+    assert minipy.grad(sag)(1.0, 0.4) == pytest.approx(-1 / 8, rel=1e-3)
+    with pytest.raises(NoGradientFuncError, match="changes branch"):
+        minipy.grad(lambda edge: edge + sag(1.0, edge))(0.4)
+
+
 def test_a_tail_between_distant_samples_counts():
     bump = lambda x: numpy.exp(-9 * numpy.hypot(1, x))
     area = lambda p: integrate.quad(lambda x: p * bump(x), -np.inf, np.inf)[0]

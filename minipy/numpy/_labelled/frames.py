@@ -319,10 +319,11 @@ class Labelled(Carrier):
 
     rolling, expanding = functools.partialmethod(_windows, "rolling"), functools.partialmethod(_windows, "expanding")
 
-    def pct_change(self, periods: int = 1) -> Any:
+    def pct_change(self, periods: int = 1, fill_method: object = ...) -> Any:
         """Return each value over an earlier one, less 1."""
-        if numpy.isnan(self._array).any() and int(sys.modules["pandas"].__version__.split(".")[0]) < 3:
-            refuse("pct_change with gaps", "Fill them or drop them first.")  # pandas 2 fills them
+        is_old = int(sys.modules["pandas"].__version__.split(".")[0]) < 3  # it then fills gaps by default
+        if (is_old if fill_method is ... else fill_method) and numpy.isnan(self._array).any():
+            refuse("pct_change that fills gaps", "Fill them first, or pass fill_method=None.")
         return self / self.shift(periods) - 1
 
     def diff(self, periods: int = 1, axis: int | str = 0) -> Any:

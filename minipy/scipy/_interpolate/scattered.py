@@ -41,6 +41,7 @@ def griddata(
     method: str = "linear",
     fill_value: float = math.nan,
     rescale: bool = False,
+    simplex_tolerance: float = 1.0,
 ) -> AnyArray:
     """Interpolate scattered data."""
     like = rehearse(interpolate.griddata, (points, values, xi, method, fill_value, rescale), {})
@@ -48,8 +49,8 @@ def griddata(
     if nodes.ndim == 1 or nodes.shape[1] == 1:
         fill = "extrapolate" if method == "nearest" else fill_value
         return interp1d(nodes.ravel(), y, method, 0, bounds_error=False, fill_value=fill)(q).reshape(like.shape)
-    if method == "cubic":
-        raise Unsupported("with the method 'cubic'")
+    if method == "cubic" or simplex_tolerance != 1:
+        raise Unsupported("with the method 'cubic', or with `simplex_tolerance`")
     q = q.reshape(-1, nodes.shape[1])
     corners = _NEIGHBOURS.apply(nodes, q, nearest=method == "nearest", rescale=bool(rescale))
     found, outside = y[corners[:, 0]], corners[:, 0] < 0
