@@ -148,6 +148,7 @@ def test_processes_build_at_once_and_run_in_forked_and_spawned_workers(tmp_path)
     (tmp_path / "script.py").write_text(SCRIPT)
     environment = {name: text for name, text in os.environ.items() if not name.endswith("_NUM_THREADS")}
     environment |= {"MINIPY_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(Path(minipy.__file__).parents[1])}
+    environment["MINIPY_COMPILED"] = "0"  # so that the pool is built too
     command = [sys.executable, "script.py"]
     processes = [subprocess.Popen([*command, how], cwd=tmp_path, env=environment) for how in ("fork", "spawn")]
     try:

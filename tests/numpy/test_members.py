@@ -72,13 +72,8 @@ class Pair:
         return Pair(factor * self.x, factor * self.y)
 
 
-class InsistentPair(Pair):
-    __array_priority__ = 100
-
-
-@pytest.mark.parametrize(("kind", "factor"), [(Pair, lambda x: x[0]), (InsistentPair, lambda x: x[:1])])
-def test_a_users_object_on_the_right_gets_the_tracked_factor(kind, factor):
-    slope = minipy.jit(minipy.grad(lambda x: np.sum((factor(x) * kind(1.0, x[1])).y)))
+def test_a_users_object_on_the_right_gets_the_tracked_factor():
+    slope = minipy.jit(minipy.grad(lambda x: (x[0] * Pair(1.0, x[1])).y))
     assert [slope(np.array([k, 5.0])).tolist() for k in (2, 3)] == [[5, 2], [5, 3]]
     assert slope.counts.compiled == 1
 

@@ -71,8 +71,6 @@ def _ends_in_its_method(self: Value, other: object, name: str) -> bool:
     kind = type(other)
     if not inspect.isfunction(getattr(kind, f"__r{name}__", None)) or hasattr(kind, "__array_ufunc__"):
         return False
-    if getattr(other, "__array_priority__", 0) > 0:
-        return True
     is_array_like = hasattr(kind, "__array__") or (hasattr(kind, "__len__") and hasattr(kind, "__getitem__"))
     return isinstance(self, Scalar) and not is_array_like and not isinstance(other, numbers.Number)
 
