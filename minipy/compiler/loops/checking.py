@@ -59,6 +59,8 @@ def agrees_with_numpy(native: Native, statements: list[Statement], memory: Memor
         found = start(nudge)
         with contextlib.suppress(Stopped, StackFull):
             native.run(found, _ROOM, trips)
-        return [numpy.where(x == x, found[buffer], x) for buffer, x in zip(written, expected, strict=True)]
+        for buffer, x in zip(written, expected, strict=True):
+            numpy.copyto(found[buffer], x, where=x != x)  # what the routine leaves unset
+        return [found[buffer] for buffer in written]
 
     return agrees(run, expected)
