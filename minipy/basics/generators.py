@@ -76,7 +76,7 @@ def _is_library(definition: object) -> bool:
 
 def near(*roots: object) -> list[object]:
     """Return the nearest objects that `roots` refer to."""
-    seen, queue, kinds = set(map(id, roots)), list(roots), _kinds()
+    seen, queue, kinds = set(map(id, roots)), list(roots), classes()
     for x in queue:
         if len(queue) > _MOST_OBJECTS:
             break
@@ -87,13 +87,14 @@ def near(*roots: object) -> list[object]:
     return queue
 
 
-def _kinds() -> "tuple[type[Generator], ...]":
+def classes() -> "tuple[type[Generator], ...]":
+    """Return the classes of generators. This loads `numpy.random`."""
     return numpy.random.Generator, numpy.random.RandomState, numpy.random.BitGenerator, random.Random
 
 
 def among(objects: Iterable[Any]) -> list[Generator]:
     """Return the generators that have a state to watch, other than minipy's own."""
-    kinds = _kinds()
+    kinds = classes()
     return [
         x for x in objects if isinstance(x, kinds) and not hasattr(x, "_plain") and type(x) is not random.SystemRandom
     ]

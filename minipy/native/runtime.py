@@ -92,10 +92,11 @@ def with_runtime(sources: Sequence[str] = ()) -> list[Any]:
     """Return the process's one runtime library, started, and then `sources` built beside it."""
     if _pool is None and (library := installed()):
         adopt(library)
+    if _pool is not None:
+        return [_pool, *toolchain.libraries(sources, flags())]
     text = resources.files(__package__).joinpath("runtime.cpp").read_text()
-    libraries = toolchain.libraries([*sources] if _pool else [text, *sources], flags())
-    pool = adopt(_pool or libraries[0])
-    return [pool, *libraries[len(libraries) - len(sources) :]]
+    pool, *libraries = toolchain.libraries([text, *sources], flags())
+    return [adopt(pool), *libraries]
 
 
 @holding(_lock)

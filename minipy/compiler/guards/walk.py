@@ -26,6 +26,7 @@ import numpy
 from minipy.array.access import LAYOUT_SLOT
 from minipy.array.values import Stored
 from minipy.autodiff.tape import Operation
+from minipy.basics import generators
 from minipy.compiler.guards.definitions import ANY_CLASS, DRAW, IMPURE, Definitions
 from minipy.compiler.guards.references import LONG, PLAIN_VALUES
 from minipy.compiler.guards.snapshot import MISSING
@@ -50,7 +51,7 @@ MOST_OBJECTS = 50_000
 
 # Not looked into. A custom operator runs again in each call, so what it reaches needs no guard.
 _SEALED = (CustomOp, Policy, Operation, Ufunc, numpy.ufunc, numpy.dtype, pathlib.PurePath)
-_GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator)
+_GENERATORS = generators.classes()
 _DICTIONARY_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 _HELD_BY_GUARDS = (
     *(list, dict, set, frozenset, collections.deque, bytearray, memoryview, array.array),

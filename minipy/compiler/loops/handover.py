@@ -27,7 +27,7 @@ from minipy.compiler.loops.reading.world import Fields, Place, Slot, instance_of
 from minipy.compiler.loops.routine.ir import Buffer, Ref, Unrollable, written_in
 from minipy.compiler.loops.routine.native import Memory
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
-from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol
+from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol, python_rank
 from minipy.transforms.weak import as_weak
 
 
@@ -106,7 +106,7 @@ class _Column:
     def item(self, position: int, form: Form) -> object:
         """Return a row in some form."""
         if form is Form.PYTHON:
-            return self.number(position, RANKED[max("ifc".find(self._array.dtype.kind), 0)])
+            return self.number(position, RANKED[python_rank(self._array.dtype)])
         return _row(self._array, position, Array if form is Form.ARRAY else Scalar)
 
     def number(self, position: int, kind: type) -> object:

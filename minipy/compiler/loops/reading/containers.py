@@ -7,7 +7,7 @@ from minipy.compiler.loops.reading.expressions import Expressions
 from minipy.compiler.loops.reading.objects import MOST_UNROLLED, is_plain
 from minipy.compiler.loops.reading.sequences import DictView
 from minipy.compiler.loops.reading.world import class_of, container_kind
-from minipy.compiler.loops.routine.ir import Unrollable
+from minipy.compiler.loops.routine.ir import Unrollable, tried
 
 _REARRANGING = {"pop": 0, "popleft": 0, "reverse": 0, "rotate": 0, "append": 1, "appendleft": 1, "insert": 1}
 """The methods that only move items about, each with how many of its last arguments are items."""
@@ -18,10 +18,7 @@ class Containers(Expressions):
 
     @staticmethod
     def _native(function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> object:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            raise Unrollable(f"{function.__name__} raises {type(error).__name__}") from None
+        return tried(function.__name__, lambda: function(*args, **kwargs))
 
     def _of_container(self, owner: object, name: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
         world, kind = self.world, container_kind(owner)

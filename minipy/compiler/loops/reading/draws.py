@@ -29,7 +29,7 @@ from minipy.compiler.loops.reading.merging import leaves, mapped, members
 from minipy.compiler.loops.reading.objects import is_plain
 from minipy.compiler.loops.reading.world import Place
 from minipy.compiler.loops.routine.builder import shape_of
-from minipy.compiler.loops.routine.ir import FULL, INT, Buffer, Ref, Unrollable, bounds, is_static, new_array
+from minipy.compiler.loops.routine.ir import FULL, INT, Buffer, Ref, Unrollable, bounds, is_static, new_array, tried
 from minipy.compiler.loops.symbolic.lowering import supported
 from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, Form, Symbol, form_of, is_number, operand_of
 from minipy.numpy._routing.ufuncs import lift_ufunc
@@ -186,15 +186,8 @@ _SHIFTED: dict[str, Callable[..., tuple[object, ...]]] = {
 """The distributions whose parameters may vary. Each gives its plain stream, an offset, a scale and the size."""
 
 
-def _tried(name: str, draw: Callable[[], object]) -> Any:
-    try:
-        return draw()
-    except Exception as error:
-        raise Unrollable(f"{name} raises {type(error).__name__}") from None
-
-
 def _form(x: object) -> Form:
-    return Form.ARRAY if isinstance(x, numpy.ndarray) else Form.PYTHON if type(x) in PYTHON_DTYPES else Form.SCALAR
+    return Form.ARRAY if isinstance(x, numpy.ndarray) else form_of(x)  # type: ignore[arg-type]
 
 
 def _example(x: Symbol, position: int) -> object:
@@ -249,7 +242,7 @@ class Draws:
         given = tuple(tuple(x) if isinstance(x, list) else x for x in (*args, *kwargs.values()))
         if not is_plain(given):
             return self._varying(stream, name, args, kwargs)
-        model = _tried(name, lambda: getattr(copy.deepcopy(source), name)(*args, **kwargs))
+        model = tried(name, lambda: getattr(copy.deepcopy(source), name)(*args, **kwargs))
         way = Way(name, given[: len(args)], tuple(zip(kwargs, given[len(args) :], strict=True)))
         if _STREAMS.get(name, name) in _PLAIN_STREAMS and numpy.asarray(model).dtype == float:
             way = Way(_STREAMS.get(name, name))
@@ -263,7 +256,7 @@ class Draws:
             raise Unrollable(f"it draws from {name} with strange parameters")
         draw = _with_symbols(name, args, kwargs)
         examples = [_example(x, k) for k, x in enumerate(symbols)]
-        model = _tried(name, lambda: draw(copy.deepcopy(stream.source), *examples))
+        model = tried(name, lambda: draw(copy.deepcopy(stream.source), *examples))
         if isinstance(stream, Stream):
             self.manners[id(stream.source)] = Manner.ASKED
             raise ReadAgain

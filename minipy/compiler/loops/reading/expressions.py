@@ -16,7 +16,7 @@ from minipy.compiler.loops.reading.labels import Variant, is_label, tag_of
 from minipy.compiler.loops.reading.objects import Objects, is_plain
 from minipy.compiler.loops.reading.sheets import Row
 from minipy.compiler.loops.reading.world import Place, Scope, Unusable, class_of, container_kind, is_users_class
-from minipy.compiler.loops.routine.ir import Ref, Unrollable
+from minipy.compiler.loops.routine.ir import Ref, Unrollable, tried
 from minipy.compiler.loops.symbolic import ragged
 from minipy.compiler.loops.symbolic.symbols import Form, Symbol, form_of, is_number
 from minipy.compiler.loops.syntax.liveness import bound_names
@@ -229,12 +229,8 @@ class Expressions(Objects):
         )
         if not joins and not all(map(is_plain, operands)):
             return self.special(first, f"__{name}__", *others)
-        try:
-            found = function(
-                *(list(self.world.contents(x)) if kind else x for x, kind in zip(operands, kinds, strict=True))
-            )
-        except Exception as error:
-            raise Unrollable(f"an operator raises {type(error).__name__}") from None
+        real = (list(self.world.contents(x)) if kind else x for x, kind in zip(operands, kinds, strict=True))
+        found = tried("an operator", lambda: function(*real))
         return self.world.make(list, tuple(found)) if isinstance(found, list) else self.constant(found)
 
     def constant(self, x: object) -> object:

@@ -16,7 +16,7 @@ from minipy.compiler.loops.routine.builder import integer
 from minipy.compiler.loops.routine.ir import INT, Buffer, Ref, Unrollable, bounds, new_array
 from minipy.compiler.loops.symbolic.algebra import Algebra
 from minipy.compiler.loops.symbolic.aliases import PARTIAL
-from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol, is_number, rank_of
+from minipy.compiler.loops.symbolic.symbols import PYTHON_DTYPES, RANKED, Form, Symbol, is_number, python_rank, rank_of
 from minipy.transforms.weak import is_weak
 
 WRITTEN = 4
@@ -44,7 +44,7 @@ def _rank(x: object) -> int:
     if x is None:
         return _UNSET
     kind = x.dtype if is_weak(x) else PYTHON_DTYPES.get(type(x))  # type: ignore[attr-defined]
-    return len(RANKED) if kind is None else max("ifc".find(kind.kind), 0)
+    return len(RANKED) if kind is None else python_rank(kind)
 
 
 def levels_of(root: Nested) -> list[list[Nested]] | None:

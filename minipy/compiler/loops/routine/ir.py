@@ -1,9 +1,9 @@
 """The statements of a routine. The reverse of a routine is written in the same few, so it has every derivative."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -25,6 +25,14 @@ class Unrollable(Exception):
 
 class Unsettled(Unrollable):
     """The first trip differs in kind from the later ones, so the loop may roll once that is done."""
+
+
+def tried(name: str, call: Callable[[], object]) -> Any:
+    """Return `call()`. If that raises, the loop is left to Python, which raises it again at the user's line."""
+    try:
+        return call()
+    except Exception as error:
+        raise Unrollable(f"{name} raises {type(error).__name__}") from None
 
 
 class Buffer:

@@ -70,11 +70,16 @@ def form_of(x: Number) -> Form:
     return x.form if isinstance(x, Symbol) else Form.PYTHON if type(x) in PYTHON_DTYPES else Form.SCALAR
 
 
+def python_rank(dtype: numpy.dtype) -> int:
+    """Return the position in `RANKED` of Python's number of a dtype's kind. A bool counts as an int."""
+    return max("ifc".find(dtype.kind), 0)
+
+
 def rank_of(x: Number) -> Ref | int:
     """Return the position in `RANKED` of the type that Python would have for a scalar."""
     if isinstance(x, Symbol) and x.rank is not None:
         return x.rank
-    return max("ifc".find(operand_of(x).dtype.kind), 0) if form_of(x) is Form.PYTHON else len(RANKED)
+    return python_rank(operand_of(x).dtype) if form_of(x) is Form.PYTHON else len(RANKED)
 
 
 def operand_of(x: Number) -> Operand:
